@@ -1,0 +1,1 @@
+"""Values, keys and paths as bytes."""

@@ -1,0 +1,141 @@
+"""The classes that a memory may store. Stored bytes name a registration, never a module."""
+
+import dataclasses
+import enum
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import DecodeError
+
+Convert = Callable[[Any], Any]
+Migrate = Callable[[Any, int], Any]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Registration:
+    cls: type
+    name: str
+    version: int
+    encode: Convert
+    decode: Convert
+    migrate: Migrate | None
+    immutable: bool
+
+
+class Classes:
+    def __init__(self) -> None:
+        self.by_type: dict[type, Registration] = {}
+        self._by_name: dict[str, Registration] = {}
+
+    def register(
+        self,
+        cls: type,
+        name: str | None,
+        version: int,
+        migrate: Migrate | None,
+        immutable: bool,
+        encode: Convert | None,
+        decode: Convert | None,
+    ) -> bool:
+        """Returns whether this replaced an earlier registration."""
+        name = cls.__name__ if name is None else name
+        if type(name) is not str or not name:
+            raise ValueError("a class's name must be a non-empty str")
+        if type(version) is not int or not 1 <= version < 2**31:
+            raise ValueError("a class's version must be a positive int")
+        if encode is None and decode is None:
+            encode, decode = _converters(cls)
+        if not callable(encode) or not callable(decode):
+            raise TypeError("encode= and decode= must both be functions")
+        if migrate is not None and not callable(migrate):
+            raise TypeError("migrate= must be a function of (state, stored_version)")
+        earlier = self._by_name.get(name)
+        if earlier is not None and _origin(earlier.cls) != _origin(cls):
+            raise ValueError(f"the name {name!r} is taken by {_origin(earlier.cls)}; pass another as name=")
+        immutable = immutable or issubclass(cls, enum.Enum)
+        self.by_type[cls] = self._by_name[name] = Registration(cls, name, version, encode, decode, migrate, immutable)
+        return earlier is not None
+
+    def build(self, name: str, version: int, state: Any) -> Any:
+        known = self._by_name.get(name)
+        if known is None:
+            raise DecodeError(f"the value holds a {name!r}, and no class is registered under that name")
+        if version > known.version:
+            raise DecodeError(f"the value holds version {version} of {name!r}; version {known.version} is registered")
+        if version < known.version and known.migrate is None:
+            raise DecodeError(f"the value holds version {version} of {name!r}; register the class with migrate=")
+        try:
+            if version < known.version and known.migrate is not None:
+                state = known.migrate(state, version)
+            return known.decode(state)
+        except Exception as error:
+            raise DecodeError(f"a stored {name!r} does not fit its class ({type(error).__name__})") from error
+
+
+def _origin(cls: type) -> str:
+    # A reloaded module defines a new class with the same origin, which may take the old one's place.
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def _converters(cls: Any) -> tuple[Convert, Convert]:
+    if issubclass(cls, enum.Enum):
+        return (lambda member: member.value), cls
+    if dataclasses.is_dataclass(cls):
+        return _dataclass_converters(cls)
+    if hasattr(cls, "model_construct"):
+        return _pydantic_converters(cls)
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return (lambda value: value._asdict()), (lambda state: cls(**state))
+    raise TypeError(
+        f"{cls.__qualname__} is not an enum, dataclass, named tuple or pydantic model; pass encode= and decode="
+    )
+
+
+def _dataclass_converters(cls: Any) -> tuple[Convert, Convert]:
+    fields = dataclasses.fields(cls)
+    names = frozenset(field.name for field in fields)
+
+    def encode(value: Any) -> dict[str, Any]:
+        return {field.name: getattr(value, field.name) for field in fields}
+
+    def decode(state: dict[str, Any]) -> Any:
+        # __init__ is skipped: __post_init__ has already shaped these fields once.
+        if not names.issuperset(state):
+            raise TypeError(f"unknown fields {sorted(state.keys() - names)}")
+        value = object.__new__(cls)
+        for field in fields:
+            if field.name in state:
+                item = state[field.name]
+            elif field.default is not dataclasses.MISSING:
+                item = field.default
+            elif field.default_factory is not dataclasses.MISSING:
+                item = field.default_factory()
+            else:
+                raise TypeError(f"missing field {field.name!r}")
+            object.__setattr__(value, field.name, item)
+        return value
+
+    return encode, decode
+
+
+def _pydantic_converters(cls: Any) -> tuple[Convert, Convert]:
+    # Fields are stored as they are, not dumped and validated again: serialisers mask secrets and drop excluded
+    # fields, and validators would be applied twice.
+    unset_key = "__unset__"
+
+    def encode(model: Any) -> dict[str, Any]:
+        state = {name: getattr(model, name) for name in cls.model_fields}
+        if unset := sorted(state.keys() - model.model_fields_set):
+            state[unset_key] = unset
+        return state | (model.model_extra or {})
+
+    def decode(state: dict[str, Any]) -> Any:
+        unset = state.pop(unset_key, ())
+        fields = cls.model_fields
+        if missing := [name for name, field in fields.items() if name not in state and field.is_required()]:
+            raise TypeError(f"missing fields {missing}")
+        if cls.model_config.get("extra") != "allow" and (unknown := state.keys() - fields.keys()):
+            raise TypeError(f"unknown fields {sorted(unknown)}")
+        return cls.model_construct(state.keys() - unset, **state)
+
+    return encode, decode

@@ -1,0 +1,59 @@
+"""Namespace paths as bytes that sort like their segments, so that a subtree is one range.
+
+A segment is its UTF-8 text, with 0x00 and 0x01 escaped, and a closing 0x00. The library's own segments start with a
+byte that UTF-8 never contains, so no segment of a user's can collide with one.
+"""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+
+ROOT = b""
+RESERVED = b"\xfe"  # starts a segment that holds the user's data on a layer's behalf
+BOOKKEEPING = b"\xfd"  # starts a segment that holds none of the user's data
+END = b"\xff"  # sorts after everything that shares its prefix
+
+LOGS = RESERVED + b"log\0"
+LOCKS = BOOKKEEPING + b"lock\0"
+EPOCH = BOOKKEEPING + b"epoch\0"
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def to_text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogatepass")
+
+
+def segment(name: str) -> bytes:
+    return to_bytes(name).replace(b"\1", b"\1\2").replace(b"\0", b"\1\1") + b"\0"
+
+
+def segment_name(encoded: bytes) -> str:
+    return to_text(encoded[:-1].replace(b"\1\1", b"\0").replace(b"\1\2", b"\1"))
+
+
+def is_users(encoded: bytes) -> bool:
+    return encoded < BOOKKEEPING
+
+
+def parent(path: bytes) -> bytes:
+    return path[: path.rfind(b"\0", 0, -1) + 1]
+
+
+def child_towards(path: bytes, descendant: bytes) -> bytes:
+    """The segment that leads from `path` to something below it."""
+    return descendant[len(path) : descendant.index(b"\0", len(path)) + 1]
+
+
+def lineage(path: bytes) -> Iterator[bytes]:
+    """The path, then each ancestor up to the root."""
+    while path:
+        yield path
+        path = parent(path)
+    yield ROOT
+
+
+def digest(path: bytes) -> bytes:
+    """Names an erased path to other processes without spelling it out."""
+    return blake2b(path, digest_size=8).digest()
