@@ -1,0 +1,37 @@
+"""What a commit tells other instances through the feed: names, never values."""
+
+import enum
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgpack import packb, unpackb
+
+
+class Cause(enum.IntEnum):
+    """Part of the stored format."""
+
+    WRITTEN = 1  # names are keys
+    DROPPED = 2  # names are keys that were swept or evicted, which is no reason to discard a load under way
+    INVALIDATED = 3  # names are tags
+    CLEARED = 4
+    ERASED = 5  # the path is a digest
+
+
+class Change(NamedTuple):
+    cause: Cause
+    path: bytes
+    names: Sequence[str] = ()
+
+
+def pack_changes(changes: Sequence[Change]) -> bytes:
+    data: bytes = packb(changes, unicode_errors="surrogatepass")
+    return data
+
+
+def unpack_changes(data: bytes) -> list[Change] | None:
+    """None if the record cannot be understood, which readers must treat as a gap."""
+    try:
+        rows = unpackb(data, unicode_errors="surrogatepass")
+        return [Change(Cause(cause), path, names) for cause, path, names in rows]
+    except (ValueError, TypeError):
+        return None

@@ -1,0 +1,239 @@
+"""What the engine asks of L3. A store holds bytes and compares versions; the engine computes.
+
+Every operation and expectation names its path, and what must be atomic together never spans partitions, so a store
+that spreads partitions over servers can apply a commit partition by partition.
+"""
+
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from .changes import Change
+
+NEVER = float("inf")
+DAMAGED = b""  # stands in for a value whose checksum failed; no value encodes to it
+
+Address = tuple[bytes, str]  # a namespace's path, and a key or a log's name in it
+
+
+class Record(NamedTuple):
+    """A stored entry."""
+
+    data: bytes
+    version: int
+    expires: float
+    importance: float
+    stale: float = 0.0  # how long after it expires a loader may still serve it
+    tags: tuple[str, ...] = ()
+    rank: float | None = None  # its place in the order of eviction from disk; None if it may not be evicted
+
+
+class Guard(Protocol):
+    """Makes a loader's result give way to any other process's change to its key or tags."""
+
+    path: bytes
+    key: str
+    tags: tuple[str, ...] | None
+    broken: bool
+
+
+@dataclass(slots=True)
+class Put:
+    path: bytes
+    key: str
+    record: Record | None  # None deletes
+    guard: Guard | None = None
+    under: "Put | Touch | None" = None  # the queued write that this one hides, which stands again if the guard breaks
+
+
+@dataclass(slots=True)
+class Touch:
+    """Sets the expiry of an entry that was alive at `now`. Its version stays."""
+
+    path: bytes
+    key: str
+    now: float
+    expires: float
+
+
+@dataclass(slots=True)
+class Clear:
+    """Deletes the entries and logs at exactly this path."""
+
+    path: bytes
+
+
+@dataclass(slots=True)
+class Invalidate:
+    path: bytes
+    tag: str
+
+
+@dataclass(slots=True)
+class Erase:
+    """Deletes everything at and below this path, and every mention of it in the feed."""
+
+    path: bytes
+
+
+@dataclass(slots=True)
+class Item:
+    """One value in a log. It has no position until it is committed."""
+
+    data: bytes
+    position: int | None = None
+
+
+@dataclass(slots=True)
+class Append:
+    """Adds to a log, which starts afresh if it had expired at `now`."""
+
+    path: bytes
+    key: str
+    items: list[Item]
+    now: float
+    expires: float | None  # None keeps the log's expiry
+
+
+@dataclass(slots=True)
+class Trim:
+    """Drops a log's items up to position `through`, and all but the newest `keep`. An emptied log ceases to exist."""
+
+    path: bytes
+    key: str
+    keep: int | None
+    through: int | None = None  # one beyond every position issued so far drops everything
+
+
+@dataclass(slots=True)
+class Remove:
+    path: bytes
+    key: str
+    position: int | None  # None is the newest item
+
+
+LogOp = Append | Trim | Remove
+Op = Put | Touch | Clear | Invalidate | Erase | LogOp
+
+
+class Candidate(NamedTuple):
+    """An entry that may be evicted from the store."""
+
+    path: bytes
+    key: str
+    version: int
+    rank: float
+    size: int
+
+
+@dataclass(slots=True)
+class Tidy:
+    """Upkeep that rides on a commit, after its operations, so that it cannot overtake a queued write."""
+
+    expired_before: float
+    limit: int  # the most rows to sweep
+    evict: Sequence[Candidate] = ()  # each applies only if the entry still has that version
+    rerank: Sequence[Candidate] = ()
+
+
+@dataclass(slots=True)
+class Commit:
+    """All or nothing, and at most once: a store remembers each writer's last number."""
+
+    writer: int
+    number: int
+    ops: Sequence[Op]
+    sync: bool
+    seen: int  # the feed position that the guards have been checked up to
+    guards: Sequence[Guard] = ()
+    expected: dict[Address, Record | None] = field(default_factory=dict)  # compared by version and expiry
+    expected_logs: dict[Address, int] = field(default_factory=dict)
+    claim: float = 0.0  # if refused, hold off other writers' conditional commits this long, so that none starves
+    tidy: Tidy | None = None
+
+
+class Receipt(NamedTuple):
+    """A commit was applied."""
+
+    positions: Sequence[int]  # of the first item of each Append, in order
+    feed: tuple[int, int] | None  # the feed's position before and after, if this writer has nothing to read there
+
+
+class Refusal(NamedTuple):
+    """A commit was not applied, because an expectation or a guard did not hold."""
+
+    entries: dict[Address, Record | None]  # what is stored where the expectation was wrong
+    logs: Sequence[Address]
+    behind: bool  # the feed holds a change that breaks a guard
+
+
+class News(NamedTuple):
+    position: int
+    changes: Sequence[Change] | None  # None if the feed no longer reaches back to the position asked for
+    applied: int  # the asking writer's last commit, in the same snapshot
+
+
+class LogPage(NamedTuple):
+    items: list[Item]
+    size: int
+    expires: float
+    version: int  # 0 if there is no such log
+    issued: int  # no item anywhere has a later position
+    applied: int  # the asking writer's last commit, in the same snapshot
+
+
+class Survey(NamedTuple):
+    used_bytes: int
+    expired: bool  # there are rows to sweep
+    bloated: bool  # there is free space to give back
+
+
+class Store(Protocol):
+    """Methods raise StoreError. From `commit` that means "not applied", unless it is an OutcomeUnknownError."""
+
+    shared: bool  # whether anyone else can write to it
+
+    async def open(self) -> int:
+        """Connect, creating the schema if need be. Returns the feed's position."""
+
+    async def close(self) -> None: ...
+
+    def abandon(self) -> None:
+        """Let go of the connections without an event loop."""
+
+    def forked(self) -> None:
+        """This is a child process, and the connections are its parent's."""
+
+    def commit(self, commit: Commit) -> Awaitable[Receipt | Refusal]: ...
+
+    def commit_blocking(self, commit: Commit) -> Receipt | Refusal:
+        """Commit while the interpreter exits, when no loop runs and no thread can start."""
+
+    def read(self, addresses: Sequence[Address]) -> Awaitable[dict[Address, Record]]: ...
+
+    def scan(
+        self, path: bytes, prefix: str, after: str | None, limit: int, values: bool
+    ) -> Awaitable[tuple[list[tuple[str, Record]], bool]]:
+        """Entries in key order, expired ones included, and whether more may follow."""
+
+    def count(self, path: bytes, prefix: str, now: float) -> Awaitable[int]: ...
+
+    def children(self, path: bytes, after: bytes | None, limit: int, now: float) -> Awaitable[list[bytes]]:
+        """The segments under `path` that lead to a live entry or log, bookkeeping aside, in order."""
+
+    def log_names(self, path: bytes, after: str | None, limit: int) -> Awaitable[list[str]]: ...
+
+    def read_log(
+        self, address: Address, writer: int, limit: int, after: int = 0, before: int | None = None, reverse: bool = True
+    ) -> Awaitable[LogPage]: ...
+
+    def news(self, position: int, writer: int) -> Awaitable[News]:
+        """What others have committed since `position`."""
+
+    def survey(self, expired_before: float) -> Awaitable[Survey]: ...
+
+    def candidates(self, limit: int) -> Awaitable[list[Candidate]]:
+        """The evictable entries of lowest rank."""
+
+    def scrub(self) -> Awaitable[None]:
+        """Remove from the store's files what has been deleted."""

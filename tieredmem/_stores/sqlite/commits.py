@@ -1,0 +1,186 @@
+"""One commit as one transaction: check what it expects, apply it once, and tell the feed."""
+
+import os
+import random
+import sqlite3
+import time
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import groupby
+from typing import Any
+
+from ..._codec import paths
+from ...errors import OutcomeUnknownError, StoreError
+from ..changes import Cause, Change
+from ..protocol import Append, Clear, Commit, Erase, Invalidate, Put, Receipt, Record, Refusal, Remove, Touch, Trim
+from . import entries, feed, queries, tidy
+from .files import PATIENCE, WAL_BYTES, WritingConnection
+from .logs import LogWriter, first_positions
+from .schema import pack_address, unpack_address
+
+_LONGEST_CLAIM = 2.0
+_RUNS = {Put: Put, Touch: Touch, Clear: Clear, Invalidate: Invalidate, Erase: Erase} | dict.fromkeys(
+    (Append, Trim, Remove), Append
+)
+
+
+class Committer:
+    def __init__(self, path: str | None, feed_bytes: int) -> None:
+        self._path = path
+        self._feed_bytes = feed_bytes
+        self._unchecked_ops = 0
+
+    def commit(self, db: WritingConnection, commit: Commit) -> Receipt | Refusal:
+        if db.synchronous != commit.sync:
+            db.execute(f"PRAGMA synchronous = {'FULL' if commit.sync else 'NORMAL'}")
+            db.synchronous = commit.sync
+        while True:
+            with _lock(db):
+                outcome = self._transact(db, commit)
+                if type(outcome) is Receipt:
+                    with suppress(sqlite3.Error, OSError):  # the commit stands, whatever becomes of these
+                        if commit.tidy is not None:
+                            tidy.shrink(db)
+                        self._bound_wal(db, commit)
+            if outcome is not None:
+                return outcome
+            time.sleep(random.uniform(0.0005, 0.002))  # another writer has claimed the next turn
+
+    def _transact(self, db: sqlite3.Connection, commit: Commit) -> Receipt | Refusal | None:
+        db.execute("BEGIN IMMEDIATE")
+        try:
+            outcome = self._apply(db, commit)
+            try:
+                db.execute("COMMIT")
+            except sqlite3.Error as error:
+                # The commit record is written last, so a failed write leaves none; after that, nobody knows.
+                if error.sqlite_errorcode in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):
+                    raise
+                raise OutcomeUnknownError(f"{error} while committing") from error
+            return outcome
+        finally:
+            if db.in_transaction:
+                db.execute("ROLLBACK")
+
+    def _apply(self, db: sqlite3.Connection, commit: Commit) -> Receipt | Refusal | None:
+        head, issued, claimant, claimed_until, applied, issued_then = db.execute(
+            """SELECT (SELECT ifnull(max(position), 0) FROM feed), issued.value,
+                      (SELECT value FROM meta WHERE name = 'claimant'),
+                      (SELECT value FROM meta WHERE name = 'claimed_until'), ifnull(number, 0), writers.issued
+               FROM meta AS issued LEFT JOIN writers ON id = ? WHERE name = 'issued'""",
+            (commit.writer,),
+        ).fetchall()[0]
+        now = time.time()
+        if applied >= commit.number:  # a retry; writing again makes this transaction sync what the first did not
+            db.execute("UPDATE writers SET seen = ? WHERE id = ?", (now, commit.writer))
+            return Receipt(first_positions(commit.ops, issued_then), None)
+        if commit.expected or commit.expected_logs:
+            if claimant != commit.writer and now < claimed_until <= now + _LONGEST_CLAIM:
+                return None
+            if claimant:
+                _claim(db, 0, 0)
+        if (refusal := _refusal(db, commit, head)) is not None:
+            if commit.claim:
+                _claim(db, commit.writer, now + min(commit.claim, _LONGEST_CLAIM))
+            return refusal
+        if not (commit.ops or commit.sync or commit.tidy):
+            return Receipt((), None)
+
+        logs = LogWriter(db, issued)
+        changes = _run(db, commit, logs, version=head + 1)
+        new_head = feed.publish(db, head, commit.writer, changes, self._feed_bytes) if changes else head
+        if commit.tidy is not None and (dropped := tidy.tidy(db, commit.tidy)):
+            changes = _by_path(Cause.DROPPED, map(unpack_address, dropped))
+            feed.publish(db, new_head, feed.NOBODY, changes, self._feed_bytes)
+        if logs.issued != issued:
+            db.execute("UPDATE meta SET value = ? WHERE name = 'issued'", (logs.issued,))
+        db.execute("REPLACE INTO writers VALUES (?, ?, ?, ?)", (commit.writer, commit.number, issued, now))
+        return Receipt(first_positions(commit.ops, issued) if logs.issued != issued else (), (head, new_head))
+
+    def _bound_wal(self, db: sqlite3.Connection, commit: Commit) -> None:
+        """Readers that always overlap keep SQLite's own checkpoints from restarting the write-ahead log."""
+        self._unchecked_ops += 16 + len(commit.ops)
+        if self._path is not None and self._unchecked_ops >= 256:
+            self._unchecked_ops = 0
+            if os.path.getsize(self._path + "-wal") > WAL_BYTES:
+                _checkpoint(db, "RESTART", 0.1)
+
+    def scrub(self, db: WritingConnection) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while self._path is not None:
+            with _lock(db):
+                if _checkpoint(db, "TRUNCATE", 0.25):
+                    return
+            if time.monotonic() > deadline:
+                raise StoreError("a long read keeps deleted data in the write-ahead log; try again when it has ended")
+            time.sleep(0.05)
+
+
+def _lock(db: WritingConnection) -> AbstractContextManager[None]:
+    return db.lock or nullcontext()
+
+
+def _checkpoint(db: sqlite3.Connection, mode: str, wait: float) -> bool:
+    db.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}").fetchall()
+    try:
+        return not db.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()[0][0]
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {int(PATIENCE * 1000)}").fetchall()
+
+
+def _claim(db: sqlite3.Connection, writer: int, until: float) -> None:
+    db.execute("REPLACE INTO meta VALUES ('claimant', ?), ('claimed_until', ?)", (writer, until))
+
+
+def _refusal(db: sqlite3.Connection, commit: Commit, head: int) -> Refusal | None:
+    stored = queries.read(db, list(commit.expected))
+    wrong = {at: stored.get(at) for at, record in commit.expected.items() if _stamp(stored.get(at)) != _stamp(record)}
+    sql = "SELECT ifnull((SELECT version FROM logs WHERE address = ?), 0)"
+    wrong_logs = [
+        address
+        for address, version in commit.expected_logs.items()
+        if db.execute(sql, (pack_address(*address),)).fetchall()[0][0] != version
+    ]
+    behind = (
+        bool(commit.guards)
+        and head != commit.seen
+        and feed.breaks_any(feed.news(db, commit.seen, commit.writer).changes, commit.guards)
+    )
+    return Refusal(wrong, wrong_logs, behind) if wrong or wrong_logs or behind else None
+
+
+def _stamp(record: Record | None) -> tuple[int, float] | None:
+    return None if record is None else (record.version, record.expires)
+
+
+def _run(db: sqlite3.Connection, commit: Commit, logs: LogWriter, version: int) -> list[Change]:
+    changes: list[Change] = []
+    for kind, run in groupby(commit.ops, lambda op: _RUNS[type(op)]):
+        ops: list[Any] = list(run)
+        if kind is Erase:
+            entries.delete_under(db, [op.path for op in ops])
+            for op in ops:
+                feed.forget(db, op.path)
+                changes = [old for old in changes if old.cause is Cause.ERASED or not old.path.startswith(op.path)]
+                changes.append(Change(Cause.ERASED, paths.digest(op.path)))
+        elif kind is Clear:
+            entries.delete_under(db, [op.path + b"\0" for op in ops])
+            changes += [Change(Cause.CLEARED, op.path) for op in ops]
+        elif kind is Invalidate:
+            entries.invalidate(db, ops)
+            changes += _by_path(Cause.INVALIDATED, ((op.path, op.tag) for op in ops))
+        else:
+            if kind is Put:
+                entries.put(db, ops)
+            elif kind is Touch:
+                entries.touch(db, ops)
+            else:
+                logs.apply(ops, version)
+            changes += _by_path(Cause.WRITTEN, ((op.path, op.key) for op in ops))
+    return changes
+
+
+def _by_path(cause: Cause, addresses: Any) -> list[Change]:
+    names: dict[bytes, dict[str, None]] = {}
+    for path, name in addresses:
+        names.setdefault(path, {})[name] = None
+    return [Change(cause, path, list(found)) for path, found in names.items()]

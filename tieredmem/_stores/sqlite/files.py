@@ -1,0 +1,154 @@
+"""Opening a store's file without harming one that is not ours, and the lock that its writers take turns with."""
+
+import os
+import random
+import sqlite3
+import threading
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from ...errors import StoreError
+from .schema import APPLICATION_ID, FORMAT, SCHEMA
+
+PATIENCE = 10.0  # seconds to wait for another writer
+WAL_BYTES = 16 * 2**20  # past this the write-ahead log is restarted, even if that means waiting for readers
+
+# Closing any descriptor of a file drops all of the process's locks on it, so no thread may be connecting meanwhile.
+_creating = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_creating.acquire, after_in_parent=_creating.release, after_in_child=_creating.release)
+
+
+class WriteLock:
+    """Held around every write transaction and checkpoint, by every process.
+
+    Before SQLite 3.51.3, a checkpoint that races another connection's commit can lose that commit; SQLite's own locks
+    allow the two to overlap and this one does not. It is a transaction on a second, empty database, which works
+    wherever SQLite does and is released when its holder dies.
+    """
+
+    def __init__(self, path: str) -> None:
+        _create_private(path + "-lock", like=path)
+        self._db = sqlite3.connect(path + "-lock", timeout=0, isolation_level=None, check_same_thread=False)
+        self._configured = False
+
+    def __enter__(self) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                if not self._configured:
+                    self._db.execute("PRAGMA journal_mode = MEMORY").fetchall()
+                    self._configured = True
+                self._db.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise
+            if time.monotonic() > deadline:
+                raise StoreError(f"another writer has kept the store locked for {PATIENCE:g} s")
+            # SQLite's own waiting backs off to 100 ms, which lets a steady writer starve the others.
+            time.sleep(random.uniform(0.0002, 0.002))
+
+    def __exit__(self, *_: object) -> None:
+        self._db.execute("ROLLBACK")
+
+    def close(self) -> None:
+        self._db.close()
+
+
+class WritingConnection(sqlite3.Connection):
+    lock: WriteLock | None = None
+    synchronous = True
+
+    def close(self) -> None:
+        super().close()
+        if self.lock is not None:
+            self.lock.close()
+
+
+def connect_writer(path: str) -> WritingConnection:
+    _look_before_touching(path)
+    _create_private(path)
+    db: WritingConnection = _connect(path, factory=WritingConnection)
+    try:
+        db.lock = WriteLock(path)
+        with db.lock:
+            prepare(db)
+            db.execute("PRAGMA journal_mode = WAL").fetchall()
+            db.executescript(
+                f"PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_BYTES // 2}"
+            )
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def connect_reader(path: str) -> sqlite3.Connection:
+    db: sqlite3.Connection = _connect(path)
+    db.execute("PRAGMA query_only = ON")
+    return db
+
+
+def connect_memory(name: str) -> WritingConnection:
+    db: WritingConnection = _connect(f"file:{name}?mode=memory&cache=shared", uri=True, factory=WritingConnection)
+    prepare(db)
+    return db
+
+
+def prepare(db: sqlite3.Connection) -> None:
+    # The schema is made before the switch to WAL, so that the main file always says whose it is.
+    if db.execute("PRAGMA page_count").fetchall()[0][0] <= 1 and not db.execute(_ANY_TABLE).fetchall():
+        db.executescript(SCHEMA)
+    _check_identity(db)
+    db.executescript("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")
+
+
+_ANY_TABLE = "SELECT 1 FROM sqlite_schema LIMIT 1"
+
+
+def _connect(target: str, **options: Any) -> Any:
+    return sqlite3.connect(target, timeout=PATIENCE, isolation_level=None, check_same_thread=False, **options)
+
+
+def _check_identity(db: sqlite3.Connection) -> None:
+    if db.execute("PRAGMA application_id").fetchall()[0][0] != APPLICATION_ID:
+        raise StoreError("it is a SQLite database, but not a tieredmem store")
+    version = db.execute("PRAGMA user_version").fetchall()[0][0]
+    if version > FORMAT:
+        raise StoreError(f"it has format {version}, and this release reads up to format {FORMAT}; upgrade tieredmem")
+
+
+def _look_before_touching(path: str) -> None:
+    folder = os.path.dirname(path)
+    if not os.path.isdir(folder):
+        raise StoreError("its folder does not exist")
+    if os.path.isdir(path):
+        raise StoreError("it is a folder")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise StoreError("its folder is not writable")
+    if not os.path.exists(path):
+        return
+    if not os.access(path, os.R_OK | os.W_OK):
+        raise StoreError("the file is not writable")
+    if not os.path.getsize(path) or os.path.exists(path + "-lock"):
+        return
+    try:
+        # An immutable connection takes no locks, makes no side files and replays no journal.
+        with closing(sqlite3.connect(Path(path).as_uri() + "?immutable=1", uri=True)) as db:
+            if os.path.exists(path + "-wal"):
+                db.execute("PRAGMA writable_schema = ON")  # accept a header that is ahead of an unfinished checkpoint
+            _check_identity(db)
+    except (sqlite3.DatabaseError, StoreError):
+        if not os.path.exists(path + "-lock"):  # otherwise another process is creating the store right now
+            raise
+
+
+def _create_private(path: str, like: str | None = None) -> None:
+    """SQLite gives its side files the main file's permissions, and so do we."""
+    with _creating, suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        if like is not None:
+            os.chmod(path, os.stat(like).st_mode & 0o666)

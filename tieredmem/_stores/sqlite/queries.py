@@ -1,0 +1,117 @@
+"""Reads. Each finishes its cursors, since a half-read one would block checkpoints."""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+
+from ..._codec import paths
+from ..protocol import NEVER, Address, Candidate, Item, LogPage, Record, Survey
+from .schema import RECORD_COLUMNS, in_bulk, pack_address, span, to_record, unpack_address, verified
+
+_PAGE_BYTES = 2**20  # a page of a scan ends early past this, so that large values are not all in RAM at once
+_LAST = 2**63 - 1
+
+
+def read(db: sqlite3.Connection, addresses: Sequence[Address]) -> dict[Address, Record]:
+    if len(addresses) == 1:
+        address = addresses[0]
+        rows = db.execute(_READ_ONE, (pack_address(*address),)).fetchall()
+        return {address: to_record(rows[0])} if rows else {}
+    wanted = {pack_address(path, key): (path, key) for path, key in addresses}
+    cursors = in_bulk(db, _READ_MANY, 1, list(wanted))
+    return {wanted[row[0]]: to_record(row) for cursor in cursors for row in cursor.fetchall()}
+
+
+_READ_ONE = f"SELECT 0, {RECORD_COLUMNS} FROM entries WHERE address = ?"
+_READ_MANY = f"SELECT address, {RECORD_COLUMNS} FROM (VALUES {{}}) CROSS JOIN entries ON address = column1"
+
+
+def scan(
+    db: sqlite3.Connection, path: bytes, prefix: str, after: str | None, limit: int, values: bool
+) -> tuple[list[tuple[str, Record]], bool]:
+    low, high = span(pack_address(path, prefix))
+    if after is not None:
+        low = pack_address(path, after) + b"\0"
+    columns = RECORD_COLUMNS if values else RECORD_COLUMNS.replace("checksum, value", "0, NULL")
+    sql = f"SELECT address, {columns} FROM entries WHERE address >= ? AND address < ? ORDER BY address LIMIT ?"
+    page, size = [], 0
+    with closing(db.execute(sql, (low, high, limit))) as cursor:
+        for row in cursor:
+            record = to_record(row)
+            page.append((paths.to_text(row[0][len(path) + 1 :]), record))
+            size += len(record.data)
+            if size > _PAGE_BYTES:
+                return page, True
+    return page, len(page) == limit
+
+
+def count(db: sqlite3.Connection, path: bytes, prefix: str, now: float) -> int:
+    sql = "SELECT count(*) FROM entries WHERE address >= ? AND address < ? AND expires > ?"
+    total: int = db.execute(sql, (*span(pack_address(path, prefix)), now)).fetchall()[0][0]
+    return total
+
+
+def children(db: sqlite3.Connection, path: bytes, after: bytes | None, limit: int, now: float) -> list[bytes]:
+    found: list[bytes] = []
+    for table in ("entries", "logs"):
+        sql = f"""SELECT address FROM {table} WHERE address >= ? AND address < ? AND expires > ?
+                  AND NOT instr(address, x'{paths.BOOKKEEPING.hex()}') ORDER BY address LIMIT 1"""
+        low = path + (b"\1" if after is None else after + paths.END)
+        for _ in range(limit):  # one seek for each child, however much it holds
+            rows = db.execute(sql, (low, path + paths.END, now)).fetchall()
+            if not rows:
+                break
+            found.append(paths.child_towards(path, rows[0][0]))
+            low = path + found[-1] + paths.END
+    return sorted(set(found))[:limit]
+
+
+def log_names(db: sqlite3.Connection, path: bytes, after: str | None, limit: int) -> list[str]:
+    sql = "SELECT address FROM logs WHERE address > ? AND address < ? ORDER BY address LIMIT ?"
+    rows = db.execute(sql, (pack_address(path, after or ""), path + b"\1", limit)).fetchall()
+    return [unpack_address(address)[1] for (address,) in rows]
+
+
+def read_log(
+    db: sqlite3.Connection, address: Address, writer: int, limit: int, after: int, before: int | None, reverse: bool
+) -> LogPage:
+    # One statement, hence one snapshot.
+    (issued, applied, size, expires, version), *rows = db.execute(
+        f"""SELECT meta.value, ifnull((SELECT number FROM writers WHERE id = ?2), 0), size, expires, version
+            FROM meta LEFT JOIN logs ON address = ?1 WHERE name = 'issued'
+            UNION ALL SELECT * FROM (
+                SELECT position, checksum, value, 0, 0 FROM items
+                WHERE log = (SELECT id FROM logs WHERE address = ?1) AND position > ?3 AND position < ?4
+                ORDER BY position {"DESC" if reverse else ""} LIMIT ?5)""",
+        (pack_address(*address), writer, min(after, _LAST), min(_LAST if before is None else before, _LAST), limit),
+    ).fetchall()
+    if version is None:
+        return LogPage([], 0, NEVER, 0, issued, applied)
+    items = [Item(verified(checksum, value), position) for position, checksum, value, _, _ in rows]
+    return LogPage(items, size, expires, version, issued, applied)
+
+
+def page_use(db: sqlite3.Connection) -> tuple[int, int]:
+    """The bytes in use, and the number of free pages worth giving back to the file system."""
+    sql = "SELECT * FROM pragma_page_count, pragma_freelist_count, pragma_page_size, pragma_auto_vacuum"
+    pages, free, page_size, can_shrink = db.execute(sql).fetchall()[0]
+    spare = max(0, free - max(16, (pages - free) // 8)) if can_shrink else 0  # the next writes will want some
+    return (pages - free) * page_size, spare
+
+
+def survey(db: sqlite3.Connection, expired_before: float) -> Survey:
+    used, spare_pages = page_use(db)
+    expired = db.execute(
+        """SELECT EXISTS (SELECT 1 FROM entries WHERE expires < 9e999 AND expires + stale <= ?1)
+               OR EXISTS (SELECT 1 FROM logs WHERE expires < 9e999 AND expires <= ?1)""",
+        (expired_before,),
+    ).fetchall()[0][0]
+    return Survey(used, bool(expired), bool(spare_pages))
+
+
+def candidates(db: sqlite3.Connection, limit: int) -> list[Candidate]:
+    sql = "SELECT address, version, rank, length(value) FROM entries WHERE rank IS NOT NULL ORDER BY rank LIMIT ?"
+    return [
+        Candidate(*unpack_address(address), version, rank, size)
+        for address, version, rank, size in db.execute(sql, (limit,)).fetchall()
+    ]

@@ -1,0 +1,135 @@
+"""The tables of format 1, and how rows map to records."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+from zlib import crc32
+
+from msgpack import packb, unpackb
+
+from ..._codec import paths
+from ..protocol import DAMAGED, Address, Record
+
+APPLICATION_ID = int.from_bytes(b"TMEM", "big")
+FORMAT = 1
+
+# Values come last in their rows, so that reading the other columns never walks overflow pages. 9e999 is infinity.
+SCHEMA = f"""
+PRAGMA auto_vacuum = INCREMENTAL;
+BEGIN IMMEDIATE;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+
+CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+INSERT INTO meta VALUES ('issued', 0), ('claimant', 0), ('claimed_until', 0);
+
+CREATE TABLE entries (
+    address BLOB NOT NULL UNIQUE,
+    version INTEGER NOT NULL,
+    expires REAL NOT NULL,
+    importance REAL NOT NULL,
+    stale REAL NOT NULL DEFAULT 0,
+    tags BLOB,
+    rank REAL,
+    checksum INTEGER NOT NULL,
+    value BLOB NOT NULL
+);
+CREATE INDEX entries_by_expiry ON entries (expires + stale) WHERE expires < 9e999;
+CREATE INDEX entries_by_rank ON entries (rank) WHERE rank IS NOT NULL;
+
+CREATE TABLE tags (tag BLOB NOT NULL, address BLOB NOT NULL, PRIMARY KEY (tag, address)) WITHOUT ROWID;
+CREATE INDEX tags_by_address ON tags (address);
+CREATE TRIGGER untag_deleted AFTER DELETE ON entries WHEN old.tags IS NOT NULL
+    BEGIN DELETE FROM tags WHERE address = old.address; END;
+CREATE TRIGGER untag_replaced AFTER UPDATE OF tags ON entries WHEN old.tags IS NOT NULL
+    BEGIN DELETE FROM tags WHERE address = old.address; END;
+
+CREATE TABLE logs (
+    id INTEGER PRIMARY KEY,
+    address BLOB NOT NULL UNIQUE,
+    version INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    expires REAL NOT NULL
+);
+CREATE INDEX logs_by_expiry ON logs (expires) WHERE expires < 9e999;
+CREATE TABLE items (position INTEGER PRIMARY KEY, log INTEGER NOT NULL, checksum INTEGER NOT NULL, value BLOB NOT NULL);
+CREATE INDEX items_by_log ON items (log);
+CREATE TRIGGER empty_deleted_log AFTER DELETE ON logs BEGIN DELETE FROM items WHERE log = old.id; END;
+
+CREATE TABLE feed (
+    position INTEGER PRIMARY KEY,
+    previous INTEGER NOT NULL,
+    writer INTEGER NOT NULL,
+    changes BLOB NOT NULL
+);
+CREATE TABLE writers (id INTEGER PRIMARY KEY, number INTEGER NOT NULL, issued INTEGER NOT NULL, seen REAL NOT NULL);
+COMMIT;
+"""
+
+RECORD_COLUMNS = "version, expires, importance, stale, tags, rank, checksum, value"
+
+
+def pack_address(path: bytes, key: str) -> bytes:
+    """No segment is empty, so a namespace's own keys sort together, ahead of its children."""
+    return path + b"\0" + key.encode("utf-8", "surrogatepass")
+
+
+def unpack_address(address: bytes) -> Address:
+    split = 0 if address[0] == 0 else address.index(b"\0\0") + 1
+    return address[:split], paths.to_text(address[split + 1 :])
+
+
+def span(prefix: bytes) -> tuple[bytes, bytes]:
+    return prefix, prefix + paths.END
+
+
+def pack_tags(tags: Sequence[str]) -> bytes | None:
+    return packb(tags, unicode_errors="surrogatepass") if tags else None
+
+
+def verified(checksum: int, value: Any) -> bytes:
+    """SQLite does not notice a flipped bit in a value."""
+    return value if type(value) is bytes and crc32(value) == checksum else DAMAGED
+
+
+def to_record(row: Sequence[Any]) -> Record:
+    """From a row of one leading column and then RECORD_COLUMNS."""
+    _, version, expires, importance, stale, tags, rank, checksum, value = row
+    tags = unpackb(tags, use_list=False, unicode_errors="surrogatepass") if tags else ()
+    return Record(verified(checksum, value), version, expires, importance, stale, tags, rank)
+
+
+_MOST_ROWS = 1024
+_BINDINGS_KEPT = 256 * 1024
+
+
+def in_bulk(db: sqlite3.Connection, sql: str, width: int, values: Sequence[Any]) -> Iterator[sqlite3.Cursor]:
+    """Run `sql` with its `{}` standing for rows of `width` values.
+
+    `executemany` gives up the GIL for every row, and a busy event loop is slow to give it back. Row counts are powers
+    of two, so that few statements need preparing.
+    """
+    row = f"({','.join('?' * width)})"
+    start = 0
+    while left := (len(values) - start) // width:
+        rows = min(_MOST_ROWS, 1 << left.bit_length() - 1)
+        yield db.execute(sql.format(",".join([row] * rows)), values[start : start + rows * width])
+        start += rows * width
+
+
+def run_in_bulk(db: sqlite3.Connection, sql: str, width: int, values: Sequence[Any]) -> None:
+    for _ in in_bulk(db, sql, width, values):
+        pass
+
+
+def insert_values(db: sqlite3.Connection, sql: str, width: int, values: Sequence[Any]) -> None:
+    """`run_in_bulk` for rows that end in a stored value."""
+    run_in_bulk(db, sql, width, values)
+    size, rows = sum(map(len, values[width - 1 :: width])), len(values) // width
+    if size > _BINDINGS_KEPT and size > 1024 * rows:
+        # A cached statement keeps a copy of what was last bound to it. Binding nulls, which it refuses, frees that.
+        for bit in range(_MOST_ROWS.bit_length()):
+            if (count := 1 << bit) & rows or count == _MOST_ROWS < rows:
+                with suppress(sqlite3.IntegrityError):
+                    run_in_bulk(db, sql, width, [None] * (count * width))

@@ -1,0 +1,147 @@
+"""The store protocol over two connections, so that a read never queues behind a commit."""
+
+import os
+import sqlite3
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from ...errors import ClosedError, StoreError
+from ..protocol import Address, Candidate, Commit, LogPage, News, Receipt, Record, Refusal, Survey
+from . import feed, files, queries
+from .commits import Committer
+from .worker import Worker
+
+T = TypeVar("T")
+
+# SQLite tracks its locks per process, and a child inherits the record of them without the locks themselves.
+_inherited: set[str] = set()
+
+
+class SQLiteStore:
+    def __init__(self, path: str | None, disk_bytes: int | None) -> None:
+        self.shared = path is not None
+        self._path = path
+        self._feed_bytes = min(feed.FEED_BYTES, max(2**16, disk_bytes // 16)) if disk_bytes else feed.FEED_BYTES
+        self._committer = Committer(path, self._feed_bytes)
+        self._writer: Worker | None = None
+        self._reader: Worker | None = None
+        self._memory_name = uuid4().hex
+        self._memory_keeper: _Keeper | None = None
+
+    async def open(self) -> int:
+        try:
+            writer = Worker(self._connect_writer)
+            await writer.start()
+            self._writer = self._reader = writer
+            position = await writer.run(feed.position)
+            if (path := self._path) is not None:
+                reader = Worker(lambda: files.connect_reader(path))
+                await reader.start()
+                self._reader = reader
+                await reader.run(feed.position)  # connects now, while the file is known to be there
+            return position
+        except BaseException as error:
+            await self.close()
+            if isinstance(error, sqlite3.Error | OSError | StoreError):
+                raise self._failure("open", error) from error
+            raise
+
+    def _connect_writer(self) -> files.WritingConnection:
+        if self._path is None:
+            self._memory_keeper = self._memory_keeper or _Keeper(files.connect_memory(self._memory_name))
+            return files.connect_memory(self._memory_name)
+        # SQLite puts its side files beside a link's target, and every process must agree on the lock's place.
+        self._path = os.path.realpath(self._path)
+        if self._path in _inherited:
+            raise StoreError("it was open in the parent when this process was forked; open it only after forking")
+        self._committer = Committer(self._path, self._feed_bytes)
+        return files.connect_writer(self._path)
+
+    async def close(self) -> None:
+        try:
+            for worker in self._workers():
+                await worker.close()
+        except sqlite3.Error as error:
+            raise self._failure("close", error) from error
+        self._reader = self._writer = None
+
+    def abandon(self) -> None:
+        for worker in self._workers():
+            worker.abandon()
+        self._reader = self._writer = None
+
+    def _workers(self) -> list[Worker]:
+        return [worker for worker in dict.fromkeys((self._reader, self._writer)) if worker is not None]
+
+    def forked(self) -> None:
+        if self._path is not None:
+            _inherited.add(os.path.realpath(self._path))
+
+    def commit(self, commit: Commit) -> Awaitable[Receipt | Refusal]:
+        return self._run(self._writer, "write to", self._committer.commit, commit)
+
+    def commit_blocking(self, commit: Commit) -> Receipt | Refusal:
+        try:
+            with closing(self._connect_writer()) as db:
+                return self._committer.commit(db, commit)
+        except (sqlite3.Error, OSError, StoreError) as error:
+            raise self._failure("write to", error) from error
+
+    def scrub(self) -> Awaitable[None]:
+        return self._run(self._writer, "scrub", self._committer.scrub)
+
+    def read(self, addresses: Sequence[Address]) -> Awaitable[dict[Address, Record]]:
+        return self._run(self._reader, "read", queries.read, addresses)
+
+    def scan(
+        self, path: bytes, prefix: str, after: str | None, limit: int, values: bool
+    ) -> Awaitable[tuple[list[tuple[str, Record]], bool]]:
+        return self._run(self._reader, "read", queries.scan, path, prefix, after, limit, values)
+
+    def count(self, path: bytes, prefix: str, now: float) -> Awaitable[int]:
+        return self._run(self._reader, "read", queries.count, path, prefix, now)
+
+    def children(self, path: bytes, after: bytes | None, limit: int, now: float) -> Awaitable[list[bytes]]:
+        return self._run(self._reader, "read", queries.children, path, after, limit, now)
+
+    def log_names(self, path: bytes, after: str | None, limit: int) -> Awaitable[list[str]]:
+        return self._run(self._reader, "read", queries.log_names, path, after, limit)
+
+    def read_log(
+        self, address: Address, writer: int, limit: int, after: int = 0, before: int | None = None, reverse: bool = True
+    ) -> Awaitable[LogPage]:
+        return self._run(self._reader, "read", queries.read_log, address, writer, limit, after, before, reverse)
+
+    def news(self, position: int, writer: int) -> Awaitable[News]:
+        return self._run(self._reader, "read", feed.news, position, writer)
+
+    def survey(self, expired_before: float) -> Awaitable[Survey]:
+        return self._run(self._reader, "read", queries.survey, expired_before)
+
+    def candidates(self, limit: int) -> Awaitable[list[Candidate]]:
+        return self._run(self._reader, "read", queries.candidates, limit)
+
+    async def _run(self, worker: Worker | None, verb: str, job: Callable[..., T], *args: Any) -> T:
+        if worker is None or worker.closing:
+            raise ClosedError("the memory was closed during this call")
+        try:
+            return await worker.run(job, *args)
+        except Exception as error:  # a damaged row can fail in any way
+            raise self._failure(verb, error) from error
+
+    def _failure(self, verb: str, error: Exception) -> StoreError:
+        kind = type(error) if isinstance(error, StoreError) else StoreError
+        cause = error if isinstance(error, sqlite3.Error | OSError | StoreError) else type(error).__name__
+        return kind(f"cannot {verb} the store {self._path or ':memory:'}: {cause}")
+
+
+class _Keeper:
+    """An in-memory database lasts as long as a connection to it, and this one lasts as long as the store."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def __del__(self) -> None:
+        self._db.close()

@@ -1,0 +1,52 @@
+"""One bounded step of upkeep: sweep what has expired, evict what was chosen, give back free pages."""
+
+import sqlite3
+import time
+
+from ..protocol import Tidy
+from . import entries
+from .queries import page_use
+from .schema import in_bulk, pack_address, run_in_bulk
+
+_WRITERS_KEPT = 7 * 86400  # how long a commit whose reply was lost can be retried without applying twice
+_PAGES_A_STEP = 256
+
+
+def tidy(db: sqlite3.Connection, step: Tidy) -> list[bytes]:
+    """Returns the addresses that were dropped."""
+    sql = "SELECT address FROM entries WHERE expires < 9e999 AND expires + stale <= ? LIMIT ?"
+    dropped = [address for (address,) in db.execute(sql, (step.expired_before, step.limit)).fetchall()]
+    chosen = [value for entry in step.evict for value in (pack_address(entry.path, entry.key), entry.version)]
+    sql = "SELECT address FROM (VALUES {}) CROSS JOIN entries ON address = column1 AND version = column2"
+    dropped += [address for cursor in in_bulk(db, sql, 2, chosen) for (address,) in cursor.fetchall()]
+    entries.delete(db, dropped)
+    run_in_bulk(
+        db,
+        "UPDATE entries SET rank = column3 FROM (VALUES {}) WHERE address = column1 AND version = column2",
+        3,
+        [value for entry in step.rerank for value in (pack_address(entry.path, entry.key), entry.version, entry.rank)],
+    )
+    db.execute("DELETE FROM writers WHERE seen < ?", (time.time() - _WRITERS_KEPT,))
+    return dropped + _sweep_logs(db, step)
+
+
+def _sweep_logs(db: sqlite3.Connection, step: Tidy) -> list[bytes]:
+    sql = "SELECT id, address, size FROM logs WHERE expires < 9e999 AND expires <= ? LIMIT ?"
+    swept, whole, room = [], [], step.limit
+    for log, address, size in db.execute(sql, (step.expired_before, step.limit)).fetchall():
+        swept.append(address)
+        if size > room:
+            oldest = "SELECT position FROM items WHERE log = ? ORDER BY position LIMIT ?"
+            db.execute(f"DELETE FROM items WHERE position IN ({oldest})", (log, room))
+            db.execute("UPDATE logs SET size = size - ? WHERE id = ?", (room, log))
+            break
+        whole.append(log)
+        room -= size
+    run_in_bulk(db, "DELETE FROM logs WHERE id IN (VALUES {})", 1, whole)
+    return swept
+
+
+def shrink(db: sqlite3.Connection) -> None:
+    """Runs outside a transaction."""
+    if spare_pages := page_use(db)[1]:
+        db.executescript(f"PRAGMA incremental_vacuum({min(spare_pages, _PAGES_A_STEP)})")  # execute() frees only one
