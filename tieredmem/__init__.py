@@ -1,0 +1,50 @@
+"""Tiered memory for async bots: nearly as fast as a dict, and on disk when it matters."""
+
+from . import metrics
+from ._api.batch import Batch
+from ._api.cached import CachedFunction
+from ._api.keys import Entry
+from ._api.lock import Lease
+from ._api.log import Log, LogEntry
+from ._api.memory import TieredMemory
+from ._api.namespace import Namespace
+from ._api.signals import exit_on_sigterm
+from .errors import (
+    ClosedError,
+    ConflictError,
+    DecodeError,
+    EncodeError,
+    LimitError,
+    LockLostError,
+    LockTimeoutError,
+    OutcomeUnknownError,
+    ReadOnlyError,
+    StoreError,
+    TieredMemError,
+)
+from .metrics._stats import Stats
+
+__all__ = [
+    "Batch",
+    "CachedFunction",
+    "ClosedError",
+    "ConflictError",
+    "DecodeError",
+    "EncodeError",
+    "Entry",
+    "Lease",
+    "LimitError",
+    "LockLostError",
+    "LockTimeoutError",
+    "Log",
+    "LogEntry",
+    "Namespace",
+    "OutcomeUnknownError",
+    "ReadOnlyError",
+    "Stats",
+    "StoreError",
+    "TieredMemError",
+    "TieredMemory",
+    "exit_on_sigterm",
+    "metrics",
+]

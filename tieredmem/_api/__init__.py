@@ -1,0 +1,1 @@
+"""The public classes. They check their arguments and call the engine."""

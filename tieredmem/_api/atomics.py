@@ -1,0 +1,132 @@
+"""Read-modify-write operations on one key, atomic across tasks and processes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import copy_context
+from inspect import isawaitable, iscoroutine
+from typing import Any
+
+from .._engine.atomics import State
+from .._engine.engine import versions
+from .._stores.protocol import Op, Put, Record
+from . import checks
+from .checks import Duration, Key
+from .handle import Handle
+
+
+class Atomics(Handle):
+    """Each returns after a synced commit; `durable=False` skips the sync. `ttl`, `importance` and `tags` apply only
+    when the call creates the entry."""
+
+    __slots__ = ()
+
+    async def add(
+        self,
+        key: Key,
+        value: Any,
+        *,
+        ttl: Duration | None = None,
+        importance: float = 0.5,
+        tags: Iterable[Key] = (),
+        durable: bool | None = None,
+    ) -> bool:
+        """Store `value` only if the key is absent. Returns whether it was stored."""
+        put, now = self._make_put(key, value, ttl, importance, tags, False), self._engine.clock()
+        address = ((put.path, put.key),)
+        assert put.record is not None
+
+        def compute(state: State) -> tuple[Sequence[Op], bool]:
+            return ((put,), True) if state.get(put.path, put.key, now) is None else ((), False)
+
+        added: bool = await self._atomically("add", compute, durable, address, address, size=len(put.record.data))
+        return added
+
+    async def incr(
+        self,
+        key: Key,
+        by: float = 1,
+        *,
+        ttl: Duration | None = None,
+        importance: float = 0.5,
+        tags: Iterable[Key] = (),
+        durable: bool | None = None,
+    ) -> Any:
+        """Add `by` to a number that starts at 0, and return the sum."""
+        if type(by) not in (int, float):
+            raise TypeError(f"by must be an int or a float, not {type(by).__name__}")
+        if by - by != 0:
+            raise ValueError("by must be finite")
+
+        def increase(number: Any) -> Any:
+            if type(number) not in (int, float):
+                raise TypeError(f"cannot increment a stored {type(number).__name__}")
+            return number + by
+
+        return await self._update("incr", key, increase, 0, ttl, importance, tags, durable)
+
+    async def update(
+        self,
+        key: Key,
+        fn: Callable[[Any], Any],
+        *,
+        default: Any = None,
+        ttl: Duration | None = None,
+        importance: float = 0.5,
+        tags: Iterable[Key] = (),
+        durable: bool | None = None,
+    ) -> Any:
+        """Replace the value with `fn(value)`, or if the key is absent `fn(default)`, and return the new value.
+
+        `fn` is synchronous, gets a copy that it may change, and runs again if another process got there first.
+        """
+        checks.function(fn, "fn")
+        context = copy_context()
+
+        def call(value: Any) -> Any:
+            result = context.run(fn, value)
+            if result is None:
+                raise TypeError("fn returned None; it must return the new value")
+            if isawaitable(result):
+                if iscoroutine(result):
+                    result.close()
+                raise TypeError("fn must be synchronous")
+            return result
+
+        return await self._update("update", key, call, default, ttl, importance, tags, durable)
+
+    async def _update(
+        self,
+        operation: str,
+        key: Key,
+        fn: Callable[[Any], Any],
+        default: Any,
+        ttl: Duration | None,
+        importance: float,
+        tags: Iterable[Key],
+        durable: bool | None,
+    ) -> Any:
+        engine = self._engine
+        put, now = self._make_put(key, default, ttl, importance, tags, False), engine.clock()
+        path, text, initial = put.path, put.key, put.record
+        assert initial is not None
+
+        def compute(state: State) -> tuple[Sequence[Op], Any]:
+            record = state.get(path, text, now) or initial
+            value = fn(engine.reads.decode(record.data))
+            # No longer a loader's result, if it was one, so no longer evictable.
+            changed = Record(
+                engine.codec.encode(value), versions.next(), record.expires, record.importance, 0.0, record.tags
+            )
+            return (Put(path, text, changed),), value
+
+        address = ((path, text),)
+        return await self._atomically(operation, compute, durable, address, address, size=len(initial.data))
+
+    async def pop(self, key: Key, default: Any = None, *, durable: bool | None = None) -> Any:
+        """Remove the key and return its value, or `default`. Of several callers, one gets the value."""
+        engine, path, text, now = self._engine, self._path, checks.key(key), self._engine.clock()
+
+        def compute(state: State) -> tuple[Sequence[Op], Any]:
+            record = state.get(path, text, now)
+            return ((), default) if record is None else ((Put(path, text, None),), engine.reads.decode(record.data))
+
+        return await self._atomically("pop", compute, durable, ((path, text),), ((path, text),))

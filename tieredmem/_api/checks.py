@@ -1,0 +1,103 @@
+"""Argument checks, so that a bad call fails at once and changes nothing. Messages never quote a key."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from numbers import Real
+from typing import Any
+
+from .._codec import paths
+from .._stores.protocol import NEVER
+from ..errors import LimitError
+
+Key = str | int
+Duration = float | timedelta
+
+MAX_KEY_BYTES = 1024
+MAX_PATH_BYTES = 512
+MAX_TAGS = 256
+
+
+def key(value: Any, what: str = "key") -> str:
+    if type(value) is not str:
+        if isinstance(value, str):
+            value = str.__str__(value)
+        elif isinstance(value, int) and not isinstance(value, bool):
+            if value.bit_length() > 4 * MAX_KEY_BYTES:
+                raise _too_long(what)
+            value = int.__repr__(value)
+        else:
+            raise TypeError(f"a {what} must be a str or an int, not {type(value).__name__}")
+    text: str = value
+    if not 0 < len(text) <= MAX_KEY_BYTES // 4:
+        if not text:
+            raise ValueError(f"a {what} must not be empty")
+        if len(text) > MAX_KEY_BYTES or len(paths.to_bytes(text)) > MAX_KEY_BYTES:
+            raise _too_long(what)
+    return text
+
+
+def _too_long(what: str) -> LimitError:
+    return LimitError(f"a {what} may take at most {MAX_KEY_BYTES} bytes")
+
+
+def keys(values: Iterable[Key], what: str = "key") -> list[str]:
+    if isinstance(values, str | bytes):
+        raise TypeError(f"{what}s must be a collection, such as a list, not one {type(values).__name__}")
+    return list(dict.fromkeys(key(value, what) for value in values))
+
+
+def tags(values: Iterable[Key]) -> tuple[str, ...]:
+    checked = tuple(keys(values, "tag"))
+    if len(checked) > MAX_TAGS:
+        raise LimitError(f"an entry may have at most {MAX_TAGS} tags")
+    return checked
+
+
+def prefix(value: Any) -> str:
+    return "" if value == "" else key(value, "prefix")
+
+
+def child_path(path: bytes, segments: tuple[Key, ...]) -> bytes:
+    for segment in segments:
+        path += paths.segment(key(segment, "namespace segment"))
+    # A path's size is that of its segments in UTF-8, with a byte between each two. Escapes are not the user's doing.
+    if len(path) > MAX_PATH_BYTES and len(path) - path.replace(b"\1\1", b"\1").count(b"\1") - 1 > MAX_PATH_BYTES:
+        raise LimitError(f"a namespace's path may take at most {MAX_PATH_BYTES} bytes")
+    return path
+
+
+def seconds(value: Any, what: str, zero: bool = False) -> float:
+    if type(value) is not float and type(value) is not int:
+        if isinstance(value, timedelta):
+            value = value.total_seconds()
+        elif isinstance(value, bool) or not isinstance(value, Real):
+            raise TypeError(f"{what} must be a number of seconds or a timedelta, not {type(value).__name__}")
+    if not (value > 0 or (zero and value == 0)):
+        raise ValueError(f"{what} must be {'zero or more' if zero else 'more than zero'}, not {value}")
+    return float(value) if value < 1e300 else NEVER
+
+
+def ttl(value: Any) -> float:
+    return NEVER if value is None else seconds(value, "ttl")
+
+
+def importance(value: Any, what: str = "importance") -> float:
+    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
+        raise TypeError(f"{what} must be a number, not {type(value).__name__}")
+    number: Any = value
+    if not 0 < number <= 1:
+        raise ValueError(f"{what} must be above 0 and at most 1, not {value}")
+    return float(value)
+
+
+def count(value: Any, what: str, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{what} must be an int, not {type(value).__name__}")
+    if value < least:
+        raise ValueError(f"{what} must be at least {least}, not {value}")
+    return min(int(value), 2**62)
+
+
+def function(value: Any, what: str) -> None:
+    if not callable(value):
+        raise TypeError(f"{what} must be a function, not {type(value).__name__}")

@@ -1,0 +1,86 @@
+"""What every handle has: a memory, a path in it, and perhaps no right to write."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from time import perf_counter
+from typing import Any
+
+from .._engine.atomics import State
+from .._engine.buffer import Atomic
+from .._engine.delta import OP_BYTES
+from .._engine.engine import Engine
+from .._stores.protocol import NEVER, Address, Append, Item, Op, Put, Trim
+from ..errors import ReadOnlyError
+from . import checks
+from .checks import Duration, Key
+
+
+class Handle:
+    __slots__ = ("_engine", "_path", "_readonly")
+
+    def __init__(self, engine: Engine, path: bytes, readonly: bool) -> None:
+        self._engine = engine
+        self._path = path
+        self._readonly = readonly
+
+    def _writable(self) -> Engine:
+        if self._readonly:
+            raise ReadOnlyError("this handle is read-only")
+        return self._engine
+
+    def _is_durable(self, durable: bool | None, importance: float = 0.5) -> bool:
+        return importance >= self._engine.settings.durable_at if durable is None else bool(durable)
+
+    def _make_put(
+        self, key: Key, value: Any, ttl: Duration | None, importance: float, tags: Iterable[Key], evictable: bool
+    ) -> Put:
+        engine = self._writable()
+        # The defaults skip their checks, for speed.
+        key = checks.key(key)
+        lifetime = NEVER if ttl is None else checks.seconds(ttl, "ttl")
+        if type(importance) is not float or not 0.0 < importance <= 1.0:
+            importance = checks.importance(importance)
+        checked_tags = () if tags == () else checks.tags(tags)
+        return Put(
+            self._path, key, engine.record(engine.codec.encode(value), lifetime, importance, checked_tags, evictable)
+        )
+
+    def _make_append(self, path: bytes, name: str, values: Sequence[Any], ttl: Duration | None) -> Append:
+        engine = self._writable()
+        now = engine.clock()
+        expires = None if ttl is None else now + checks.seconds(ttl, "ttl")
+        return Append(path, name, [Item(engine.codec.encode(value)) for value in values], now, expires)
+
+    def _make_trim(self, path: bytes, name: str, keep: int | None, through: int | None) -> Trim:
+        self._writable()
+        if keep is None and through is None:
+            raise TypeError("trim needs keep= or through=")
+        keep = None if keep is None else checks.count(keep, "keep")
+        return Trim(path, name, keep, None if through is None else checks.count(through, "through"))
+
+    async def _write(self, operation: str, ops: Sequence[Op], durable: bool) -> None:
+        await self._finish(operation, self._writable().writer.write_all(ops, durable), durable)
+
+    async def _finish(self, operation: str, waiter: Awaitable[Any] | None, durable: bool) -> Any:
+        """Await a write if it must wait, and time it if so."""
+        if waiter is None:
+            return None
+        started = perf_counter()
+        result = await waiter
+        if self._engine.meter is not None and durable:
+            self._engine.meter.time(operation, "l3", perf_counter() - started)
+        return result
+
+    async def _atomically(
+        self,
+        operation: str,
+        compute: Callable[[State], tuple[Sequence[Op], Any]],
+        durable: bool | None,
+        reads: Sequence[Address] = (),
+        writes: Sequence[Address] = (),
+        logs: Sequence[Address] = (),
+        size: int = 0,
+    ) -> Any:
+        future = asyncio.get_running_loop().create_future()
+        atomic = Atomic(reads, compute, future, writes, logs, size + 2 * OP_BYTES)
+        return await self._finish(operation, self._writable().writer.atomically(atomic, durable is not False), True)

@@ -1,0 +1,163 @@
+"""Plain reads and writes of a namespace's keys."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+from .._engine import scans
+from .._engine.engine import Engine
+from .._engine.reads import MISS
+from .._stores.protocol import NEVER, Invalidate, Put, Touch
+from .._tiers import entry as cached
+from . import checks
+from .checks import Duration, Key
+from .handle import Handle
+
+_NOTHING_HOT: dict[Any, cached.Entry] = {}
+_WRITES_PER_SAMPLE = 61
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A value with what is stored beside it."""
+
+    value: Any = field(repr=False)
+    version: int
+    """Opaque, and different after every write of the value. For `Batch.require`."""
+    expires_at: float | None
+    importance: float
+    tags: tuple[str, ...]
+
+
+class Keys(Handle):
+    __slots__ = ("_hot", "_l1")
+
+    def __init__(self, engine: Engine, path: bytes, readonly: bool) -> None:
+        self._engine = engine
+        self._path = path
+        self._readonly = readonly
+        self._l1 = engine.tiers.l1
+        # This namespace's part of L1. If that is ever dropped it stays empty, and `_get` looks for its successor.
+        space = engine.tiers.spaces.get(path)
+        self._hot: dict[Any, cached.Entry] = _NOTHING_HOT if space is None else space.hot
+
+    async def get(self, key: Key, default: Any = None) -> Any:
+        """The key's value, or `default` if it is absent or has expired."""
+        # The hit path: `Reads.near`, `Tiers.take` and `L1.use`, inlined for speed.
+        try:
+            entry = self._hot.get(key)
+        except TypeError:
+            entry = None
+        if entry is not None:
+            l1 = self._l1
+            tick = l1.tick + 1.0
+            if tick < l1.horizon and (entry.expires is None or entry.expires > self._engine.clock()):
+                l1.tick = entry.last = tick
+                entry.uses += 1
+                decode = entry.decode
+                if decode is None:
+                    return entry.payload
+                return decode(entry.payload)
+        elif type(key) is int:
+            return await self.get(checks.key(key), default)
+        value = (await self._engine.reads.get(self._path, checks.key(key)))[1]
+        space = self._engine.tiers.spaces.get(self._path)
+        if space is not None:
+            self._hot = space.hot
+        return default if value is MISS else value
+
+    async def get_many(self, keys: Iterable[Key]) -> dict[Any, Any]:
+        """The hits among `keys`, in their order and under the keys as given."""
+        if isinstance(keys, str | bytes):
+            checks.keys(keys)
+        given = [(key, checks.key(key)) for key in keys]
+        answers = await self._engine.reads.get_many(self._path, list(dict.fromkeys(text for _, text in given)))
+        return {key: answers[text][1] for key, text in given if answers[text][1] is not MISS}
+
+    async def contains(self, key: Key) -> bool:
+        """Whether the key is present. Its value is not decoded."""
+        record = await self._engine.reads.peek(self._path, checks.key(key))
+        return record is not None and record.expires > self._engine.clock()
+
+    async def entry(self, key: Key) -> Entry | None:
+        record, value = await self._engine.reads.get(self._path, checks.key(key))
+        if record is None or value is MISS:
+            return None
+        expires_at = None if record.expires == NEVER else record.expires
+        return Entry(value, record.version, expires_at, record.importance, record.tags)
+
+    async def set(
+        self,
+        key: Key,
+        value: Any,
+        *,
+        ttl: Duration | None = None,
+        importance: float = 0.5,
+        durable: bool | None = None,
+        tags: Iterable[Key] = (),
+        evictable: bool = False,
+    ) -> None:
+        """Store a snapshot of `value`, replacing the key's entry with its expiry and tags.
+
+        Returns at once, unless `importance` reaches `durable_at` or `durable` is true: then, once it is on disk.
+        """
+        engine = self._engine
+        started = 0.0 if engine.counts.writes % _WRITES_PER_SAMPLE else perf_counter()
+        put = self._make_put(key, value, ttl, importance, tags, evictable)
+        if durable is None:
+            durable = importance >= engine.settings.durable_at
+        waiter = engine.writer.write(put, bool(durable), value)
+        if waiter is not None:
+            await self._finish("set", waiter, durable)
+        if started and not durable and engine.meter is not None:
+            engine.meter.time("set", "buffer", perf_counter() - started)
+
+    async def set_many(
+        self,
+        mapping: Mapping[Any, Any],
+        *,
+        ttl: Duration | None = None,
+        importance: float = 0.5,
+        durable: bool | None = None,
+        tags: Iterable[Key] = (),
+        evictable: bool = False,
+    ) -> None:
+        """`set` for every item of `mapping`: all of them, or if one is refused, none."""
+        if not isinstance(mapping, Mapping):
+            raise TypeError(f"set_many takes a mapping of keys to values, not {type(mapping).__name__}")
+        importance, tags = checks.importance(importance), checks.tags(tags)
+        puts = [self._make_put(key, value, ttl, importance, tags, evictable) for key, value in mapping.items()]
+        await self._write("set_many", puts, self._is_durable(durable, importance))
+
+    async def delete(self, *keys: Key, durable: bool | None = None) -> None:
+        """Remove the keys, whether or not they are present."""
+        await self._write(
+            "delete", [Put(self._path, key, None) for key in checks.keys(keys)], self._is_durable(durable)
+        )
+
+    async def touch(self, key: Key, ttl: Duration | None, *, durable: bool | None = None) -> None:
+        """Make a live entry expire `ttl` from now, or with None, never."""
+        now = self._engine.clock()
+        touch = Touch(self._path, checks.key(key), now, now + checks.ttl(ttl))
+        await self._write("touch", (touch,), self._is_durable(durable))
+
+    async def invalidate(self, tag: Key, *, durable: bool | None = None) -> None:
+        """Delete this namespace's entries that carry `tag`."""
+        await self._write("invalidate", (Invalidate(self._path, checks.key(tag, "tag")),), self._is_durable(durable))
+
+    async def keys(self, prefix: Key = "") -> AsyncIterator[str]:
+        """This namespace's own keys, in code point order."""
+        async for page in scans.pages(self._engine, self._path, checks.prefix(prefix), values=False):
+            for key, _ in page:
+                yield key
+
+    async def items(self, prefix: Key = "") -> AsyncIterator[tuple[str, Any]]:
+        """Like `keys`, with the values."""
+        async for page in scans.pages(self._engine, self._path, checks.prefix(prefix), values=True):
+            for key, record in page:
+                yield key, self._engine.reads.decode(record.data)
+
+    async def count(self, prefix: Key = "") -> int:
+        """How many keys `keys` would give."""
+        return await scans.count(self._engine, self._path, checks.prefix(prefix))

@@ -1,0 +1,121 @@
+"""`get_or_set` and `@cached`."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Literal, ParamSpec, TypeVar
+
+from .._engine.loads import Order, Recipe
+from .._engine.reads import MISS
+from ..errors import DecodeError, StoreError
+from . import checks
+from .cached import CachedFunction, make_cached
+from .checks import Duration, Key
+from .keys import Keys
+
+P = ParamSpec("P")
+T = TypeVar("T")
+OnStoreError = Literal["raise", "load"]
+
+
+class Loading(Keys):
+    __slots__ = ()
+
+    async def get_or_set(
+        self,
+        key: Key,
+        loader: Callable[[], Awaitable[T]],
+        *,
+        ttl: Duration | None = None,
+        stale_ttl: Duration | None = None,
+        cache_if: Callable[[T], object] | None = None,
+        lock: bool = False,
+        on_store_error: OnStoreError = "raise",
+        importance: float = 0.5,
+        durable: bool | None = None,
+        tags: Iterable[Key] = (),
+    ) -> T:
+        """The key's value, or if it is absent, what `loader` returns, which is then stored.
+
+        Concurrent callers share one load; with `lock`, so do other processes. For `stale_ttl` after expiry the old
+        value is served while one refresh runs. A result that `cache_if` rejects is returned but not stored.
+        """
+        checks.function(loader, "loader")
+        recipe = self._recipe(ttl, stale_ttl, cache_if, lock, on_store_error, importance, durable)
+        value: T = await self._load(checks.key(key), recipe, loader, () if tags == () else checks.tags(tags))
+        return value
+
+    def cached(
+        self,
+        *,
+        ttl: Duration | None = None,
+        stale_ttl: Duration | None = None,
+        cache_if: Callable[[Any], object] | None = None,
+        lock: bool = False,
+        on_store_error: OnStoreError = "raise",
+        importance: float = 0.5,
+        durable: bool | None = None,
+        key: Callable[..., Key] | None = None,
+        tags: Iterable[Key] | Callable[..., Iterable[Key]] = (),
+    ) -> Callable[[Callable[P, Awaitable[T]]], CachedFunction[P, T]]:
+        """Decorate an async function or method so that its calls go through `get_or_set`.
+
+        `key`, and `tags` if it is a function, are called with the function's arguments.
+        """
+        recipe = self._recipe(ttl, stale_ttl, cache_if, lock, on_store_error, importance, durable)
+        if key is not None:
+            checks.function(key, "key")
+        checked_tags = tags if callable(tags) else checks.tags(tags)
+        return lambda function: make_cached(self, function, recipe, key, checked_tags)
+
+    def _recipe(
+        self,
+        ttl: Duration | None,
+        stale_ttl: Duration | None,
+        cache_if: Callable[[Any], object] | None,
+        lock: bool,
+        on_store_error: str,
+        importance: float,
+        durable: bool | None,
+    ) -> Recipe:
+        if on_store_error not in ("raise", "load"):
+            raise ValueError("on_store_error must be 'raise' or 'load'")
+        if cache_if is not None:
+            checks.function(cache_if, "cache_if")
+        if stale_ttl is not None and ttl is None:
+            raise ValueError("stale_ttl needs a ttl")
+        stale = 0.0 if stale_ttl is None else checks.seconds(stale_ttl, "stale_ttl", zero=True)
+        importance = checks.importance(importance)
+        if self._readonly:
+            cache_if, lock = _never, False
+        durable = self._is_durable(durable, importance)
+        return Recipe(checks.ttl(ttl), stale, importance, durable, cache_if, lock, on_store_error == "load")
+
+    async def _load(self, key: str, recipe: Recipe, loader: Callable[[], Awaitable[Any]], tags: tuple[str, ...]) -> Any:
+        engine, path = self._engine, self._path
+        stale = MISS
+        try:
+            record, value = await engine.reads.get(path, key)
+            if value is not MISS:
+                return value
+            if record is not None and engine.clock() < record.expires + min(record.stale, recipe.stale):
+                stale = engine.reads.decode(record.data)
+        except DecodeError:
+            pass  # counted, and loaded again
+        except StoreError:
+            if not recipe.survive:
+                raise
+        try:
+            session = await engine.lifecycle.ready()
+        except StoreError:
+            if not recipe.survive:
+                raise
+            return await loader()
+        if stale is MISS:
+            return await session.loads.load(path, key, Order(recipe, loader, tags))
+        engine.counts.stale_hits += 1
+        if not self._readonly:
+            session.loads.refresh(path, key, Order(recipe, loader, tags))
+        return stale
+
+
+def _never(_value: object) -> bool:
+    return False

@@ -1,0 +1,162 @@
+"""The root namespace, and what concerns a memory as a whole."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, overload
+
+from prometheus_client import REGISTRY, CollectorRegistry
+
+from .._codec import paths
+from .._codec.values import BUILT_IN
+from .._engine.engine import Engine, Settings
+from .._stores import make_store
+from .._stores.protocol import NEVER
+from ..metrics._stats import Stats
+from . import checks
+from .checks import Duration
+from .namespace import Namespace
+
+C = TypeVar("C", bound=type)
+MiB = 2**20
+
+
+class TieredMemory(Namespace):
+    """Two tiers in RAM over a store on disk.
+
+    Making one does no I/O and needs no event loop. It opens on first use, and belongs to that loop until it is closed.
+    """
+
+    __slots__ = ("__weakref__",)
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str],
+        *,
+        name: str = "default",
+        l1_bytes: int = 64 * MiB,
+        l2_bytes: int = 64 * MiB,
+        l1_entries: int | None = None,
+        l2_entries: int | None = None,
+        flush_interval: Duration = 0.05,
+        max_pending_bytes: int = 8 * MiB,
+        durable_at: float = 0.8,
+        max_staleness: Duration = 30,
+        disk_bytes: int | None = None,
+        clock: Callable[[], float] = time.time,
+        registry: CollectorRegistry | None = REGISTRY,
+    ) -> None:
+        if not isinstance(name, str) or not name or not name.isprintable():
+            raise ValueError("name must be a non-empty, printable str")
+        if registry is not None and not isinstance(registry, CollectorRegistry):
+            raise TypeError("registry must be a prometheus_client.CollectorRegistry, or None for no metrics")
+        checks.function(clock, "clock")
+        settings = Settings(
+            name=name,
+            l1_bytes=checks.count(l1_bytes, "l1_bytes"),
+            l2_bytes=checks.count(l2_bytes, "l2_bytes"),
+            l1_entries=None if l1_entries is None else checks.count(l1_entries, "l1_entries"),
+            l2_entries=None if l2_entries is None else checks.count(l2_entries, "l2_entries"),
+            flush_interval=checks.seconds(flush_interval, "flush_interval", zero=True),
+            max_pending_bytes=checks.count(max_pending_bytes, "max_pending_bytes", least=1),
+            durable_at=checks.importance(durable_at, "durable_at"),
+            max_staleness=min(checks.seconds(max_staleness, "max_staleness"), 1e9),
+            disk_bytes=None if disk_bytes is None else checks.count(disk_bytes, "disk_bytes", least=1),
+        )
+        if settings.flush_interval == NEVER:
+            raise ValueError("flush_interval must be finite")
+        super().__init__(Engine(make_store(store, settings.disk_bytes), settings, clock, registry), paths.ROOT, False)
+
+    @property
+    def clock(self) -> Callable[[], float]:
+        """Gives the time, in seconds, for every expiry and decay."""
+        return self._engine.clock
+
+    @clock.setter
+    def clock(self, clock: Callable[[], float]) -> None:
+        checks.function(clock, "clock")
+        self._engine.clock = clock
+
+    async def open(self) -> None:
+        """Open now rather than on first use, or again after `close`."""
+        await self._engine.lifecycle.open()
+
+    async def close(self) -> None:
+        """Put every write on disk and let go of the store. If that fails, the memory stays open and keeps trying."""
+        await self._engine.lifecycle.close()
+
+    async def __aenter__(self) -> Self:
+        await self.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def flush(self) -> None:
+        """Return once every write issued so far is on disk."""
+        await self._write("flush", (), durable=True)
+
+    async def catch_up(self) -> None:
+        """Return once every commit that other processes made before this call is visible."""
+        await (await self._engine.lifecycle.ready()).feed.poll()
+
+    async def drain(self) -> None:
+        """Wait for background work: refreshes, and the sweeping and evicting that is due."""
+        session = await self._engine.lifecycle.ready()
+        await session.loads.drain()
+        await session.upkeep.tidy()
+
+    def stats(self) -> Stats:
+        return self._engine.stats()
+
+    @overload
+    def register(
+        self,
+        cls: C,
+        *,
+        name: str | None = ...,
+        version: int = ...,
+        migrate: Callable[[Any, int], Any] | None = ...,
+        immutable: bool = ...,
+        encode: Callable[[Any], Any] | None = ...,
+        decode: Callable[[Any], Any] | None = ...,
+    ) -> C: ...
+
+    @overload
+    def register(
+        self,
+        *,
+        name: str | None = ...,
+        version: int = ...,
+        migrate: Callable[[Any, int], Any] | None = ...,
+        immutable: bool = ...,
+        encode: Callable[[Any], Any] | None = ...,
+        decode: Callable[[Any], Any] | None = ...,
+    ) -> Callable[[C], C]: ...
+
+    def register(
+        self,
+        cls: type | None = None,
+        *,
+        name: str | None = None,
+        version: int = 1,
+        migrate: Callable[[Any, int], Any] | None = None,
+        immutable: bool = False,
+        encode: Callable[[Any], Any] | None = None,
+        decode: Callable[[Any], Any] | None = None,
+    ) -> Any:
+        """Allow instances of a class as values. Also a decorator, with or without arguments.
+
+        Enums, dataclasses, named tuples and pydantic models need nothing more; any other class needs `encode` and
+        `decode`. `migrate(state, stored_version)` brings state that an older `version` stored up to date.
+        `immutable` promises never to change an instance, so that all readers can share one.
+        """
+
+        def register(cls: type) -> type:
+            if not isinstance(cls, type) or cls in BUILT_IN:
+                raise TypeError("register takes a class that is not already stored natively")
+            if self._engine.codec.classes.register(cls, name, version, migrate, immutable, encode, decode):
+                self._engine.tiers.reset()  # they may hold objects that the earlier registration built
+            return cls
+
+        return register if cls is None else register(cls)

@@ -1,0 +1,272 @@
+"""The way out of the buffer: one commit at a time, each taking everything, retried until it lands."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable
+from time import monotonic, perf_counter
+from typing import TYPE_CHECKING, Any
+
+from .._stores.changes import Cause, Change
+from .._stores.protocol import NEVER, Append, Commit, LogOp, Put, Receipt, Refusal, Tidy
+from ..errors import OutcomeUnknownError, StoreError
+from .atomics import Plan, Planner
+from .buffer import Stretch
+from .coherence import describe
+from .delta import Delta, log_ops, overlay
+from .waiting import at_most, release
+
+if TYPE_CHECKING:
+    from .session import Session
+
+logger = logging.getLogger("tieredmem")
+
+SYNC_WITHIN = 1.0  # seconds for which a commit that nobody needed synced may stay in the operating system's hands
+_GRACE = 0.05  # how long a commit may run late before writers stop to let it finish
+_LONGEST_STOP = 0.25
+_RETRY_FIRST, _RETRY_LONGEST = 0.05, 2.0
+_REFUSALS_BEFORE_CLAIM = 2
+
+
+class Flusher:
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._engine = session.engine
+        self._buffer = session.engine.buffer
+        self._interval = session.engine.settings.flush_interval
+        self._half_full = session.engine.settings.max_pending_bytes // 2
+        self._wake = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = NEVER
+        self._retry_in = _RETRY_FIRST
+        self._synced_by = NEVER
+        self._progress: list[asyncio.Future[Any]] = []
+        self.overdue_at = NEVER
+        self.failure: StoreError | None = None
+        self.tidy: Tidy | None = None
+
+    def accepted(self) -> Awaitable[Any] | None:
+        """A plain write has joined the buffer. Returns what its writer must await, if anything."""
+        stretch = self._buffer.open
+        if stretch.since is None:
+            self.schedule()
+        elif stretch.head.bytes > self._half_full:
+            self.hurry(unless_failing=True)
+        return self.keep_up() if monotonic() > self.overdue_at else None
+
+    def schedule(self) -> None:
+        stretch = self._buffer.open
+        if stretch.since is None and stretch.head.count:
+            stretch.since = monotonic()
+            if self.failure is None:
+                self.overdue_at = min(self.overdue_at, stretch.since + self._interval + _GRACE)
+                self._wake_in(self._interval)
+
+    async def keep_up(self) -> None:
+        """Give the loop, and the GIL, to a commit that is late. A store that is simply slow gets ever fewer stops."""
+        now = monotonic()
+        lateness = now - (self._buffer.since or now)
+        self.overdue_at = now + _LONGEST_STOP + lateness
+        if self._buffer.sealed is None:
+            self.hurry()
+        await at_most(_LONGEST_STOP, self.progress())
+
+    def progress(self) -> asyncio.Future[None]:
+        """Resolves when the commit under way, or else the next, has ended in any way."""
+        self._progress = [waiter for waiter in self._progress if not waiter.done()]
+        self._progress.append(self._session.loop.create_future())
+        return self._progress[-1]
+
+    def committed(self, sync: bool, waiter: asyncio.Future[Any] | None = None) -> asyncio.Future[Any]:
+        """Resolves when all that has been accepted is in the store."""
+        waiter = waiter or self._session.loop.create_future()
+        stretch = self._buffer.open
+        stretch.waiters.append(waiter)
+        stretch.sync |= sync
+        if stretch.since is None and stretch.head.count:
+            stretch.since = monotonic()
+        self._wake.set()
+        return waiter
+
+    def hurry(self, unless_failing: bool = False) -> None:
+        if not (unless_failing and self.failure):
+            self._wake.set()
+
+    def _wake_in(self, delay: float) -> None:
+        if self._timer is not None:
+            if self._timer_due <= monotonic() + delay:
+                return
+            self._timer.cancel()
+        self._timer_due = monotonic() + delay
+        self._timer = self._session.loop.call_later(delay, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._wake.set()
+
+    def stop(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        release(self._progress)
+
+    @property
+    def drained(self) -> bool:
+        buffer = self._buffer
+        return not (buffer.sealed or buffer.count or buffer.open.waiters or buffer.unsynced or self._engine.writer.line)
+
+    async def wait_for_work(self) -> None:
+        if self._wake.is_set():
+            await asyncio.sleep(0)  # callers released by the last commit get to join the next
+        await self._wake.wait()
+
+    async def flush(self, sync: bool = False) -> None:
+        """One attempt to commit everything. Its failure goes to those who wait for it, and to `failure`."""
+        self._wake.clear()
+        buffer = self._buffer
+        try:
+            if buffer.sent is not None:
+                await self._resolve(buffer.sent)
+            if buffer.sealed is not None and buffer.sealed.script:  # it was interrupted, or has only now been refused
+                await self._commit(buffer.sealed)
+            stretch = buffer.seal()
+            stretch.sync |= sync or monotonic() >= self._synced_by
+            await self._commit(stretch)
+        except StoreError as error:
+            self._failed(error)
+        else:
+            if self.failure is not None:
+                logger.warning("the store is taking writes again")
+            self.failure, self._retry_in = None, _RETRY_FIRST
+            self._rearm()
+        release(self._progress)
+        self._engine.writer.advance()
+
+    def _rearm(self) -> None:
+        now, since = monotonic(), self._buffer.open.since
+        self._synced_by = min(self._synced_by, now + SYNC_WITHIN) if self._buffer.unsynced else NEVER
+        # A writer that has just waited out one commit is not stopped again at once.
+        self.overdue_at = NEVER if since is None else max(since + self._interval, now) + _GRACE
+        due = min(self._synced_by, NEVER if since is None else since + self._interval)
+        if due != NEVER:
+            self._wake_in(max(0.0, due - now))
+
+    async def _commit(self, stretch: Stretch) -> None:
+        buffer = self._buffer
+        tidy, self.tidy = self.tidy, None
+        if tidy is not None:
+            tidy.limit += 2 * stretch.head.count  # sweeping must outpace any rate of writing
+        planner = Planner(self._session, stretch)
+        refusals, claim = 0, 0.0
+        while True:
+            started = monotonic()
+            while stretch.script:
+                await planner.gather()
+                if planner.ready:
+                    break
+            buffer.numbered += 1
+            seen = self._session.feed.position
+            plan = planner.plan(Commit(buffer.writer, buffer.numbered, (), stretch.sync, seen, tidy=tidy))
+            commit = plan.commit
+            if not (commit.ops or commit.tidy or buffer.unsynced):
+                commit.sync = False
+            if not (commit.ops or commit.tidy or commit.sync or commit.expected or commit.expected_logs):
+                self._settle(plan, None)
+                return
+            if refusals >= _REFUSALS_BEFORE_CLAIM:
+                claim = commit.claim = max(2 * claim, 0.02 + 3 * (monotonic() - started))
+            buffer.sent = plan
+            try:
+                refusal = await self._send(plan)
+            except OutcomeUnknownError:
+                refusal = await self._resolve(plan)
+            except StoreError:
+                buffer.sent = None
+                raise
+            if refusal is None:
+                return
+            refusals += 1
+            planner.correct(refusal)
+            if refusal.behind:
+                await self._session.feed.poll()
+
+    async def _resolve(self, plan: Plan) -> Refusal | None:
+        """Send a commit again that may have been applied. Until the store answers, nothing else may be sent."""
+        try:
+            return await self._send(plan)
+        except StoreError as error:
+            raise OutcomeUnknownError(*error.args) from error.__cause__
+
+    async def _send(self, plan: Plan) -> Refusal | None:
+        engine = self._engine
+        started = perf_counter()
+        outcome = await engine.store.commit(plan.commit)
+        if isinstance(outcome, Receipt):
+            if engine.meter is not None and plan.commit.ops:
+                engine.meter.commit(len(plan.commit.ops), perf_counter() - started)
+            self._settle(plan, outcome)
+            return None
+        self._buffer.sent = None
+        engine.counts.conflicts += 1
+        for path, key in (*outcome.entries, *outcome.logs):
+            engine.coherence.invalidate(Change(Cause.DROPPED, path, (key,)), foreign=True)
+        return outcome
+
+    def _settle(self, plan: Plan, receipt: Receipt | None) -> None:
+        engine, buffer, commit = self._engine, self._buffer, plan.commit
+        stretch = buffer.sealed
+        assert stretch is not None
+        if receipt is not None and (commit.ops or commit.sync or commit.tidy):
+            buffer.settled = commit.number
+            buffer.unsynced = not commit.sync and (buffer.unsynced or bool(commit.ops))
+            engine.counts.commits += bool(commit.ops)
+            self._session.feed.skip_own(receipt.feed)
+            if receipt.positions:
+                appends = (op for op in commit.ops if type(op) is Append)
+                for op, first in zip(appends, receipt.positions, strict=True):
+                    for offset, item in enumerate(op.items):
+                        item.position = first + offset
+            engine.logs.committed(plan.deltas, commit.number)
+        for guard in stretch.guards:
+            engine.coherence.watches.remove(guard)
+        later = (*stretch.deltas[1:], *buffer.open.deltas)
+        buffer.retire()
+        self._publish(plan, later)
+        for future, result, error in plan.outcomes:
+            if future.done() or future.get_loop().is_closed():
+                continue
+            if error is None:
+                future.set_result(result)
+            elif isinstance(error, StopIteration | asyncio.CancelledError):  # a future cannot carry these
+                future.set_exception(RuntimeError(f"the update function raised {type(error).__name__}"))
+            else:
+                future.set_exception(error)
+        release(stretch.waiters)
+        release(self._progress)
+
+    def _publish(self, plan: Plan, later: tuple[Delta, ...]) -> None:
+        """Bring the tiers up to date with what the atomics wrote. They already show the plain writes in `later`."""
+        coherence = self._engine.coherence
+        for path, key in {(op.path, op.key) for op in plan.effects if type(op) is Put}:
+            coherence.written(Put(path, key, overlay((*plan.deltas, *self._buffer.deltas), path, key)))
+        for op in plan.effects:
+            if isinstance(op, LogOp):
+                if log_ops(later, op.path, op.key):
+                    coherence.invalidate(describe(op), foreign=False)
+                else:
+                    coherence.written(op)
+
+    def _failed(self, error: StoreError) -> None:
+        buffer = self._buffer
+        self._engine.counts.commit_errors += 1
+        if self.failure is None:
+            logger.warning("a commit failed; its writes stay queued and will be retried: %s", error)
+        self.failure = error
+        assert buffer.sealed is not None
+        buffer.sealed.fail(error)
+        if buffer.sent is None:
+            buffer.withdraw_atomics(buffer.sealed)
+        else:  # what waits behind it has not been sent, and cannot be
+            buffer.open.fail(StoreError(*error.args))
+            buffer.withdraw_atomics(buffer.open)
+        self.overdue_at = NEVER
+        self._wake_in(self._retry_in)
+        self._retry_in = min(2 * self._retry_in, _RETRY_LONGEST)

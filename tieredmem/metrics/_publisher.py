@@ -1,0 +1,127 @@
+"""Carries the engine's plain integers over to Prometheus.
+
+One `Counter.inc` costs more than a whole hit, so the engine counts for itself and a thread publishes the differences.
+It is a thread so that the figures keep moving when the event loop is stuck, which is when they matter most.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from prometheus_client import CollectorRegistry
+
+from ._instruments import instruments
+from ._stats import Stats
+
+_INTERVAL = 0.4
+
+_lock = threading.RLock()
+_meters: list["Meter"] = []
+_thread: threading.Thread | None = None
+
+
+class Meter:
+    """One instance's link to a registry. It touches the registry only once started, so after any fork."""
+
+    def __init__(
+        self, registry: CollectorRegistry, name: str, stats: Callable[[], Stats], budgets: dict[str, int]
+    ) -> None:
+        self._registry = registry
+        self._name = name
+        self._stats = stats
+        self._budgets = budgets
+        self._published: dict[str, int] = {}
+        self._timers: dict[tuple[str, str], Callable[[float], None]] = {}
+
+    def start(self) -> None:
+        global _thread
+        with _lock:
+            self._instruments = instruments(self._registry)
+            self._commit_seconds = self._instruments.commit_seconds.labels(self._name)
+            self._commit_size = self._instruments.commit_size.labels(self._name)
+            self._load_seconds = self._instruments.load_seconds.labels(self._name)
+            _meters.append(self)
+            _publish(self._peers())
+            if _thread is None:
+                _thread = threading.Thread(target=_publish_while_needed, name="tieredmem-metrics", daemon=True)
+                _thread.start()
+
+    def stop(self) -> None:
+        with _lock:
+            if self in _meters:
+                self._count(self._stats())
+                _meters.remove(self)
+                _publish(self._peers(), like=self)
+
+    def time(self, operation: str, tier: str, seconds: float) -> None:
+        observe = self._timers.get((operation, tier))
+        if observe is None:
+            observe = self._instruments.latency.labels(self._name, operation, tier).observe
+            self._timers[operation, tier] = observe
+        observe(seconds)
+
+    def commit(self, size: int, seconds: float) -> None:
+        self._commit_size.observe(size)
+        self._commit_seconds.observe(seconds)
+
+    def load(self, seconds: float) -> None:
+        self._load_seconds.observe(seconds)
+
+    def _peers(self) -> list["Meter"]:
+        return [meter for meter in _meters if meter._registry is self._registry and meter._name == self._name]
+
+    def _count(self, stats: Stats) -> None:
+        for field, (family, labels) in self._instruments.counters.items():
+            value = getattr(stats, field)
+            if value > self._published.get(field, -1):
+                family.labels(self._name, *labels).inc(value - self._published.get(field, 0))
+                self._published[field] = value
+
+
+def _publish(peers: list[Meter], like: Meter | None = None) -> None:
+    """Instances that share a name share its series."""
+    first = like or peers[0]
+    families, name = first._instruments, first._name
+    readings = [meter._stats() for meter in peers]
+    for meter, stats in zip(peers, readings, strict=True):
+        meter._count(stats)
+    for field, (gauge, labels) in families.totals.items():
+        gauge.labels(name, *labels).set(sum(getattr(stats, field) for stats in readings))
+    for field, gauge in families.highest.items():
+        gauge.labels(name).set(max((getattr(stats, field) for stats in readings), default=0))
+    for tier in first._budgets:
+        families.budgets.labels(name, tier).set(sum(meter._budgets[tier] for meter in peers))
+
+
+def publish_all() -> None:
+    with _lock:
+        groups: dict[tuple[int, str], list[Meter]] = {}
+        for meter in _meters:
+            groups.setdefault((id(meter._registry), meter._name), []).append(meter)
+        for peers in groups.values():
+            _publish(peers)
+
+
+def _publish_while_needed() -> None:
+    global _thread
+    while True:
+        time.sleep(_INTERVAL)
+        with _lock:
+            if not _meters:
+                _thread = None
+                return
+            publish_all()
+
+
+def _start_afresh() -> None:
+    global _lock, _thread
+    _lock, _thread = threading.RLock(), None
+    _meters.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit a metric's lock in the middle of an update.
+    os.register_at_fork(
+        before=lambda: _lock.acquire(), after_in_parent=lambda: _lock.release(), after_in_child=_start_afresh
+    )

@@ -1,0 +1,42 @@
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stats:
+    """One instance's counts since it was made, and its state now. Exact, whether or not metrics are on."""
+
+    l1_hits: int
+    l2_hits: int
+    l3_hits: int
+    """Reads answered by the store or the write buffer."""
+    misses: int
+    commits: int
+    writes: int
+    """Writes accepted, before coalescing."""
+    l1_entries: int
+    l1_bytes: int
+    l1_evictions: int
+    l2_entries: int
+    l2_bytes: int
+    l2_evictions: int
+    l3_bytes: int
+    """The store's size in use, measured about once a second."""
+    l3_evictions: int
+    l3_excess_bytes: int
+    """How far entries that may not be evicted exceed `disk_bytes`."""
+    pending_writes: int
+    pending_bytes: int
+    oldest_pending_seconds: float
+    loads: int
+    load_failures: int
+    stale_hits: int
+    """Expired values that were served while a refresh ran."""
+    conflicts: int
+    """Commits that were computed again because another process had got there first."""
+    feed_gaps: int
+    feed_lag_seconds: float
+    """The time since other processes' changes were last fetched."""
+    commit_errors: int
+    read_errors: int
+    decode_errors: int
+    feed_errors: int
