@@ -7,7 +7,9 @@ from tests.fakes import Rig
 from tieredmem import TieredMemory
 from tieredmem.testing import FakeClock
 
-settings.register_profile("quick", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=1500)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 

@@ -5,7 +5,19 @@ from collections import Counter
 
 from tieredmem import OutcomeUnknownError, StoreError
 
-CALLS = ("commit", "read", "read_log", "scan", "count", "children", "log_names", "news", "survey", "candidates", "scrub")
+CALLS = (
+    "commit",
+    "read",
+    "read_log",
+    "scan",
+    "count",
+    "children",
+    "log_names",
+    "news",
+    "survey",
+    "candidates",
+    "scrub",
+)
 
 
 class Pause:

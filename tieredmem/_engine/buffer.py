@@ -89,6 +89,10 @@ class Buffer:
         sealed = self.sealed
         return (sealed and sealed.since) or self.open.since
 
+    @property
+    def unfinished(self) -> bool:
+        return bool(self.sealed or self.count or self.unsynced)
+
     def add(self, op: Op, size: int) -> None:
         stretch = self.open
         if stretch.tail is None:

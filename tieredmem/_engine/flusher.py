@@ -110,8 +110,7 @@ class Flusher:
 
     @property
     def drained(self) -> bool:
-        buffer = self._buffer
-        return not (buffer.sealed or buffer.count or buffer.open.waiters or buffer.unsynced or self._engine.writer.line)
+        return not (self._buffer.unfinished or self._buffer.open.waiters or self._engine.writer.line)
 
     async def wait_for_work(self) -> None:
         if self._wake.is_set():

@@ -53,7 +53,7 @@ class Lifecycle:
         with anyio.CancelScope(shield=True):
             session = self._current()
             self.closed = True
-            while session is not None or (self.closed and self._unfinished):
+            while session is not None or (self.closed and self._engine.buffer.unfinished):
                 await (session or self._current() or self.start()).close()
                 session = None
 
@@ -67,13 +67,8 @@ class Lifecycle:
 
     def ended(self) -> None:
         self._engine.session = None
-        if not self._unfinished:
+        if not self._engine.buffer.unfinished:
             _live.discard(self)
-
-    @property
-    def _unfinished(self) -> bool:
-        buffer = self._engine.buffer
-        return bool(buffer.sealed or buffer.count or buffer.unsynced)
 
     def _current(self) -> Session | None:
         if self._forked:
@@ -104,7 +99,7 @@ class Lifecycle:
 
     def _commit_blocking(self) -> None:
         store, buffer = self._engine.store, self._engine.buffer
-        if not (store.shared and self._unfinished):
+        if not (store.shared and self._engine.buffer.unfinished):
             return
         if buffer.sent is not None and not isinstance(store.commit_blocking(buffer.sent.commit), Refusal):
             buffer.retire()

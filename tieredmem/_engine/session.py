@@ -82,9 +82,9 @@ class Session:
         self.feed.start(position)
         self.spawn(self.upkeep.run())
         self.accepting = True
-        self._resume()
-        if not self.flusher.drained:
+        if engine.buffer.unfinished:
             self.flusher.hurry()
+        self._resume()
         try:
             await self._flush_until_closed()
         except asyncio.CancelledError:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .engine import Engine
     from .session import Session
 
-PATIENCE = 10.0  # seconds that a writer waits for room in the buffer
+PATIENCE = 11.0  # seconds that a writer waits for room: just past a store's own patience, whose error says more
 
 
 @dataclass(slots=True)
@@ -28,6 +28,7 @@ class _Waiting:
     commit: bool
     sync: bool
     future: asyncio.Future[Any]
+    hint: Any
     timer: asyncio.TimerHandle | None = None
 
 
@@ -45,7 +46,7 @@ class Writer:
         session = self._engine.session
         size = op_size(op)
         if session is None or self.line or not session.serves() or self._buffer.bytes + size > self._room:
-            return self._join_line((op,), size, durable, durable)
+            return self._join_line((op,), size, durable, durable, hint)
         self._buffer.add(op, size)
         self._coherence.written(op, hint)
         self._engine.counts.writes += 1
@@ -98,10 +99,10 @@ class Writer:
         held = self._buffer.bytes
         return not size or not held or held + size <= self._room
 
-    def _accept(self, ops: Sequence[Op]) -> None:
+    def _accept(self, ops: Sequence[Op], hint: Any = NO_VALUE) -> None:
         for op in ops:
             self._buffer.add(op, op_size(op))
-            self._coherence.written(op)
+            self._coherence.written(op, hint)
         self._engine.counts.writes += len(ops)
 
     def _accept_atomic(self, session: "Session", atomic: Atomic, durable: bool) -> None:
@@ -110,14 +111,16 @@ class Writer:
         self._engine.counts.writes += 1
         session.flusher.hurry()
 
-    def _join_line(self, work: Sequence[Op] | Atomic, size: int, commit: bool, sync: bool) -> asyncio.Future[Any]:
+    def _join_line(
+        self, work: Sequence[Op] | Atomic, size: int, commit: bool, sync: bool, hint: Any = NO_VALUE
+    ) -> asyncio.Future[Any]:
         session = self._engine.lifecycle.session_for_call()
         future = work.future if isinstance(work, Atomic) else session.loop.create_future()
-        waiting = _Waiting(work, size, commit, sync, future)
+        waiting = _Waiting(work, size, commit, sync, future, hint)
         self.line.append(waiting)
         self.advance()
         if self.line:
-            waiting.timer = session.loop.call_later(PATIENCE + 1, self._give_up, waiting)
+            waiting.timer = session.loop.call_later(PATIENCE, self._give_up, waiting)
         return future
 
     def advance(self) -> None:
@@ -138,7 +141,7 @@ class Writer:
             if isinstance(waiting.work, Atomic):
                 self._accept_atomic(session, waiting.work, waiting.sync)
                 continue
-            self._accept(waiting.work)
+            self._accept(waiting.work, waiting.hint)
             if waiting.commit:
                 session.flusher.committed(waiting.sync, waiting.future)
             else:

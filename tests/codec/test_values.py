@@ -1,0 +1,139 @@
+import enum
+import zoneinfo
+from collections import OrderedDict, defaultdict
+from datetime import UTC, datetime, time, timedelta, timezone
+from decimal import Decimal
+
+import msgpack
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from tieredmem import DecodeError, EncodeError, LimitError
+from tieredmem._codec.canonical import fingerprint
+from tieredmem._codec.values import MAX_BYTES, Codec
+
+codec = Codec()
+
+zones = st.sampled_from([None, UTC, timezone(timedelta(hours=-3.5), "NST"), zoneinfo.ZoneInfo("Europe/Berlin")])
+leaves = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers(),
+    st.integers(-(2**70), 2**70),
+    st.floats(allow_nan=False),
+    st.text(st.characters(exclude_categories=())),
+    st.binary(),
+    st.datetimes(timezones=zones),
+    st.dates(),
+    st.times(timezones=zones),
+    st.timedeltas(),
+    st.decimals(allow_nan=False),
+    st.uuids(),
+)
+hashables = st.recursive(
+    leaves, lambda inner: st.lists(inner, max_size=3).map(tuple) | st.frozensets(inner, max_size=3), max_leaves=4
+)
+values = st.recursive(
+    hashables | st.binary().map(bytearray) | st.sets(hashables, max_size=3),
+    lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(hashables, inner),
+    max_leaves=8,
+)
+
+
+def spelled(value):
+    """Equal only if the types are too."""
+    if isinstance(value, dict):
+        return dict, [(spelled(key), spelled(item)) for key, item in value.items()]
+    if isinstance(value, set | frozenset):
+        return type(value), sorted(repr(spelled(item)) for item in value)
+    return (type(value), [spelled(item) for item in value]) if isinstance(value, list | tuple) else repr(value)
+
+
+def nested(depth, wrap):
+    value = 0
+    for _ in range(depth):
+        value = wrap(value)
+    return value
+
+
+@pytest.mark.filterwarnings("ignore:Generating overly large repr")
+@given(values)
+@example({"a": [2**64, -(2**63) - 1, 2**64 - 1, -(2**63)]})
+@example({"\ud800": "\udfff"})
+@example([bytearray(b"x"), {1: 2}, -0.0, float("nan"), Decimal("-0.10")])
+@example(datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=zoneinfo.ZoneInfo("Europe/Berlin")))
+@example(time(1, 2, tzinfo=UTC))
+def test_a_value_comes_back_with_the_same_types(value):
+    data = codec.encode(value)
+    assert spelled(codec.decode(data)) == spelled(value)
+    assert spelled(codec.decoder(data)(data)) == spelled(value)
+
+
+def test_a_plain_value_is_ordinary_msgpack():
+    value = {"a": [1, 2.5, None, True, b"x", {"b": "c"}]}
+    assert msgpack.unpackb(codec.encode(value)) == value
+
+
+class Colour(enum.IntEnum):
+    RED = 1
+
+
+class Text(str):
+    pass
+
+
+@pytest.mark.parametrize(
+    "value",
+    [object(), Colour.RED, Text("x"), OrderedDict(), defaultdict(list), memoryview(b"x"), 1j, msgpack.ExtType(1, b"")],
+)
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: {"a": [x]}, lambda x: (x,)])
+def test_what_would_come_back_as_another_type_is_refused(value, wrap):
+    with pytest.raises(EncodeError, match=type(value).__name__):
+        codec.encode(wrap(value))
+
+
+@pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: {"k": x}, lambda x: (x,), lambda x: {1: x}])
+def test_nesting_is_limited_to_128(wrap):
+    assert codec.decode(codec.encode(nested(128, wrap))) == nested(128, wrap)
+    with pytest.raises(LimitError, match="128"):
+        codec.encode(nested(129, wrap))
+
+
+def test_a_value_that_contains_itself_is_refused():
+    cycle = []
+    cycle += [cycle, cycle]
+    with pytest.raises(LimitError, match="itself"):
+        codec.encode(cycle)
+
+
+@pytest.mark.parametrize("container", [list, tuple])
+def test_a_value_that_would_expand_to_a_terabyte_is_refused_before_it_does(container):
+    with pytest.raises(LimitError, match="64 MiB"):
+        codec.encode(container([b"x" * 2**20] * 2**20))
+
+
+def test_the_size_limit_counts_encoded_bytes():
+    assert len(codec.encode(b"x" * (MAX_BYTES - 5))) == MAX_BYTES
+    with pytest.raises(LimitError):
+        codec.encode("é" * (MAX_BYTES // 2))
+
+
+@given(st.binary(max_size=30), st.booleans())
+def test_any_bytes_decode_or_raise_decode_error(data, rich):
+    try:
+        value = codec.decode(b"\xc1" * rich + data)
+    except DecodeError as error:
+        assert "value" in str(error)
+    else:
+        assert not isinstance(value, Exception)
+
+
+def test_fingerprints_tell_apart_what_only_looks_alike():
+    values = [1, "1", True, 1.0, b"1", None, ["a:b"], ["a", "b"], ("a", "b"), {"a", "b"}, {"a": "b"}, [["a"], "b"]]
+    assert len({fingerprint(codec.classes, value) for value in values}) == len(values)
+
+
+def test_fingerprints_ignore_the_order_of_dicts_and_sets():
+    assert list({0, 8}) != list({8, 0})
+    assert fingerprint(codec.classes, {"a": {0, 8}, "b": 2}) == fingerprint(codec.classes, {"b": 2, "a": {8, 0}})

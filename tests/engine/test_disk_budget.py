@@ -1,0 +1,51 @@
+import os
+
+from tests.fakes import listed
+
+MiB = 2**20
+
+
+async def load(mem, key, **options):
+    async def loader():
+        return os.urandom(10_000)
+
+    await mem.get_or_set(key, loader, **options)
+
+
+async def test_the_target_is_met_by_evicting_the_least_valuable_of_what_may_be_evicted(make, clock, path):
+    mem, other = make(disk_bytes=2 * MiB, flush_interval=60), make()
+    await mem.set_many({f"kept {n}": os.urandom(10_000) for n in range(50)}, importance=0.01)
+    await mem.log("l").append(os.urandom(10_000))
+    await load(mem, "used")
+    await load(mem, "important", importance=0.79)
+    await mem.set("first", os.urandom(10_000), evictable=True, durable=True)
+    assert await other.contains("first")
+    for _ in range(20):
+        await mem.get("used")
+    for number in range(400):
+        clock.advance(1)
+        await load(mem, f"loaded {number:03}")
+    await mem.flush()
+    await mem.drain()
+    stats, loaded = mem.stats(), await listed(mem.keys("loaded"))
+    assert 1.7 * MiB < stats.l3_bytes <= 2 * MiB
+    assert (stats.l3_evictions, stats.l3_excess_bytes) == (401 - len(loaded), 0)
+    assert loaded == [f"loaded {number:03}" for number in range(400 - len(loaded), 400)]
+    assert (await mem.count("kept"), await mem.log("l").size()) == (50, 1)
+    assert (await mem.count("used"), await mem.count("important")) == (1, 1)
+    await other.catch_up()
+    assert not await mem.contains("first") and not await other.contains("first")
+    await other.close()
+    await mem.close()
+    assert path.stat().st_size < 2.4 * MiB
+
+
+async def test_protected_data_over_the_target_is_kept_and_reported(make):
+    mem = make(disk_bytes=MiB)
+    await load(mem, "replaced")
+    await load(mem, "updated")
+    await mem.update("updated", bytes.upper)
+    await mem.set("replaced", os.urandom(2 * MiB), durable=True)
+    await mem.drain()
+    assert await listed(mem.keys()) == ["replaced", "updated"]
+    assert mem.stats().l3_excess_bytes > MiB
