@@ -1,0 +1,1 @@
+"""Benchmarks: `python -m bench load` and `python -m bench suite`."""
