@@ -39,6 +39,8 @@ async def test_nothing_of_an_erased_namespace_is_left_in_the_files(make, path):
         await other.catch_up()
         assert other.stats().l1_entries == 0
     assert traces(path, users[-1]) > 0
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
 async def test_erase_raises_if_a_reader_keeps_the_data_in_the_files(mem, path, monkeypatch):

@@ -3,9 +3,11 @@
 import asyncio
 import atexit
 import logging
+import multiprocessing.util
 import os
 import secrets
 from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING
 
 import anyio
@@ -61,6 +63,7 @@ class Lifecycle:
         engine = self._engine
         if self._pid != os.getpid():  # an instance made before a fork is a different writer in each child
             self._pid, engine.buffer.writer = os.getpid(), secrets.randbits(62) + 1
+            _watch_exit_of_child(self._pid)
         session = engine.session = Session(engine)
         _live.add(self)
         return session
@@ -111,10 +114,18 @@ class Lifecycle:
 @atexit.register
 def _before_exit() -> None:
     for lifecycle in list(_live):
+        _live.discard(lifecycle)
         try:
             lifecycle.before_exit()
         except (StoreError, TimeoutError) as error:
             logger.error("queued writes were lost at exit: %s", error)
+
+
+@cache
+def _watch_exit_of_child(_pid: int) -> None:
+    """A forked `multiprocessing` child leaves without running `atexit`."""
+    if multiprocessing.parent_process() is not None:
+        multiprocessing.util.Finalize(None, _before_exit, exitpriority=0)
 
 
 def _after_fork() -> None:

@@ -12,7 +12,7 @@ from ..._codec import paths
 from ...errors import OutcomeUnknownError, StoreError
 from ..changes import Cause, Change
 from ..protocol import Append, Clear, Commit, Erase, Invalidate, Put, Receipt, Record, Refusal, Remove, Touch, Trim
-from . import entries, feed, queries, tidy
+from . import entries, feed, queries, slack, tidy
 from .files import PATIENCE, WAL_BYTES, WritingConnection
 from .logs import LogWriter, first_positions
 from .schema import pack_address, unpack_address
@@ -106,9 +106,13 @@ class Committer:
 
     def scrub(self, db: WritingConnection) -> None:
         deadline = time.monotonic() + PATIENCE
-        while self._path is not None:
+        while db.raw is not None:
             with _lock(db):
                 if _checkpoint(db, "TRUNCATE", 0.25):
+                    if not db.execute("PRAGMA auto_vacuum").fetchall()[0][0]:
+                        raise StoreError("its auto_vacuum was turned off; set it to INCREMENTAL and run VACUUM")
+                    slack.wipe(db.raw.opened())
+                    db.execute("PRAGMA shrink_memory")  # a cached page would bring its old bytes back
                     return
             if time.monotonic() > deadline:
                 raise StoreError("a long read keeps deleted data in the write-ahead log; try again when it has ended")

@@ -6,6 +6,7 @@ import sqlite3
 import threading
 import time
 from contextlib import closing, suppress
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -58,14 +59,50 @@ class WriteLock:
         self._db.close()
 
 
+class RawFile:
+    """A store's file as bytes. It stays open until this process has no connection to the store that has locks on it."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._file: FileIO | None = None
+        self._users = 0
+
+    @staticmethod
+    def share(path: str) -> "RawFile":
+        with _creating:
+            raw = _raw_files.setdefault(path, RawFile(path))
+            raw._users += 1
+            return raw
+
+    def opened(self) -> FileIO:
+        """Only for the holder of the write lock."""
+        self._file = self._file or FileIO(self._path, "r+")
+        return self._file
+
+    def release(self) -> None:
+        with _creating:
+            self._users -= 1
+            if not self._users:
+                del _raw_files[self._path]
+                if self._file is not None:
+                    self._file.close()
+
+
+_raw_files: dict[str, RawFile] = {}
+
+
 class WritingConnection(sqlite3.Connection):
     lock: WriteLock | None = None
+    raw: RawFile | None = None
     synchronous = True
 
     def close(self) -> None:
         super().close()
         if self.lock is not None:
             self.lock.close()
+        if self.raw is not None:
+            self.raw.release()
+            self.raw = None
 
 
 def connect_writer(path: str) -> WritingConnection:
@@ -73,6 +110,7 @@ def connect_writer(path: str) -> WritingConnection:
     _create_private(path)
     db: WritingConnection = _connect(path, factory=WritingConnection)
     try:
+        db.raw = RawFile.share(path)
         db.lock = WriteLock(path)
         with db.lock:
             prepare(db)
@@ -133,16 +171,18 @@ def _look_before_touching(path: str) -> None:
         return
     if not os.access(path, os.R_OK | os.W_OK):
         raise StoreError("the file is not writable")
-    if not os.path.getsize(path) or os.path.exists(path + "-lock"):
+    logged = os.path.exists(path + "-wal")
+    if not os.path.getsize(path) or (os.path.exists(path + "-lock") and not logged):
         return
     try:
         # An immutable connection takes no locks, makes no side files and replays no journal.
         with closing(sqlite3.connect(Path(path).as_uri() + "?immutable=1", uri=True)) as db:
-            if os.path.exists(path + "-wal"):
+            if logged:
                 db.execute("PRAGMA writable_schema = ON")  # accept a header that is ahead of an unfinished checkpoint
             _check_identity(db)
-    except (sqlite3.DatabaseError, StoreError):
-        if not os.path.exists(path + "-lock"):  # otherwise another process is creating the store right now
+    except (sqlite3.DatabaseError, StoreError) as error:
+        # Beside a lock file, another process may be creating the store or checkpointing it right now.
+        if not os.path.exists(path + "-lock") or (logged and isinstance(error, StoreError)):
             raise
 
 

@@ -18,17 +18,23 @@ T = TypeVar("T")
 class _Job:
     """Passes for both a statement and its cursor. Its repr, which aiosqlite logs, shows no data."""
 
-    __slots__ = ("args", "db", "function")
+    __slots__ = ("args", "db", "function", "loop")
     db: sqlite3.Connection
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self.function = function
         self.args = args
+        self.loop = asyncio.get_running_loop()
 
     def fetchall(self) -> list[Any]:
         # The thread holds on to its last job and result while it idles, so both are left empty.
         args, self.args = self.args, ()
-        return [self.function(self.db, *args)]
+        try:
+            return [self.function(self.db, *args)]
+        finally:
+            if self.loop.is_closed():  # aiosqlite would die of reporting to it, and print a traceback
+                self.db.close()
+                threading.Event().wait()
 
 
 class Worker:
