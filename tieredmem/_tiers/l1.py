@@ -1,7 +1,10 @@
 """L1: keeps the entries of highest value (see `score`).
 
 Value alone is LFU, which new keys cannot break into. So, as in W-TinyLFU (Einziger, Friedman and Manes, 2017), a new
-key first spends time in an LRU window, and on leaving it must outscore the least valuable entry in the main part.
+key first spends time in an LRU window, and on leaving it must outscore the least valuable entry in the main part. In
+that contest the use that brought it in does not count, since every candidate has one: with it, a loop over more keys
+than fit would replace each key just before its turn.
+
 Evicted keys leave ghosts, so that their uses count if they return; and, as in ARC (Megiddo and Modha, 2003), a key
 that returns soon shows which of the two parts was too small.
 
@@ -11,6 +14,7 @@ corrected when they reach the top, so the cost of ordering is paid at eviction, 
 
 from collections.abc import Callable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
+from math import exp
 
 from .entry import MAIN, NOWHERE, WINDOW, Entry, remove_key
 from .ghosts import Ghosts
@@ -20,9 +24,7 @@ TAU = 16  # value decays by e in this many times the capacity, counted in reques
 FIRST_WINDOW = 0.1
 SOON = 0.1  # a key has returned soon if within this share of the capacity, counted in evictions of its kind
 _REVIEW_EVERY = 64  # admissions between estimates of the capacity
-_CORRECTIONS = (
-    48  # per look at a heap; after a long run of hits every priority is outdated, and the loop must not stall
-)
+_CORRECTIONS = 48  # per look at a heap: after a long run of hits all priorities are outdated, and we must not stall
 _VACANCY_BYTES = 250  # a removed entry's shell, which stays in its heap for now
 
 
@@ -35,6 +37,7 @@ class L1:
         "_share",
         "_tau",
         "_until_review",
+        "_usual_worth",
         "_vacancies",
         "_window",
         "_window_bytes",
@@ -65,6 +68,7 @@ class L1:
         self._main: list[tuple[float, Entry]] = []
         self._ghosts = Ghosts()
         self._share = FIRST_WINDOW
+        self._usual_worth = 0.0
         self._capacity = 1
         self._tau = 1.0
         self._until_review = 0
@@ -93,8 +97,7 @@ class L1:
         if ghost is not None:
             entry.uses, from_window, evictions_since = ghost
             if evictions_since <= SOON * self._capacity:
-                step = 1 / self._capacity
-                self._share = min(1.0, self._share + step) if from_window else max(0.0, self._share - step)
+                self._adapt(entry, from_window)
         self.other_ticks += 1
         self.tick = entry.last = self.tick + 1.0
         entry.uses += 1
@@ -133,6 +136,13 @@ class L1:
             self.bytes -= self._vacancies * _VACANCY_BYTES
             self._vacancies = 0
 
+    def _adapt(self, returned: Entry, from_window: bool) -> None:
+        """Give about one entry's room to the part that lost it: more if it was worth more than such entries are."""
+        worth = exp(returned.weight)
+        self._usual_worth += (worth - self._usual_worth) / 32 if self._usual_worth else worth
+        step = worth / (self._usual_worth or 1.0) / self._capacity
+        self._share = min(1.0, self._share + step) if from_window else max(0.0, self._share - step)
+
     def _review(self) -> None:
         self._until_review = min(_REVIEW_EVERY, self.count)
         self._capacity = max(1, min(self.max_entries, self.max_bytes * self.count // self.bytes))
@@ -155,10 +165,9 @@ class L1:
                 self._evict(self._main, self._least_valuable())
                 continue
             candidate = self._least_recent()
-            value = self._score(candidate)
             if full:
                 victim = self._least_valuable() if self.count > in_window else None
-                if victim is None or value <= self._score(victim):
+                if victim is None or self._score(candidate, uncounted=1) <= self._score(victim):
                     self._evict(self._window, candidate)
                     continue
                 self._evict(self._main, victim)
@@ -166,11 +175,11 @@ class L1:
             self._window_count -= 1
             self._window_bytes -= candidate.size
             candidate.place = MAIN
-            heappush(self._main, (value, candidate))
+            heappush(self._main, (self._score(candidate), candidate))
 
-    def _score(self, entry: Entry) -> float:
+    def _score(self, entry: Entry, uncounted: int = 0) -> float:
         # Weights are taken relative to a typical one, so that a change of tau moves old priorities little.
-        return score(entry.last, self._tau, entry.weight + _TYPICAL_WEIGHT, entry.uses)
+        return score(entry.last, self._tau, entry.weight + _TYPICAL_WEIGHT, entry.uses - uncounted)
 
     def _least_recent(self) -> Entry:
         heap = self._window

@@ -7,7 +7,7 @@ does not change while an entry is idle, so entries can be kept in order without 
 from math import log
 
 _DAY = 86400.0
-_USE_TERMS = (0.0, *(log(log(uses + 1)) for uses in range(1, 256)))
+_USE_TERMS = tuple(log(log(max(uses, 0.5) + 1)) for uses in range(256))  # no use yet is not quite worthless
 
 
 def weight(importance: float, size: int) -> float:
