@@ -5,21 +5,22 @@ import sys
 
 from tieredmem import TieredMemError
 
-from . import load
+from . import load, suite
+from .results import ResultsError
 from .traces import TraceError
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench", description="Benchmarks for tieredmem.")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in {"load": load}.items():
+    for name, command in {"load": load, "suite": suite}.items():
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
     args = parser.parse_args()
     try:
         return args.run(args)
-    except (TraceError, TieredMemError, OSError) as error:
+    except (TraceError, ResultsError, TieredMemError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

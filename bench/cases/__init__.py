@@ -1,0 +1,24 @@
+"""The suite's cases, in the order that they run.
+
+To add one, write a module here with `async def measure(plan: Plan) -> Report` and list it. Its docstring goes into the
+results as the method. They are listed by name so that a case's child processes import no other case's peers.
+"""
+
+CASES = (
+    "hits",
+    "writes",
+    "important_writes",
+    "cold_reads",
+    "incr",
+    "visibility",
+    "idle",
+    "logs",
+    "hit_ratio",
+    "miss_cost",
+    "workloads",
+    "write_delay",
+    "scaling",
+    "flat_memory",
+    "file_growth",
+    "value_sizes",
+)
