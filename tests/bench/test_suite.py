@@ -1,0 +1,47 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from bench import cases
+
+for package in ("aiocache", "cachebox", "cashews", "diskcache", "matplotlib", "theine"):
+    pytest.importorskip(package, reason="needs the bench extra")
+
+
+def saved(out):
+    return json.loads((out / "results.json").read_text())
+
+
+def test_every_case_is_listed():
+    assert {path.stem for path in Path(cases.__file__).parent.glob("[!_]*.py")} == set(cases.CASES)
+
+
+def test_every_case_runs_and_is_saved(bench, trace, tmp_path):
+    out = tmp_path / "out"
+    assert "targets met" in bench("suite", "--quick", "--traces", trace.parent, "--out", out)
+    results = saved(out)
+    assert results["hardware"]["cores"]
+    assert results["versions"]["diskcache"]
+    assert tuple(results["cases"]) == cases.CASES
+    for case in results["cases"].values():
+        assert case["quick"] and case["method"] and case["settings"] and case["tables"]
+        assert all((out / plot).stat().st_size for plot in case["plots"])
+    for row in results["cases"]["hit_ratio"]["tables"][0]["rows"].values():
+        assert 0 < row["tieredmem"] <= row["Belady"]
+
+
+def test_only_keeps_earlier_results(bench, tmp_path):
+    earlier = {"hits": {"seconds": 1}, "incr": {"seconds": 2}, "hit_ratio": {"seconds": 3}}
+    (tmp_path / "results.json").write_text(json.dumps({"cases": earlier}))
+    output = bench("suite", "--quick", "--only", "incr", "hit_ratio", "--out", tmp_path)
+    assert "skipped: it needs --traces" in output
+    now = saved(tmp_path)["cases"]
+    assert now["incr"]["checks"]
+    assert {**now, "incr": earlier["incr"]} == earlier
+
+
+def test_only_leaves_a_foreign_file_alone(bench, tmp_path):
+    (tmp_path / "results.json").write_text("[]")
+    assert "not a results file" in bench("suite", "--only", "incr", "--out", tmp_path, status=1)
+    assert saved(tmp_path) == []
