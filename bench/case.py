@@ -37,6 +37,7 @@ class Table:
     """By row, then by column. The unit is in the column's name, or else in the title."""
     plot: list[str] = field(default_factory=list)
     """The columns to draw, which share a unit."""
+    log_scale: bool = False
 
 
 @dataclass

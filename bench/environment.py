@@ -3,6 +3,7 @@
 import os
 import platform
 import sqlite3
+import subprocess
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -29,6 +30,14 @@ def describe(scratch: Path) -> dict[str, object]:
         "fsync_ms": round(_sync_seconds(scratch) * 1e3, 3),
     }
     return {"hardware": hardware, "versions": versions}
+
+
+def commit() -> str | None:
+    """The checkout's commit, marked if it has been changed since."""
+    with suppress(OSError, subprocess.CalledProcessError):
+        command = ["git", "describe", "--always", "--dirty"]
+        return subprocess.check_output(command, cwd=Path(__file__).parent, text=True, stderr=subprocess.DEVNULL).strip()
+    return None
 
 
 def _cpu() -> str:

@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from .case import Table
 from .display import number
 
-_LOG_ABOVE = 50  # the ratio of the longest bar to the shortest
 # Text stays text, and ids are fixed, so that files are small and differ only where the figures do.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "bench", "font.size": 8}
 
@@ -18,14 +17,12 @@ def draw(table: Table, path: Path) -> None:
         thickness = 0.8 / len(table.plot)
         figure = Figure((7, 0.9 + len(table.rows) * (0.1 + 0.12 * len(table.plot))), layout="constrained")
         axes = figure.subplots()
-        drawn = []
         for offset, column in enumerate(table.plot):
             bars = {at: cells[column] for at, cells in enumerate(table.rows.values()) if column in cells}
             positions = [at - 0.4 + (offset + 0.5) * thickness for at in bars]
             container = axes.barh(positions, list(bars.values()), thickness, label=column)
             axes.bar_label(container, list(map(number, bars.values())), padding=2, fontsize=7)
-            drawn += bars.values()
-        if min(drawn) > 0 and max(drawn) > _LOG_ABOVE * min(drawn):
+        if table.log_scale:
             axes.set_xscale("log")
         axes.set_yticks(range(len(table.rows)), list(table.rows))
         axes.margins(x=0.1, y=0.02)

@@ -84,16 +84,17 @@ def _measure(name: str, plan: Plan) -> tuple[Report, dict[str, Any]]:
     return report, {
         "method": inspect.getdoc(module),
         "quick": plan.quick,
+        "commit": environment.commit(),
         "measured_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "seconds": round(perf_counter() - started, 1),
     }
 
 
 def _plot(name: str, report: Report, folder: Path) -> list[str]:
-    from . import plots  # matplotlib is slow to import, and the other command has no use for it
-
     tables = [table for table in report.tables if table.plot]
     files = [f"{name}-{count}.svg" if count > 1 else f"{name}.svg" for count in range(1, len(tables) + 1)]
     for table, file in zip(tables, files, strict=True):
+        from . import plots  # matplotlib is slow to import, and most commands have no use for it
+
         plots.draw(table, folder / file)
     return files

@@ -23,7 +23,7 @@ _SAMPLES = 25  # in each quarter
 
 
 async def measure(plan: Plan) -> Report:
-    path, writes = plan.file(), plan.pick(600_000, 4000)
+    path, writes = plan.file(), plan.pick(400_000, 2000)
     quarters, _ = await together(partial(_write, path, writes), partial(_read, path))
     rows = {f"up to {writes * n // _QUARTERS:,} writes": peaks for n, peaks in enumerate(quarters, 1)}
     checks = []

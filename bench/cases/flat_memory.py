@@ -44,7 +44,7 @@ _KINDS = {"locks": _lock, "loads": _load, "tags": _tag, "namespaces": _namespace
 
 
 async def measure(plan: Plan) -> Report:
-    items = plan.pick(1_000_000, 2500)
+    items = plan.pick(1_000_000, 500)
     stage = items // _STAGES
     readings = await on_all_cores(partial(_growth, plan.file(), kind, stage) for kind in _KINDS)
     rows, checks = {}, []

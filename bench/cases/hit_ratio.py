@@ -18,7 +18,7 @@ _POLICIES = ["tieredmem", "LRU", "theine", "Belady"]
 async def measure(plan: Plan) -> Report:
     if not plan.traces:
         raise Skipped("it needs --traces DIR")
-    limit = plan.pick(None, 2000)
+    limit = plan.pick(None, 1000)
     jobs = (partial(_ratios, plan, name, path, limit) for name, path in plan.traces.items())
     rows = {case: row for cases in await on_all_cores(jobs) for case, row in cases.items()}
     margin = min(row["tieredmem"] - row["LRU"] for row in rows.values())
@@ -38,11 +38,11 @@ async def _ratios(plan: Plan, name: str, path: Path, limit: int | None) -> dict[
     distinct, rows = len(set(keys)), {}
     for percent in (1, 10):
         capacity = max(50, distinct * percent // 100)
-        hits = {
-            "tieredmem": await replay.through_l1(plan.file(), keys, lambda _: entry, l1_entries=capacity),
-            "LRU": policies.lru(keys, capacity),
-            "theine": replay.through_theine(keys, capacity),
-            "Belady": policies.belady(keys, capacity),
+        ratios = {
+            "tieredmem": await replay.l1_hit_ratio(plan.file(), keys, lambda _: entry, l1_entries=capacity),
+            "LRU": fmean(policies.lru(keys, capacity)),
+            "theine": fmean(replay.through_theine(keys, capacity)),
+            "Belady": fmean(policies.belady(keys, capacity)),
         }
-        rows[f"{name}, {percent}% ({capacity:,})"] = {policy: 100 * fmean(each) for policy, each in hits.items()}
+        rows[f"{name}, {percent}% ({capacity:,})"] = {policy: 100 * ratio for policy, ratio in ratios.items()}
     return rows

@@ -30,8 +30,9 @@ async def measure(plan: Plan) -> Report:
     rounds, seconds = plan.pick((15, 0.04), (1, 0.005))
     strings = await _nanoseconds(plan, {synthetic.key(n): f"reply {n}" for n in range(_KEYS)}, rounds, seconds)
     dicts = await _nanoseconds(plan, {synthetic.key(n): synthetic.value(n) for n in range(_KEYS)}, rounds, seconds)
+    columns = {"string": strings, "dict": dicts}
     return Report(
-        [Table("A hit, ns (lower is better)", by_row({"string": strings, "dict": dicts}), ["string", "dict"])],
+        [Table("A hit, ns (lower is better)", by_row(columns), list(columns), log_scale=True)],
         [
             Check(f"string, time against an {_BARE}", strings["tieredmem"] / strings[_BARE], "<=", 3.3, "x"),
             Check(f"dict, time against an {_UNPACKED}", dicts["tieredmem"] / dicts[_UNPACKED], "<=", 1.5, "x"),

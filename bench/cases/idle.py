@@ -13,7 +13,7 @@ from ..processes import alone
 
 
 async def measure(plan: Plan) -> Report:
-    seconds = plan.pick(8, 0.4)
+    seconds = plan.pick(8, 0.2)
     percent = await alone(partial(_percent_of_a_core, plan.file(), seconds))
     return Report(
         [Table("An idle instance", {"tieredmem": {"% of a core": percent}})],

@@ -23,7 +23,7 @@ _EQUAL, _MIXED, _BYTES = "Importance missed, equal sizes", "Importance missed, m
 
 
 async def measure(plan: Plan) -> Report:
-    requests = plan.pick(50_000, 1500)
+    requests = plan.pick(50_000, 800)
     sources = {"synthetic Zipf": None, **plan.pick(plan.traces, {})}
     costs = await on_all_cores(partial(_costs, plan, path, requests) for path in sources.values())
     tables, checks = [], []

@@ -34,7 +34,7 @@ class Sizes:
 
 
 async def measure(plan: Plan) -> Report:
-    sizes = plan.pick(Sizes(100_000, 1_000_000, 20_000, 3), Sizes(1000, 10_000, 500, 1))
+    sizes = plan.pick(Sizes(100_000, 1_000_000, 20_000, 3), Sizes(300, 3000, 200, 1))
     paths = {keys: plan.file() for keys in (sizes.fewer_keys, sizes.more_keys)}
     samples = {keys: [await alone(partial(_fill, path, keys))] for keys, path in paths.items()}
     for seed in range(sizes.rounds):

@@ -35,7 +35,7 @@ async def measure(plan: Plan) -> Report:
                 rmtree(folder)
         rows[label] = {name: median(each) for name, each in samples.items()}
     return Report(
-        [Table("An operation by value size, us (lower is better)", rows, list(rows["10 B"]))],
+        [Table("An operation by value size, us (lower is better)", rows, list(rows["10 B"]), log_scale=True)],
         [],
         {"rounds": plan.rounds, "tieredmem": "defaults", "diskcache": disk_peer.NORMAL},
     )

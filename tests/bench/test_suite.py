@@ -17,17 +17,26 @@ def test_every_case_is_listed():
     assert {path.stem for path in Path(cases.__file__).parent.glob("[!_]*.py")} == set(cases.CASES)
 
 
-def test_every_case_runs_and_is_saved(bench, trace, tmp_path):
-    out = tmp_path / "out"
-    assert "targets met" in bench("suite", "--quick", "--traces", trace.parent, "--out", out)
-    results = saved(out)
-    assert results["hardware"]["cores"]
-    assert results["versions"]["diskcache"]
-    assert tuple(results["cases"]) == cases.CASES
-    for case in results["cases"].values():
-        assert case["quick"] and case["method"] and case["settings"] and case["tables"]
-        assert all((out / plot).stat().st_size for plot in case["plots"])
-    for row in results["cases"]["hit_ratio"]["tables"][0]["rows"].values():
+def test_every_case_runs_and_is_saved(start, trace, tmp_path):
+    # Two halves at once, since much of the time goes on waiting.
+    halves = {tmp_path / "even": cases.CASES[::2], tmp_path / "odd": cases.CASES[1::2]}
+    runs = [
+        start("suite", "--quick", "--traces", trace.parent, "--out", out, "--only", *names)
+        for out, names in halves.items()
+    ]
+    measured = {}
+    for run, out in zip(runs, halves, strict=True):
+        output, errors = run.communicate()
+        assert run.returncode == 0, errors
+        assert "targets met" in output
+        results = saved(out)
+        assert results["hardware"]["cores"] and results["versions"]["diskcache"]
+        for case in results["cases"].values():
+            assert case["quick"] and case["method"] and case["settings"] and case["tables"]
+            assert all((out / plot).stat().st_size for plot in case["plots"])
+        measured |= results["cases"]
+    assert set(measured) == set(cases.CASES)
+    for row in measured["hit_ratio"]["tables"][0]["rows"].values():
         assert 0 < row["tieredmem"] <= row["Belady"]
 
 
