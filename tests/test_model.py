@@ -282,4 +282,4 @@ class Histories(RuleBasedStateMachine):
 
 
 TestHistories = Histories.TestCase
-TestHistories.settings = settings(stateful_step_count=40, phases=["generate"])
+TestHistories.settings = settings(stateful_step_count=40, phases=["generate"])  # shrinking takes many minutes

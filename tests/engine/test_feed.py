@@ -96,3 +96,15 @@ async def test_our_queued_write_outlasts_a_commit_that_precedes_it(make):
     await mem.flush()
     await other.catch_up()
     assert await other.get("k") == "ours"
+
+
+async def test_an_idle_instance_polls_rarely_yet_its_next_reads_are_current(make):
+    idle, busy = make(), make()
+    await busy.set("k", "old", durable=True)
+    assert await idle.get("k") == "old"
+    await until(lambda: idle._engine.session.feed.overdue_at == 0)
+    polls = Rig.of(idle).calls["news"]
+    await busy.set("k", "new", durable=True)
+    await asyncio.sleep(0.15)
+    assert Rig.of(idle).calls["news"] <= polls + 1
+    assert await asyncio.gather(idle.get("k"), idle.get("k")) == ["new", "new"]

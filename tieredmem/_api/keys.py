@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
+from msgpack import unpackb
+
 from .._engine import scans
 from .._engine.engine import Engine
 from .._engine.reads import MISS
@@ -16,6 +18,7 @@ from .handle import Handle
 
 _NOTHING_HOT: dict[Any, cached.Entry] = {}
 _WRITES_PER_SAMPLE = 61
+_HITS_PER_UNPACK = 16  # unpacking costs about as much as this many hits then save
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +41,7 @@ class Keys(Handle):
         self._path = path
         self._readonly = readonly
         self._l1 = engine.tiers.l1
-        # This namespace's part of L1. If that is ever dropped it stays empty, and `_get` looks for its successor.
+        # This namespace's part of L1. If that is ever dropped it stays empty, and `_find_hot` looks for its successor.
         space = engine.tiers.spaces.get(path)
         self._hot: dict[Any, cached.Entry] = _NOTHING_HOT if space is None else space.hot
 
@@ -49,23 +52,36 @@ class Keys(Handle):
             entry = self._hot.get(key)
         except TypeError:
             entry = None
-        if entry is not None:
+        if entry is not None and (entry.expires is None or entry.expires > self._engine.clock()):
             l1 = self._l1
             tick = l1.tick + 1.0
-            if tick < l1.horizon and (entry.expires is None or entry.expires > self._engine.clock()):
+            if tick < l1.horizon:
                 l1.tick = entry.last = tick
                 entry.uses += 1
                 decode = entry.decode
                 if decode is None:
                     return entry.payload
+                if decode is unpackb and not entry.uses % _HITS_PER_UNPACK:
+                    self._engine.tiers.unpack(entry)
+                    return entry.decode(entry.payload)  # type: ignore[misc]
                 return decode(entry.payload)
+            if self._engine.reads.move_horizon():
+                started = perf_counter()
+                value = await self.get(key, default)
+                if self._engine.meter is not None:
+                    self._engine.meter.time("get", "l1", perf_counter() - started)
+                return value
         elif type(key) is int:
             return await self.get(checks.key(key), default)
         value = (await self._engine.reads.get(self._path, checks.key(key)))[1]
+        if not self._hot:
+            self._find_hot()
+        return default if value is MISS else value
+
+    def _find_hot(self) -> None:
         space = self._engine.tiers.spaces.get(self._path)
         if space is not None:
             self._hot = space.hot
-        return default if value is MISS else value
 
     async def get_many(self, keys: Iterable[Key]) -> dict[Any, Any]:
         """The hits among `keys`, in their order and under the keys as given."""

@@ -5,6 +5,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from .._engine.loads import Order, Recipe
 from .._engine.reads import MISS
+from .._stores.protocol import NEVER
 from ..errors import DecodeError, StoreError
 from . import checks
 from .cached import CachedFunction, make_cached
@@ -93,8 +94,14 @@ class Loading(Keys):
         engine, path = self._engine, self._path
         stale = MISS
         try:
+            hot = self._hot.get(key)
+            if hot is not None and (hot.expires or NEVER) > engine.clock():
+                value = await self.get(key, MISS)  # for its hit path
+                if value is not MISS:
+                    return value
             record, value = await engine.reads.get(path, key)
             if value is not MISS:
+                self._find_hot()
                 return value
             if record is not None and engine.clock() < record.expires + min(record.stale, recipe.stale):
                 stale = engine.reads.decode(record.data)

@@ -102,7 +102,7 @@ class Engine:
     ) -> Record:
         expires = NEVER if ttl == NEVER else self.clock() + ttl
         rank = disk_rank(self.clock(), importance, len(data)) if evictable else None
-        return Record(data, versions.next(), expires, importance, stale, tags, rank)
+        return tuple.__new__(Record, (data, versions.next(), expires, importance, stale, tags, rank))  # twice as fast
 
     def stats(self) -> Stats:
         """Also called from the metrics thread, so it only reads numbers."""

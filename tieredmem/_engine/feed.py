@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 POLL_EVERY = 0.05  # half of the 100 ms in which a commit should be seen; each poll wakes two threads
 _OVERDUE = 0.2
+_QUIET_POLLS = 10  # after this many with no read between them, polls slow down, and the next read waits for one
+_DOZE = 1.0
 _LAST_CHANCE = 1.0  # how long a read waits for the feed once the tiers are too stale to trust
 
 
@@ -26,6 +28,8 @@ class Feed:
         self._timer: asyncio.TimerHandle | None = None
         self._heard = NEVER
         self._failure: StoreError | None = None
+        self._reads = 0.0
+        self._quiet = 0
         self.position = 0
         self.overdue_at = NEVER
 
@@ -56,7 +60,11 @@ class Feed:
     async def keep_up(self) -> None:
         """For a read that finds the feed overdue, because the loop has not yielded or the store is not answering."""
         limit = self._engine.settings.max_staleness
-        if self.lag <= limit:
+        self._quiet = 0
+        if self.lag <= limit and not self.overdue_at:  # it was dozing, so every reader waits
+            await at_most(POLL_EVERY, self.poll())
+            self.overdue_at = self.overdue_at or monotonic()
+        elif self.lag <= limit:
             self.overdue_at = min(monotonic() + self.lag, self._heard + limit)
             if self._failure is None:
                 await at_most(POLL_EVERY, self.poll())
@@ -70,8 +78,15 @@ class Feed:
             self.overdue_at = moment + min(_OVERDUE, self._engine.settings.max_staleness)
 
     def _poll_later(self) -> None:
-        if self._shared:
-            self._timer = self._session.loop.call_later(POLL_EVERY, self._kick)
+        if not self._shared:
+            return
+        counts, l1 = self._engine.counts, self._engine.tiers.l1
+        reads = l1.tick + counts.l2_hits + counts.l3_hits + counts.misses
+        self._quiet = self._quiet + 1 if reads == self._reads and self._failure is None else 0
+        self._reads = reads
+        if self._quiet >= _QUIET_POLLS:
+            self.overdue_at = l1.horizon = 0.0
+        self._timer = self._session.loop.call_later(_DOZE if self._quiet >= _QUIET_POLLS else POLL_EVERY, self._kick)
 
     def _kick(self) -> None:
         if self._task is None and not self._session.ended:

@@ -1,7 +1,7 @@
-"""Store reads that arrive in the same turn of the loop share one query."""
+"""A lone read asks the store itself. Those that arrive while it waits share a query for each turn of the loop."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Sequence
 from typing import TYPE_CHECKING
 
 from .._stores.protocol import Address, Record
@@ -21,9 +21,12 @@ class Fetcher:
         self._session = session
         self._wanted: dict[Address, None] | None = None
         self._waiters: list[asyncio.Future[Found]] = []
+        self._queries = 0
 
-    def read(self, addresses: Iterable[Address]) -> asyncio.Future[Found]:
+    def read(self, addresses: Sequence[Address]) -> Awaitable[Found]:
         """The result may hold other readers' keys too."""
+        if self._wanted is None and not self._queries:
+            return self._ask(addresses)
         if self._wanted is None or len(self._wanted) >= ROUND:
             self._wanted, self._waiters = {}, []
             wanted, waiters = self._wanted, self._waiters
@@ -38,12 +41,21 @@ class Fetcher:
 
     async def _query(self, wanted: dict[Address, None], waiters: list[asyncio.Future[Found]]) -> None:
         self._seal(wanted)
-        engine = self._session.engine
         try:
-            release(waiters, await engine.store.read(list(wanted)))
+            release(waiters, await self._ask(list(wanted)))
         except (StoreError, ClosedError) as error:
-            engine.counts.read_errors += isinstance(error, StoreError)
             fail(waiters, error)
+
+    async def _ask(self, addresses: Sequence[Address]) -> Found:
+        engine = self._session.engine
+        self._queries += 1
+        try:
+            return await engine.store.read(addresses)
+        except StoreError:
+            engine.counts.read_errors += 1
+            raise
+        finally:
+            self._queries -= 1
 
     def _seal(self, wanted: dict[Address, None]) -> None:
         if self._wanted is wanted:

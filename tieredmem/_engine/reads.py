@@ -18,7 +18,7 @@ MISS: Any = object()
 Answer = tuple[Record | None, Any]  # the value is MISS if there is no record or it has expired
 
 _HITS_PER_SAMPLE = 1009.0  # a prime, so that a periodic workload is not always sampled at the same key
-_READS_PER_SAMPLE = 17  # of L2 and the buffer, which cost many times more than a hit
+_READS_PER_SAMPLE = 17  # of the other tiers: observing one in a histogram takes a tenth of a read of the store
 
 
 class Reads:
@@ -27,6 +27,7 @@ class Reads:
         self._tiers = engine.tiers
         self._l1 = engine.tiers.l1
         self._counts = engine.counts
+        self._watches = engine.coherence.watches
         self._until_sample = 0
 
     def current(self) -> Session | None:
@@ -36,6 +37,13 @@ class Reads:
             return None
         now = monotonic()
         return session if now < session.feed.overdue_at and now < session.flusher.overdue_at else None
+
+    def move_horizon(self) -> bool:
+        """Let the hit path run on, unless background work is overdue."""
+        if self.current() is None:
+            return False
+        self._l1.horizon = self._l1.tick + _HITS_PER_SAMPLE
+        return True
 
     async def catch_breath(self) -> Session:
         """Open, and let overdue background work run: a loop of hits alone would never yield to it."""
@@ -49,14 +57,26 @@ class Reads:
     async def get(self, path: bytes, key: str) -> Answer:
         if self.current() is None:
             await self.catch_breath()
-        started = perf_counter()
-        answer = self.near(path, key, started)
+        started = 0.0 if self._until_sample else perf_counter()
+        self._until_sample = (self._until_sample or _READS_PER_SAMPLE) - 1
+        answer, tier = self.near(path, key)
         if answer is None:
-            answers: dict[str, Answer] = {}
-            await self._far(path, (key,), self._deliver, answers)
-            answer = answers[key]
-            if (meter := self._engine.meter) is not None:
-                meter.time("get", "miss" if answer[1] is MISS else "l3", perf_counter() - started)
+            # One round of `_far` for one key, inlined for speed.
+            engine = self._engine
+            assert engine.session is not None
+            address, deltas, watch = (path, key), engine.buffer.deltas, self._watches.add(path, key)
+            try:
+                found = await engine.session.fetcher.read((address,))
+            finally:
+                self._watches.remove(watch)
+            if watch.broken:
+                answers: dict[str, Answer] = {}
+                await self._far(path, (key,), self._deliver, answers)
+                answer = answers[key]
+            else:
+                answer = self._deliver(path, key, overlay(deltas, path, key, found.get(address)), True)
+        if started and tier != "l1" and (meter := self._engine.meter) is not None:  # the hit path times its own
+            meter.time("get", "miss" if answer[1] is MISS else tier, perf_counter() - started)
         return answer
 
     async def get_many(self, path: bytes, keys: Sequence[str]) -> dict[str, Answer]:
@@ -66,11 +86,14 @@ class Reads:
                 await self.catch_breath()
             unknown = []
             for key in keys[start : start + ROUND]:
-                if (answer := self.near(path, key, perf_counter())) is None:
+                if (answer := self.near(path, key)[0]) is None:
                     unknown.append(key)
                 else:
                     answers[key] = answer
+            started = perf_counter()
             await self._far(path, unknown, self._deliver, answers)
+            if unknown and (meter := self._engine.meter) is not None:
+                meter.time("get_many", "l3", perf_counter() - started)
         return answers
 
     async def peek(self, path: bytes, key: str) -> Record | None:
@@ -86,36 +109,25 @@ class Reads:
         await self._far(path, (key,), self._note, records)
         return records[key]
 
-    def near(self, path: bytes, key: str, started: float) -> Answer | None:
-        """The answer, if RAM has it."""
+    def near(self, path: bytes, key: str) -> tuple[Answer | None, str]:
+        """The answer, if RAM has it, and the tier that gave it or must."""
         entry = self._tiers.find(path, key)
         if entry is None:
             record = overlay(self._engine.buffer.deltas, path, key)
             if record is UNKNOWN:
-                return None
-            answer = self._deliver(path, key, record, record is not None)
-            tier = "miss" if answer[1] is MISS else "buffer"
-        elif entry.record is None or entry.record.expires <= self._engine.clock():
+                return None, "l3"
+            return self._deliver(path, key, record, record is not None), "buffer"
+        if entry.record is None or entry.record.expires <= self._engine.clock():
             self._counts.misses += 1
-            answer, tier = (self._tiers.record(entry), MISS), "miss"
-        else:
-            tier = "l1" if entry.place is MAIN or entry.place is WINDOW else "l2"
-            try:
-                answer = entry.record, self._tiers.take(entry)
-            except DecodeError:
-                self._counts.decode_errors += 1
-                raise
-            self._counts.l2_hits += tier == "l2"
-        if tier == "l1":
-            sample = self._l1.tick >= self._l1.horizon
-            if sample:
-                self._l1.horizon = self._l1.tick + _HITS_PER_SAMPLE
-        else:
-            sample = not self._until_sample
-            self._until_sample = (self._until_sample or _READS_PER_SAMPLE) - 1
-        if sample and self._engine.meter is not None:
-            self._engine.meter.time("get", tier, perf_counter() - started)
-        return answer
+            return (self._tiers.record(entry), MISS), "miss"
+        tier = "l1" if entry.place is MAIN or entry.place is WINDOW else "l2"
+        try:
+            answer = entry.record, self._tiers.take(entry)
+        except DecodeError:
+            self._counts.decode_errors += 1
+            raise
+        self._counts.l2_hits += tier == "l2"
+        return answer, tier
 
     async def _far(
         self,
@@ -126,7 +138,7 @@ class Reads:
     ) -> None:
         """Ask the store, and `use` each record in the same turn in which it is known to be current."""
         engine = self._engine
-        watches = engine.coherence.watches
+        watches = self._watches
         retried = False
         while keys:
             session = engine.session

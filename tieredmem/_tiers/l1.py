@@ -14,11 +14,11 @@ corrected when they reach the top, so the cost of ordering is paid at eviction, 
 
 from collections.abc import Callable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
-from math import exp
+from math import exp, inf
 
 from .entry import MAIN, NOWHERE, WINDOW, Entry, remove_key
 from .ghosts import Ghosts
-from .score import score
+from .score import USE_TERMS, score
 
 TAU = 16  # value decays by e in this many times the capacity, counted in requests: wall time ignores how busy we are
 FIRST_WINDOW = 0.1
@@ -93,7 +93,7 @@ class L1:
     def admit(self, entry: Entry) -> None:
         """Add an entry whose `uses` are those before this one. It may be evicted at once."""
         space = entry.space
-        ghost = self._ghosts.raise_up(hash((space.path, entry.key)))
+        ghost = self._ghosts.raise_up(hash((space.path, entry.key))) if self.evictions else None
         if ghost is not None:
             entry.uses, from_window, evictions_since = ghost
             if evictions_since <= SOON * self._capacity:
@@ -162,12 +162,12 @@ class L1:
             if not (full or overflow) or not self.count:
                 return
             if not overflow and self.count > in_window:
-                self._evict(self._main, self._least_valuable())
+                self._evict(self._main, self._least_valuable()[1])
                 continue
             candidate = self._least_recent()
             if full:
-                victim = self._least_valuable() if self.count > in_window else None
-                if victim is None or self._score(candidate, uncounted=1) <= self._score(victim):
+                to_beat, victim = self._least_valuable() if self.count > in_window else (inf, candidate)
+                if self._score(candidate, 1) <= to_beat:
                     self._evict(self._window, candidate)
                     continue
                 self._evict(self._main, victim)
@@ -179,10 +179,16 @@ class L1:
 
     def _score(self, entry: Entry, uncounted: int = 0) -> float:
         # Weights are taken relative to a typical one, so that a change of tau moves old priorities little.
-        return score(entry.last, self._tau, entry.weight + _TYPICAL_WEIGHT, entry.uses - uncounted)
+        uses = entry.uses - uncounted
+        if uses < len(USE_TERMS):  # `score`, inlined for speed
+            return entry.last + self._tau * (entry.weight + _TYPICAL_WEIGHT + USE_TERMS[uses])
+        return score(entry.last, self._tau, entry.weight + _TYPICAL_WEIGHT, uses)
 
     def _least_recent(self) -> Entry:
         heap = self._window
+        last, entry = heap[0]
+        if last == entry.last and entry.place is WINDOW:
+            return entry
         for _ in range(_CORRECTIONS):
             last, entry = self._top(heap)
             if last == entry.last:
@@ -190,15 +196,19 @@ class L1:
             heapreplace(heap, (entry.last, entry))
         return self._top(heap)[1]
 
-    def _least_valuable(self) -> Entry:
+    def _least_valuable(self) -> tuple[float, Entry]:
         heap = self._main
+        value, entry = heap[0]
+        if entry.place is MAIN and (current := self._score(entry)) <= value:
+            return current, entry
         for _ in range(_CORRECTIONS):
             value, entry = self._top(heap)
             current = self._score(entry)
             if current <= value:
-                return entry
+                return current, entry
             heapreplace(heap, (current, entry))
-        return self._top(heap)[1]
+        entry = self._top(heap)[1]
+        return self._score(entry), entry
 
     def _top(self, heap: list[tuple[float, Entry]]) -> tuple[float, Entry]:
         while heap[0][1].place is NOWHERE:

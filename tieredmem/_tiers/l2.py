@@ -50,7 +50,11 @@ class L2:
                 oldest, _ = self._lru.popitem()
                 self._uncharge(oldest)
                 self.evictions += 1
-                self._let_go(oldest)
+                if oldest.ref is None:  # `_let_go` of most entries, inlined for speed
+                    remove_key(oldest.space.warm, oldest.key)
+                    self._dropped(oldest)
+                else:
+                    self._let_go(oldest)
         if self._dead:
             self.reap()
 

@@ -7,7 +7,7 @@ does not change while an entry is idle, so entries can be kept in order without 
 from math import log
 
 _DAY = 86400.0
-_USE_TERMS = tuple(log(log(max(uses, 0.5) + 1)) for uses in range(256))  # no use yet is not quite worthless
+USE_TERMS = tuple(log(log(max(uses, 0.5) + 1)) for uses in range(256))  # no use yet is not quite worthless
 
 
 def weight(importance: float, size: int) -> float:
@@ -15,7 +15,7 @@ def weight(importance: float, size: int) -> float:
 
 
 def score(last_use: float, tau: float, weight: float, uses: int) -> float:
-    return last_use + tau * (weight + (_USE_TERMS[uses] if uses < 256 else log(log(uses + 1))))
+    return last_use + tau * (weight + (USE_TERMS[uses] if uses < 256 else log(log(uses + 1))))
 
 
 def disk_rank(now: float, importance: float, size: int, uses: int = 1) -> float:

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from sys import getsizeof
 from typing import Any
 
+from msgpack import unpackb
+
 from .._codec import paths
+from .._codec.copies import copier
 from .._codec.values import SCALARS, Codec
 from .._stores.protocol import NEVER, Record
-from .entry import MAIN, SHED, UNDECODED, WEAK, WINDOW, Entry, Space, remove_key
+from .entry import MAIN, NOWHERE, SHED, UNDECODED, WEAK, WINDOW, Entry, Space, remove_key
 from .l1 import L1
 from .l2 import L2
 from .score import weight
@@ -18,6 +21,7 @@ ENTRY_BYTES = 650
 TAG_BYTES = 400
 SPACE_BYTES = 700  # for each segment of a path, since its ancestors may exist for its sake alone
 _SHED_ABOVE = 128  # a longer string is held once, and encoded again if it is demoted
+_UNPACK_UP_TO = 16 * 1024  # walking a larger value would stall the loop
 _SAME_WEIGHT = 0.25  # a rewrite that loses no more weight than this keeps its place in L1's heap
 
 NO_VALUE: Any = object()
@@ -75,6 +79,16 @@ class Tiers:
         self._admit(entry, record.importance)
         return value
 
+    def unpack(self, entry: Entry) -> None:
+        """Keep a much-read dict or list decoded, so that a hit only copies it. That is for spare room only."""
+        l1, data = self.l1, entry.payload
+        if len(data) <= _UNPACK_UP_TO and 2 * l1.bytes < l1.max_bytes:
+            template = unpackb(data)
+            copy, size = copier(template)
+            if l1.bytes + size <= l1.max_bytes:
+                entry.payload, entry.decode = template, copy
+                l1.resize(entry, entry.size + size)
+
     def put(self, path: bytes, key: str, record: Record, value: Any = NO_VALUE, decoded: bool = False) -> None:
         """`value` is what the record was encoded from, or with `decoded`, what it has just been decoded to."""
         entry = self._claim(path, key)
@@ -83,7 +97,11 @@ class Tiers:
             tagged = entry.space.tagged
             for tag in record.tags:
                 tagged.setdefault(tag, {})[key] = None
-        self._place(entry, size, record.importance)
+        if entry.place is NOWHERE:
+            entry.size = size
+            self._admit(entry, record.importance)
+        else:
+            self._place(entry, size, record.importance)
 
     def put_absent(self, path: bytes, key: str) -> None:
         """Remember that the store has no such key. That is worth a place in L2, but not a value's place in L1."""
@@ -217,8 +235,11 @@ class Tiers:
         self.l2.admit(entry)
 
     def _forget(self, entry: Entry) -> None:
-        self._untag(entry)
-        self._prune(entry.space)
+        space = entry.space
+        if space.tagged:
+            self._untag(entry)
+        if not space.warm:
+            self._prune(space)
 
     def _untag(self, entry: Entry) -> None:
         if entry.record is not None:

@@ -97,7 +97,7 @@ def to_record(row: Sequence[Any]) -> Record:
     """From a row of one leading column and then RECORD_COLUMNS."""
     _, version, expires, importance, stale, tags, rank, checksum, value = row
     tags = unpackb(tags, use_list=False, unicode_errors="surrogatepass") if tags else ()
-    return Record(verified(checksum, value), version, expires, importance, stale, tags, rank)
+    return tuple.__new__(Record, (verified(checksum, value), version, expires, importance, stale, tags, rank))
 
 
 _MOST_ROWS = 1024
