@@ -5,7 +5,8 @@ import sys
 
 from tieredmem import TieredMemError
 
-from . import load, suite
+from . import load, suite, tokens
+from .pools import PoolError
 from .results import ResultsError
 from .traces import TraceError
 
@@ -13,14 +14,14 @@ from .traces import TraceError
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench", description="Benchmarks for tieredmem.")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in {"load": load, "suite": suite}.items():
+    for name, command in {"load": load, "suite": suite, "tokens": tokens}.items():
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
     args = parser.parse_args()
     try:
         return args.run(args)
-    except (TraceError, ResultsError, TieredMemError, OSError) as error:
+    except (TraceError, PoolError, ResultsError, TieredMemError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

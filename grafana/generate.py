@@ -204,6 +204,20 @@ def rows():
             ).span(12),
             graph("Load time", "s", "Time of a loader call.", median_and_tail("load_seconds")).span(12),
         ],
+        "Models": [
+            graph(
+                "Model work",
+                "ops",
+                "Summaries that a model wrote.",
+                {"{{cache}} summaries": rate("summaries_total", "cache")},
+            ).span(12),
+            graph(
+                "Model failures",
+                "ops",
+                "Model calls that raised, hung or gave nothing usable.",
+                {"{{cache}} {{task}}": rate("model_failures_total", "cache, task")},
+            ).span(12),
+        ],
         "Store": [
             graph(
                 "Store size",

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import tieredmem
+import tieredmem.chat
 import tieredmem.testing
 
 ROOT = Path(__file__).parent.parent
@@ -51,7 +52,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_public_method_is_documented():
     text = "".join(TEXTS.values())
-    classes = (tieredmem.TieredMemory, tieredmem.Log, tieredmem.Batch)
+    classes = (tieredmem.TieredMemory, tieredmem.Log, tieredmem.Batch, tieredmem.chat.Conversation)
     names = {name for cls in classes for name in dir(cls) if not name.startswith("_")}
     assert [name for name in sorted(names) if not re.search(rf"[`.]{name}\b", text)] == []
 

@@ -8,6 +8,7 @@ __all__ = [
     "LimitError",
     "LockLostError",
     "LockTimeoutError",
+    "ModelError",
     "OutcomeUnknownError",
     "ReadOnlyError",
     "StoreError",
@@ -53,6 +54,10 @@ class LockTimeoutError(TieredMemError, TimeoutError):
 
 class LockLostError(ConflictError):
     """The lease ran out while the lock was held, so someone else may have held it too."""
+
+
+class ModelError(TieredMemError):
+    """A language model or an embedder took too long, or gave an answer that cannot be used."""
 
 
 class ReadOnlyError(TieredMemError):

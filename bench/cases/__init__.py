@@ -21,4 +21,5 @@ CASES = (
     "flat_memory",
     "file_growth",
     "value_sizes",
+    "chat",
 )

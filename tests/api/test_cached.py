@@ -3,6 +3,7 @@ import inspect
 import itertools
 import textwrap
 from dataclasses import dataclass
+from pathlib import Path
 
 import mypy.api
 import pytest
@@ -130,3 +131,44 @@ def test_type_checkers_keep_the_signature():
     """
     report, _, status = mypy.api.run(["--strict", "--config-file=", "-c", textwrap.dedent(program)])
     assert status == 0, report
+
+
+@dataclass(frozen=True)
+class Tenant:
+    name: str
+    notes: list
+
+
+@pytest.mark.parametrize("wrap", [Path, lambda name: Tenant(name, []), lambda name: (Path(name), []), "namespace"])
+async def test_a_factorys_functions_differ_by_any_immutable_value(mem, wrap):
+    def make(name):
+        owner = mem.namespace(name) if wrap == "namespace" else wrap(name)
+        answers = [name]
+
+        @mem.cached()
+        async def whose():
+            return owner and answers[0]
+
+        return whose
+
+    assert [await make("a")(), await make("b")(), await make("a")()] == ["a", "b", "a"]
+    assert mem.stats().loads == 2
+
+
+async def test_arguments_are_bound_through_another_decorator(mem):
+    def supplying(**supplied):
+        def decorate(function):
+            @functools.wraps(function)
+            async def wrapper(*args, **kwargs):
+                return await function(*args, **kwargs, **supplied)
+
+            return wrapper
+
+        return decorate
+
+    async def add(x, y):
+        return x + y
+
+    plain, injected = mem.cached()(supplying()(add)), mem.namespace("other").cached()(supplying(y=5)(add))
+    assert [await plain(1, 2), await plain(y=2, x=1), await injected(1)] == [3, 3, 6]
+    assert mem.stats().loads == 2

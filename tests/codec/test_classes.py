@@ -141,3 +141,31 @@ async def test_a_stored_field_is_never_dropped_silently(make):
     await old.set("k", UserV1("a"), durable=True)
     with pytest.raises(DecodeError, match="does not fit"):
         await new.get("k")
+
+
+async def test_attributes_beside_the_fields_come_back_and_hooks_do_not_run_again(mem):
+    @mem.register
+    @dataclass
+    class Basket:
+        prices: list
+
+        def __post_init__(self):
+            self.total = sum(self.prices)
+
+    @mem.register
+    class Account(pydantic.BaseModel):
+        balance: int
+        _visits: int = pydantic.PrivateAttr(0)
+
+        def model_post_init(self, _context):
+            self.balance += 10
+
+    @mem.register
+    class Names(pydantic.RootModel[list[str]]):
+        pass
+
+    account = Account(balance=1)
+    account._visits = 3
+    await mem.set("all", [Basket([1, 2]), account, Names(["a"])])
+    basket, stored, names = await mem.get("all")
+    assert (basket.total, stored.balance, stored._visits, stored, names) == (3, 11, 3, account, Names(["a"]))

@@ -157,3 +157,14 @@ async def test_a_batch_can_require_that_nothing_erased_its_namespace(mem, make):
 async def test_require_refuses_a_mixture_of_forms(mem):
     with pytest.raises(TypeError, match="one of"):
         mem.batch().require("k", log="l")
+
+
+async def test_a_base_exception_from_an_update_fails_only_its_caller(mem):
+    class Abort(BaseException):
+        pass
+
+    def abort(_value):
+        raise Abort
+
+    failed, counted = await asyncio.gather(mem.update("a", abort), mem.incr("b"), return_exceptions=True)
+    assert (type(failed), counted) == (Abort, 1)

@@ -49,3 +49,13 @@ async def test_protected_data_over_the_target_is_kept_and_reported(make):
     await mem.drain()
     assert await listed(mem.keys()) == ["replaced", "updated"]
     assert mem.stats().l3_excess_bytes > MiB
+
+
+async def test_small_entries_with_many_tags_are_not_all_evicted(make, path):
+    mem = make(disk_bytes=MiB, flush_interval=60)
+    for number in range(2000):
+        await mem.set(number, number, evictable=True, tags=[f"tag {number} {n}" * 3 for n in range(8)])
+    await mem.flush()
+    await mem.drain()
+    assert 0.7 * MiB < mem.stats().l3_bytes <= MiB
+    assert path.stat().st_size < 1.5 * MiB

@@ -253,3 +253,18 @@ async def test_a_loader_runs_in_its_caller_s_context(mem):
         return request.get()
 
     assert await mem.get_or_set("k", loader) == "the caller's"
+
+
+async def test_a_read_only_load_does_not_keep_another_from_being_stored(mem):
+    pause = Pause()
+
+    async def slow():
+        await pause.hold()
+        return "read-only"
+
+    reading = asyncio.create_task(mem.namespace(readonly=True).get_or_set("k", slow))
+    await pause.reached.wait()
+    writing = asyncio.create_task(mem.get_or_set("k", lambda: asyncio.sleep(0, "stored")))
+    await asyncio.wait([writing], timeout=2)
+    pause.resume()
+    assert (await reading, await writing, await mem.get("k")) == ("read-only", "stored", "stored")

@@ -91,3 +91,12 @@ async def test_clear_does_not_release_a_lock(mem):
     async with mem.lock("l") as lease:
         await mem.clear(durable=True)
         assert not lease.lost
+
+
+async def test_a_holder_may_erase_the_namespace_of_its_lock(mem):
+    user = mem.namespace("user")
+    async with user.lock("turn"):
+        await user.set("name", "x")
+        await user.erase()
+    async with user.lock("turn", timeout=0):
+        assert await user.count() == 0

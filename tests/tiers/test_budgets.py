@@ -60,8 +60,10 @@ async def test_memory_stays_within_the_budgets(name):
             await mem.flush()
             gc.collect()
             held = tracemalloc.get_traced_memory()[0]
+            largest = tracemalloc.take_snapshot().statistics("lineno")[:5]
         finally:
             tracemalloc.stop()
         stats = mem.stats()
     assert stats.l1_bytes <= BUDGET and stats.l2_bytes <= BUDGET
-    assert held <= stats.l1_bytes + stats.l2_bytes + 150_000  # prepared statements, and the loop's own
+    # The margin is for prepared statements, and the loop's own.
+    assert held <= stats.l1_bytes + stats.l2_bytes + 150_000, "\n".join(map(str, largest))

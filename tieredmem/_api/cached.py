@@ -1,19 +1,23 @@
 """The `@cached` decorator, and the keys that it derives from arguments."""
 
+import dataclasses
 import enum
 import functools
 import inspect
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
+from numbers import Number
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 from .._codec.canonical import fingerprint
-from .._codec.values import Codec
+from .._codec.values import MAX_DEPTH, Codec
 from .._engine.loads import Recipe
 from ..errors import EncodeError
 from . import checks
 from .checks import Key
+from .handle import Handle
 
 if TYPE_CHECKING:
     from .loading import Loading
@@ -82,13 +86,18 @@ class _Method(functools.partial[Any]):
 
 
 def _default_key(codec: Codec, function: Callable[..., Any]) -> Callable[..., str]:
-    signature = inspect.signature(function, follow_wrapped=False)
+    outer = inspect.signature(function, follow_wrapped=False)
+    passes_on = all(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in outer.parameters.values())
+    inner = inspect.signature(function) if passes_on else outer
     identity = fingerprint(codec.classes, _identity(codec, function, set()))
     name = getattr(function, "__name__", "partial")[:100]
 
     def key(*args: Any, **kwargs: Any) -> str:
-        bound = signature.bind(*args, **kwargs)
-        given = set(bound.arguments)
+        try:
+            bound = inner.bind(*args, **kwargs)
+        except TypeError:  # a decorator in between may supply some arguments
+            bound = outer.bind(*args, **kwargs)
+        signature, given = bound.signature, set(bound.arguments)
         bound.apply_defaults()
         arguments = bound.arguments
         try:
@@ -121,13 +130,35 @@ def _identity(codec: Codec, function: Any, seen: set[int]) -> list[Any]:
     identity: list[Any] = [function.__module__, function.__qualname__]
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # a cell that is not filled yet
-            value = cell.cell_contents
-            if inspect.isfunction(value) and id(value) not in seen:
-                identity.append([name, _identity(codec, value, seen)])
-            elif isinstance(value, type):
-                identity.append([name, value.__module__, value.__qualname__])
-            elif isinstance(value, enum.Enum):
-                identity.append([name, type(value).__qualname__, value.name])
-            elif codec.shared_size(value) is not None:
-                identity.append([name, value])
+            if (constant := _constant(codec, cell.cell_contents, seen, 0)) is not None:
+                identity.append([name, constant])
     return identity
+
+
+def _constant(codec: Codec, value: Any, seen: set[int], depth: int) -> list[Any] | None:
+    """The part of a value that cannot change, in a form that can be encoded."""
+    kind = type(value)
+    if inspect.isfunction(value):
+        return None if id(value) in seen else _identity(codec, value, seen)
+    if isinstance(value, type):
+        return [value.__module__, value.__qualname__]
+    if isinstance(value, Handle):
+        return [kind.__qualname__, value._path, getattr(value, "_name", None)]
+    if isinstance(value, enum.Enum):
+        return [kind.__qualname__, value.name]
+    if codec.shared_size(value) is not None:
+        return [value]
+    if isinstance(value, str | bytes | Number | PurePath | range):
+        return [kind.__qualname__, repr(value)]
+    if dataclasses.is_dataclass(value) and kind.__dataclass_params__.frozen:
+        parts = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    elif getattr(kind, "model_config", {}).get("frozen"):
+        parts = [getattr(value, name) for name in kind.model_fields]
+    elif isinstance(value, tuple | frozenset):
+        parts = list(value)
+    else:
+        return None
+    digests = [
+        fingerprint(codec.classes, _constant(codec, part, set(seen), depth + 1)) for part in parts if depth < MAX_DEPTH
+    ]
+    return [kind.__qualname__, sorted(digests) if isinstance(value, frozenset) else digests]

@@ -41,7 +41,7 @@ def _too_long(what: str) -> LimitError:
 
 
 def keys(values: Iterable[Key], what: str = "key") -> list[str]:
-    if isinstance(values, str | bytes):
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise TypeError(f"{what}s must be a collection, such as a list, not one {type(values).__name__}")
     return list(dict.fromkeys(key(value, what) for value in values))
 
@@ -96,6 +96,12 @@ def count(value: Any, what: str, least: int = 0) -> int:
     if value < least:
         raise ValueError(f"{what} must be at least {least}, not {value}")
     return min(int(value), 2**62)
+
+
+def clock(value: Any) -> None:
+    function(value, "clock")
+    if not isinstance(now := value(), Real):
+        raise TypeError(f"clock must return a number of seconds, not {type(now).__name__}")
 
 
 def function(value: Any, what: str) -> None:

@@ -88,7 +88,8 @@ class Loading(Keys):
         if self._readonly:
             cache_if, lock = _never, False
         durable = self._is_durable(durable, importance)
-        return Recipe(checks.ttl(ttl), stale, importance, durable, cache_if, lock, on_store_error == "load")
+        survive = on_store_error == "load"
+        return Recipe(checks.ttl(ttl), stale, importance, durable, cache_if, lock, survive, self._readonly)
 
     async def _load(self, key: str, recipe: Recipe, loader: Callable[[], Awaitable[Any]], tags: tuple[str, ...]) -> Any:
         engine, path = self._engine, self._path

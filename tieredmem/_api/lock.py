@@ -36,7 +36,7 @@ async def locked(engine: Engine, path: bytes, name: str, ttl: float, timeout: fl
         with suppress(TieredMemError):  # the body's error says more
             await _release(hold)
         raise
-    if not await _release(hold):
+    if not (await _release(hold) or hold.erased_by_holder):
         raise LockLostError(f"the lock's lease of {ttl:g} s ran out, or was erased, while it was held")
 
 

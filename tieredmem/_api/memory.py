@@ -50,7 +50,7 @@ class TieredMemory(Namespace):
             raise ValueError("name must be a non-empty, printable str")
         if registry is not None and not isinstance(registry, CollectorRegistry):
             raise TypeError("registry must be a prometheus_client.CollectorRegistry, or None for no metrics")
-        checks.function(clock, "clock")
+        checks.clock(clock)
         settings = Settings(
             name=name,
             l1_bytes=checks.count(l1_bytes, "l1_bytes"),
@@ -74,7 +74,7 @@ class TieredMemory(Namespace):
 
     @clock.setter
     def clock(self, clock: Callable[[], float]) -> None:
-        checks.function(clock, "clock")
+        checks.clock(clock)
         self._engine.clock = clock
 
     async def open(self) -> None:
@@ -101,9 +101,10 @@ class TieredMemory(Namespace):
         await (await self._engine.lifecycle.ready()).feed.poll()
 
     async def drain(self) -> None:
-        """Wait for background work: refreshes, and the sweeping and evicting that is due."""
+        """Wait for background work: refreshes, summaries, and the sweeping and evicting that is due."""
         session = await self._engine.lifecycle.ready()
         await session.loads.drain()
+        await session.chores.drain()
         await session.upkeep.tidy()
 
     def stats(self) -> Stats:

@@ -59,6 +59,10 @@ class Namespace(Loading, Atomics):
 
     async def erase(self) -> None:
         """Delete this namespace and all below it, and remove every trace of them from the store's files."""
+        session = self._writable().session
+        if session is not None and session.serves():
+            session.chores.cancel_under(self._path)
+            session.locks.erasing(self._path)
         await self._write("erase", (Erase(self._path),), durable=True)
         await self._engine.lifecycle.ready()
         await self._engine.store.scrub()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,9 @@ from ..errors import DecodeError
 
 Convert = Callable[[Any], Any]
 Migrate = Callable[[Any, int], Any]
+
+# In a state, beside the fields. Part of the stored format.
+_UNSET, _ATTRIBUTES = "__unset__", "__attributes__"
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -96,13 +100,25 @@ def _dataclass_converters(cls: Any) -> tuple[Convert, Convert]:
     names = frozenset(field.name for field in fields)
 
     def encode(value: Any) -> dict[str, Any]:
-        return {field.name: getattr(value, field.name) for field in fields}
+        state = {field.name: getattr(value, field.name) for field in fields}
+        if attributes := {
+            name: item
+            for name, item in getattr(value, "__dict__", {}).items()
+            if name not in state
+            and not name.startswith("__")
+            and not isinstance(getattr(cls, name, None), functools.cached_property)
+        }:
+            state[_ATTRIBUTES] = attributes
+        return state
 
     def decode(state: dict[str, Any]) -> Any:
         # __init__ is skipped: __post_init__ has already shaped these fields once.
+        attributes = state.pop(_ATTRIBUTES, {})
         if not names.issuperset(state):
             raise TypeError(f"unknown fields {sorted(state.keys() - names)}")
         value = object.__new__(cls)
+        for name, item in attributes.items():
+            object.__setattr__(value, name, item)
         for field in fields:
             if field.name in state:
                 item = state[field.name]
@@ -121,21 +137,46 @@ def _dataclass_converters(cls: Any) -> tuple[Convert, Convert]:
 def _pydantic_converters(cls: Any) -> tuple[Convert, Convert]:
     # Fields are stored as they are, not dumped and validated again: serialisers mask secrets and drop excluded
     # fields, and validators would be applied twice.
-    unset_key = "__unset__"
-
     def encode(model: Any) -> dict[str, Any]:
         state = {name: getattr(model, name) for name in cls.model_fields}
         if unset := sorted(state.keys() - model.model_fields_set):
-            state[unset_key] = unset
+            state[_UNSET] = unset
+        if model.__pydantic_private__:
+            state[_ATTRIBUTES] = model.__pydantic_private__
         return state | (model.model_extra or {})
 
     def decode(state: dict[str, Any]) -> Any:
-        unset = state.pop(unset_key, ())
+        unset, private = state.pop(_UNSET, ()), state.pop(_ATTRIBUTES, {})
         fields = cls.model_fields
         if missing := [name for name, field in fields.items() if name not in state and field.is_required()]:
             raise TypeError(f"missing fields {missing}")
         if cls.model_config.get("extra") != "allow" and (unknown := state.keys() - fields.keys()):
             raise TypeError(f"unknown fields {sorted(unknown)}")
-        return cls.model_construct(state.keys() - unset, **state)
+        given = state.keys() - unset
+        values: dict[str, Any] = {}
+        for name, field in fields.items():
+            values[name] = (
+                state.pop(name)
+                if name in state
+                else field.get_default(call_default_factory=True, validated_data=values)
+            )
+        for name, attribute in cls.__private_attributes__.items():
+            if name not in private and attribute.default_factory is not None:
+                private[name] = attribute.default_factory()
+            elif name not in private and type(attribute.default).__name__ != "PydanticUndefinedType":
+                private[name] = attribute.get_default()
+        # As unpickling does: `model_construct` would run `model_post_init` again.
+        model = cls.__new__(cls)
+        model.__setstate__(
+            {
+                "__dict__": values,
+                "__pydantic_fields_set__": given,
+                "__pydantic_extra__": state if cls.model_config.get("extra") == "allow" else None,
+                "__pydantic_private__": private if cls.__private_attributes__ else None,
+            }
+        )
+        if private and cls.__pydantic_root_model__:
+            object.__setattr__(model, "__pydantic_private__", private)
+        return model
 
     return encode, decode

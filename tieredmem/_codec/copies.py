@@ -4,6 +4,8 @@ from collections.abc import Callable
 from sys import getsizeof
 from typing import Any
 
+from .values import SCALARS
+
 Copier = Callable[[Any], Any]
 
 _COPIER_BYTES = 400
@@ -34,3 +36,10 @@ def copier(template: Any) -> tuple[Copier, int]:
         return result
 
     return copy, size + _COPIER_BYTES
+
+
+def is_plain(value: Any) -> bool:
+    """Whether `copier` can copy it: it holds no container but dicts and lists."""
+    if type(value) is dict:
+        value = value.values()
+    return all(type(item) in SCALARS or (type(item) in (dict, list) and is_plain(item)) for item in value)

@@ -133,7 +133,7 @@ class Planner:
             elif not step.future.done():  # otherwise its caller has given up, and it is withdrawn
                 try:
                     effects, result = step.compute(state)
-                except (Exception, asyncio.CancelledError) as error:
+                except BaseException as error:  # whatever a user's function raises is for its caller alone
                     plan.outcomes.append((step.future, None, error))  # true only if the expectations are
                     continue
                 for op in effects:

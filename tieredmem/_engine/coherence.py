@@ -38,9 +38,8 @@ class Coherence:
         if entry is None:
             return
         if not (type(op) is Append or (type(op) is Trim and op.through is None)):
-            self._tiers.discard(
-                op.path, op.key
-            )  # it names a position, and the view may not know which have been issued
+            # It names a position, and the view may not know which have been issued.
+            self._tiers.discard(op.path, op.key)
             return
         view: LogView = entry.payload
         view.apply(op)

@@ -54,6 +54,8 @@ class Counts:
     loads: int = 0
     load_failures: int = 0
     stale_hits: int = 0
+    summaries: int = 0
+    summary_failures: int = 0
     conflicts: int = 0
     feed_gaps: int = 0
     commit_errors: int = 0

@@ -234,7 +234,7 @@ class Flusher:
                 continue
             if error is None:
                 future.set_result(result)
-            elif isinstance(error, StopIteration | asyncio.CancelledError):  # a future cannot carry these
+            elif isinstance(error, StopIteration | GeneratorExit | asyncio.CancelledError):  # no future takes these
                 future.set_exception(RuntimeError(f"the update function raised {type(error).__name__}"))
             else:
                 future.set_exception(error)

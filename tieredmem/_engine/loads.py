@@ -35,6 +35,7 @@ class Recipe:
     cache_if: Callable[[Any], object] | None
     lock: bool
     survive: bool  # carry on without the store if it fails
+    readonly: bool
 
     def tolerance(self) -> AbstractContextManager[None]:
         return suppress(StoreError) if self.survive else nullcontext()
@@ -47,10 +48,11 @@ class Order(NamedTuple):
 
 
 class _Load:
-    __slots__ = ("awaiting", "background", "hold", "task", "waiters", "watch")
+    __slots__ = ("awaiting", "background", "hold", "slot", "task", "waiters", "watch")
     task: asyncio.Task[Any]
 
-    def __init__(self, background: bool) -> None:
+    def __init__(self, slot: tuple[Address, bool], background: bool) -> None:
+        self.slot = slot  # a read-only handle's load stores nothing, so other handles do not join it
         self.background = background
         self.waiters: dict[asyncio.Future[Any], None] = {}
         self.awaiting: list[_Load] = []  # loads that its loader is waiting for
@@ -72,7 +74,7 @@ class Loads:
     def __init__(self, session: "Session") -> None:
         self._session = session
         self._engine = session.engine
-        self._joinable: dict[Address, _Load] = {}
+        self._joinable: dict[tuple[Address, bool], _Load] = {}
         self._all: set[_Load] = set()
 
     async def load(self, path: bytes, key: str, order: Order) -> Any:
@@ -91,7 +93,7 @@ class Loads:
             if asker is not None:
                 asker.awaiting.remove(load)
             if not (load.waiters or load.background) and load.task.cancel():  # or a hung loader would trap the key
-                self._unlist((path, key), load)
+                self._unlist(load)
         return value if data is None else self._engine.reads.decode(data)
 
     def refresh(self, path: bytes, key: str, order: Order) -> None:
@@ -108,22 +110,23 @@ class Loads:
                 load.hold.release()
 
     def _find_or_start(self, path: bytes, key: str, order: Order, background: bool) -> _Load:
-        load = self._joinable.get((path, key))
+        slot = (path, key), order.recipe.readonly
+        load = self._joinable.get(slot)
         if load is None or load.task.done() or (load.watch is not None and load.watch.broken):
-            load = self._joinable[path, key] = _Load(background)
+            load = self._joinable[slot] = _Load(slot, background)
             context = copy_context()  # the first caller's, so that tracing and the like carry over
             context.run(_running.set, load)
             load.task = self._session.spawn(self._run(load, path, key, order), context)
-            load.task.add_done_callback(lambda _: self._finished((path, key), load))
+            load.task.add_done_callback(lambda _: self._finished(load))
             self._all.add(load)
         return load
 
-    def _unlist(self, address: Address, load: _Load) -> None:
-        if self._joinable.get(address) is load:
-            del self._joinable[address]
+    def _unlist(self, load: _Load) -> None:
+        if self._joinable.get(load.slot) is load:
+            del self._joinable[load.slot]
 
-    def _finished(self, address: Address, load: _Load) -> None:
-        self._unlist(address, load)
+    def _finished(self, load: _Load) -> None:
+        self._unlist(load)
         self._all.discard(load)
         if load.task.cancelled():
             closed = self._session.closing or self._session.ended
@@ -214,9 +217,7 @@ class Loads:
         await writer.room_for(size)
         assert load.watch is not None
         if writer.offer(put, load.watch, value):
-            self._unlist(
-                (put.path, put.key), load
-            )  # from here on the key's record answers, and later writes replace it
+            self._unlist(load)  # from here on the key's record answers, and later writes replace it
             if recipe.durable:
                 await flusher.committed(sync=True)
             else:

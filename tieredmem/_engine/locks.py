@@ -7,7 +7,7 @@ next turn, so that a process with a line of its own cannot keep the lock to itse
 import asyncio
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -30,6 +30,7 @@ class _Line:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     users: int = 0
     holder: asyncio.Task[Any] | None = None
+    hold: "Hold | None" = None
 
 
 class Hold:
@@ -47,6 +48,7 @@ class Hold:
         self._line: _Line | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._released: asyncio.Future[bool] | None = None
+        self.erased_by_holder = False
 
     @property
     def lost(self) -> bool:
@@ -61,6 +63,7 @@ class Hold:
         deadline = None if timeout is None else loop.time() + timeout
         try:
             self._line = await self._locks.wait_in_line(self.address, deadline)
+            self._line.hold = self
             async with asyncio.timeout_at(deadline and deadline + 1):  # even timeout=0 gets one answer from the store
                 pause = _ASK_FIRST
                 while not (expires := await self._submit(self._take)):
@@ -165,6 +168,18 @@ class Locks:
     def hold(self, path: bytes, name: str, ttl: float) -> Hold:
         return Hold(self, self._session, path, name, ttl)
 
+    def release_for(self, tasks: Collection[asyncio.Task[Any]]) -> None:
+        """Cancelled tasks would release their locks themselves, but only once the buffer has been closed to them."""
+        for line in list(self._lines.values()):
+            if line.hold is not None and line.holder in tasks:
+                line.hold.release()
+
+    def erasing(self, path: bytes) -> None:
+        """The current task is about to erase `path`, and with it any lease that it holds there."""
+        for (at, _), line in self._lines.items():
+            if line.hold is not None and line.holder is asyncio.current_task() and at.startswith(path):
+                line.hold.erased_by_holder = True
+
     async def wait_in_line(self, address: Address, deadline: float | None) -> _Line:
         line = self._lines.get(address) or self._lines.setdefault(address, _Line())
         task = asyncio.current_task()
@@ -182,7 +197,7 @@ class Locks:
 
     def leave(self, address: Address, line: _Line, had_turn: bool) -> None:
         if had_turn:
-            line.holder = None
+            line.holder = line.hold = None
             line.turn.release()
         line.users -= 1
         if not line.users:

@@ -43,22 +43,31 @@ class Logs:
             view = await self._read(path, key, view.depth)
         return view.size if view.expires > self._engine.clock() else 0
 
-    async def view(self, path: bytes, key: str, depth: int) -> LogView:
-        """One that holds at least the newest `depth` items. It is current until the caller next yields."""
+    async def view(self, path: bytes, key: str, depth: int, keep: bool = True) -> LogView:
+        """One that holds at least the newest `depth` items. It is current until the caller next yields.
+
+        Without `keep`, the tiers do not make room for that many.
+        """
         engine = self._engine
         if engine.reads.current() is None:
             await engine.reads.catch_breath()
         entry = engine.tiers.find(path, key)
         if entry is None or not entry.payload.covers(depth):
-            return await self._read(path, key, depth)
+            return await self._read(path, key, depth, keep)
         view: LogView = entry.payload
-        view.depth = max(view.depth, depth)
+        if keep and depth > view.depth:
+            view.depth = depth
         if entry.place is LRU:
             engine.counts.l2_hits += 1
         else:
             engine.counts.l1_hits += 1
         engine.tiers.put_derived(path, key, view, view.bytes, view.importance)
         return view
+
+    def grown(self, path: bytes, key: str, view: LogView) -> None:
+        entry = self._engine.tiers.find(path, key)
+        if entry is not None and entry.payload is view:
+            self._engine.tiers.put_derived(path, key, view, view.bytes, view.importance)
 
     async def settle(self, path: bytes, key: str) -> None:
         """Commit what is queued for a log, which gives its items their positions."""
@@ -90,7 +99,7 @@ class Logs:
                 after = page.items[-1].position or 0
                 before = page.issued + 1 if before is None else before  # or a loop that appends would never end
 
-    async def _read(self, path: bytes, key: str, depth: int) -> LogView:
+    async def _read(self, path: bytes, key: str, depth: int, keep: bool = True) -> LogView:
         engine, buffer = self._engine, self._engine.buffer
         watches = engine.coherence.watches
         while True:
@@ -113,6 +122,6 @@ class Logs:
                 continue
             view.shorten()
             engine.counts.l3_hits += 1
-            if not (watch.broken or (landed and buffer.sent and log_ops(buffer.sent.deltas, path, key))):
+            if keep and not (watch.broken or (landed and buffer.sent and log_ops(buffer.sent.deltas, path, key))):
                 engine.tiers.put_derived(path, key, view, view.bytes, view.importance)
             return view

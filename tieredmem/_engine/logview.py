@@ -2,14 +2,21 @@
 
 from collections import deque
 from itertools import islice
+from typing import Protocol
 
 from .._stores.protocol import NEVER, Append, Item, LogOp, LogPage, Trim
 
 _ITEM_BYTES = 130
 
 
+class Parsed(Protocol):
+    """What a memory layer has made of an item, kept for as long as the item is."""
+
+    size: int
+
+
 class LogView:
-    __slots__ = ("bytes", "depth", "expires", "importance", "issued", "items", "size", "whole")
+    __slots__ = ("bytes", "depth", "expires", "importance", "issued", "items", "parsed", "size", "whole")
 
     def __init__(self, page: LogPage, depth: int) -> None:
         self.items = deque(reversed(page.items))
@@ -19,6 +26,7 @@ class LogView:
         self.issued = page.issued
         self.depth = depth  # the longest tail that has been asked for
         self.importance = 0.5
+        self.parsed: dict[Item, Parsed] = {}
         self.bytes = 800 + sum(_ITEM_BYTES + len(item.data) for item in self.items)
 
     def covers(self, count: int) -> bool:
@@ -71,7 +79,7 @@ class LogView:
         for index, item in enumerate(reversed(self.items)):
             if position is None or item.position == position:
                 del self.items[-1 - index]
-                self.bytes -= _ITEM_BYTES + len(item.data)
+                self._refund(item)
                 self._resized(-1)
                 return
         if not self.whole:
@@ -83,7 +91,11 @@ class LogView:
             self.whole = self.size == len(self.items)
 
     def _drop_oldest(self) -> None:
-        self.bytes -= _ITEM_BYTES + len(self.items.popleft().data)
+        self._refund(self.items.popleft())
+
+    def _refund(self, item: Item) -> None:
+        parsed = self.parsed.pop(item, None)
+        self.bytes -= _ITEM_BYTES + len(item.data) + (0 if parsed is None else parsed.size)
 
     def _empty(self) -> None:
         while self.items:

@@ -10,6 +10,7 @@ from contextvars import Context
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import ClosedError, OutcomeUnknownError, StoreError
+from .chores import Chores
 from .feed import Feed
 from .fetcher import Fetcher
 from .flusher import Flusher
@@ -36,6 +37,7 @@ class Session:
         self.feed = Feed(self)
         self.fetcher = Fetcher(self)
         self.loads = Loads(self)
+        self.chores = Chores(self)
         self.locks = Locks(self)
         self.upkeep = Upkeep(self)
         self._serving: asyncio.AbstractEventLoop | None = None
@@ -68,6 +70,8 @@ class Session:
     def close(self) -> asyncio.Future[None]:
         """Resolves when the session has ended; fails, and leaves it open, if the buffer cannot be flushed."""
         self.loads.cancel_all()
+        self.chores.cancel_under(b"")
+        self.locks.release_for(self.chores.tasks)
         self.closing = True
         self.refuse_calls()
         self.flusher.hurry()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _EVERY, _EVERY_WITH_TARGET = 1.0, 0.25
 _STEP = 500
-_ROW_BYTES = 80
+_LEAST_EVICTED = 8192  # bytes in one step: less seldom frees a page
 _GRACE = 1.0  # seconds for which an expired row stays, in case another process has queued a touch for it
 
 
@@ -55,6 +55,7 @@ class Upkeep:
     def _choose(self, step: Tidy, candidates: list[Candidate], excess: int, reranked: set[int]) -> None:
         """The store does not know about reads, so an entry that is being used in RAM is first ranked again."""
         evict, rerank = [], []
+        excess = max(excess // 2, _LEAST_EVICTED)  # half-empty pages make a row take up to twice its bytes
         for candidate in candidates:
             if excess <= 0:
                 break
@@ -65,5 +66,5 @@ class Upkeep:
                 reranked.add(candidate.version)
             else:
                 evict.append(candidate)
-                excess -= candidate.size + 2 * (len(candidate.path) + len(candidate.key)) + _ROW_BYTES
+                excess -= candidate.footprint
         step.evict, step.rerank = evict, rerank

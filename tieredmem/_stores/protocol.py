@@ -76,7 +76,7 @@ class Erase:
     path: bytes
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Item:
     """One value in a log. It has no position until it is committed."""
 
@@ -123,7 +123,8 @@ class Candidate(NamedTuple):
     key: str
     version: int
     rank: float
-    size: int
+    size: int  # of its value
+    footprint: int  # about all that it takes in the store
 
 
 @dataclass(slots=True)

@@ -27,6 +27,7 @@ class Instruments:
         hits = counter("hits", "Reads answered, by tier. The write buffer counts as l3.", "tier")
         evictions = counter("evictions", "Entries evicted, by tier.", "tier")
         errors = counter("errors", "Failures, by kind.", "kind")
+        model_failures = counter("model_failures", "Model calls that raised, hung or gave nothing usable.", "task")
         entries = total("tier_entries", "Entries in a RAM tier.", "tier")
         used = total("tier_bytes", "Bytes charged to a RAM tier.", "tier")
 
@@ -42,6 +43,8 @@ class Instruments:
             "loads": (counter("loads", "Loader calls started."), ()),
             "load_failures": (counter("load_failures", "Loader calls that raised."), ()),
             "stale_hits": (counter("stale_hits", "Expired values served while a refresh ran."), ()),
+            "summaries": (counter("summaries", "Summaries that a model wrote."), ()),
+            "summary_failures": (model_failures, ("summary",)),
             "feed_gaps": (counter("feed_gaps", "Times the tiers were emptied after falling behind the feed."), ()),
         }
         self.totals: dict[str, tuple[Gauge, tuple[str, ...]]] = {

@@ -31,6 +31,9 @@ class Stats:
     load_failures: int
     stale_hits: int
     """Expired values that were served while a refresh ran."""
+    summaries: int
+    """Answers that a model gave when asked to summarise."""
+    summary_failures: int
     conflicts: int
     """Commits that were computed again because another process had got there first."""
     feed_gaps: int

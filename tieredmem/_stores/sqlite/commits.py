@@ -38,8 +38,8 @@ class Committer:
                 outcome = self._transact(db, commit)
                 if type(outcome) is Receipt:
                     with suppress(sqlite3.Error, OSError):  # the commit stands, whatever becomes of these
-                        if commit.tidy is not None:
-                            tidy.shrink(db)
+                        if commit.tidy is not None and tidy.shrink(db) and self._path is not None:
+                            _checkpoint(db, "PASSIVE", 0)  # only this makes the file itself shorter
                         self._bound_wal(db, commit)
             if outcome is not None:
                 return outcome

@@ -49,6 +49,8 @@ class LogWriter:
     def _append(self, head: _Head, op: Append) -> None:
         if head.expires <= op.now:
             self._drop(head)
+        if not (head.size or op.items):  # with no items it only moves the expiry of a log that exists
+            return
         head.id = head.id or self.issued + 1
         for item in op.items:
             self.issued += 1

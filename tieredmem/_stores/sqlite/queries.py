@@ -110,8 +110,11 @@ def survey(db: sqlite3.Connection, expired_before: float) -> Survey:
 
 
 def candidates(db: sqlite3.Connection, limit: int) -> list[Candidate]:
-    sql = "SELECT address, version, rank, length(value) FROM entries WHERE rank IS NOT NULL ORDER BY rank LIMIT ?"
+    # An address is in its row and an index, and with each tag, in another row and another index.
+    sql = """SELECT address, version, rank, length(value), length(value) + 2 * length(address) + 80 + (
+                 SELECT total(3 * length(tag) + 2 * length(address) + 16) FROM tags WHERE address = entries.address)
+             FROM entries WHERE rank IS NOT NULL ORDER BY rank LIMIT ?"""
     return [
-        Candidate(*unpack_address(address), version, rank, size)
-        for address, version, rank, size in db.execute(sql, (limit,)).fetchall()
+        Candidate(*unpack_address(address), version, rank, size, int(footprint))
+        for address, version, rank, size, footprint in db.execute(sql, (limit,)).fetchall()
     ]

@@ -46,7 +46,8 @@ def _sweep_logs(db: sqlite3.Connection, step: Tidy) -> list[bytes]:
     return swept
 
 
-def shrink(db: sqlite3.Connection) -> None:
-    """Runs outside a transaction."""
+def shrink(db: sqlite3.Connection) -> bool:
+    """Runs outside a transaction. Returns whether it has just given back the last spare page."""
     if spare_pages := page_use(db)[1]:
         db.executescript(f"PRAGMA incremental_vacuum({min(spare_pages, _PAGES_A_STEP)})")  # execute() frees only one
+    return 0 < spare_pages <= _PAGES_A_STEP

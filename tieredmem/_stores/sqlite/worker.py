@@ -7,12 +7,18 @@ transaction is one call.
 import asyncio
 import sqlite3
 import threading
+import time
 from collections.abc import Callable
+from contextvars import Context
 from typing import Any, TypeVar, cast
 
 import aiosqlite
 
 T = TypeVar("T")
+
+_LATE = 0.02
+_LOAN = 0.0002  # long enough for a thread to wake
+_STUCK = 2.0  # a job that takes longer is waiting for something other than the GIL
 
 
 class _Job:
@@ -46,6 +52,9 @@ class Worker:
 
         # A thread inherits its maker's daemon flag, and one that is no daemon would keep a program from exiting.
         self._connection = _on_daemon_thread(lambda: aiosqlite.connect("", factory=factory))
+        self._jobs = 0
+        self._since = 0.0  # when the oldest job that is still running was queued, or the last one ended
+        self._watching = False
         self.closing = False  # a job queued from then on would never be answered
 
     async def start(self) -> None:
@@ -56,8 +65,32 @@ class Worker:
             raise
 
     async def run(self, function: Callable[..., T], *args: Any) -> T:
-        result = await self._connection.execute_fetchall(cast(str, _Job(function, args)))
+        job = _Job(function, args)
+        if not self._jobs:
+            self._since = time.monotonic()
+        self._jobs += 1
+        if not self._watching:
+            self._watch(job.loop, _LATE)
+        try:
+            result = await self._connection.execute_fetchall(cast(str, job))
+        finally:
+            self._jobs -= 1
+            self._since = time.monotonic()
         return cast(list[T], result).pop()
+
+    def _watch(self, loop: asyncio.AbstractEventLoop, delay: float) -> None:
+        self._watching = True
+        loop.call_later(delay, self._lend_gil, loop, time.monotonic(), time.thread_time(), context=Context())
+
+    def _lend_gil(self, loop: asyncio.AbstractEventLoop, wall: float, cpu: float) -> None:
+        """A loop that never sleeps retakes the GIL before a waiting thread wakes, and can starve it for seconds."""
+        now = time.monotonic()
+        self._watching = False
+        if self._jobs and now - self._since < _STUCK:
+            starved = now - self._since > _LATE and time.thread_time() - cpu > (now - wall) / 2
+            if starved:
+                time.sleep(_LOAN)
+            self._watch(loop, 5 * _LOAN if starved else _LATE)
 
     async def close(self) -> None:
         self.closing = True

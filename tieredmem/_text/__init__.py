@@ -1,0 +1,1 @@
+"""Counting, cutting and showing text, and asking models about it."""

@@ -1,0 +1,53 @@
+"""Asking a user's language model."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable
+
+from ..errors import ModelError
+
+LLM = Callable[[str], Awaitable[str]]
+
+PATIENCE = 120.0
+
+_THINKING = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.S)
+
+
+async def ask(llm: LLM, prompt: str) -> str:
+    """Its answer, without the reasoning that some models put first. The model's own errors pass through."""
+    pending = llm(prompt)
+    if not isawaitable(pending):
+        raise TypeError(f"llm must be async, but it returned {type(pending).__name__}")
+    try:
+        async with asyncio.timeout(PATIENCE) as limit:
+            answer = await pending
+    except TimeoutError:
+        if limit.expired():
+            raise ModelError(f"the model did not answer within {PATIENCE:g} s") from None
+        raise
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        if task is not None and not task.cancelling():
+            raise ModelError("the model's call was cancelled") from None
+        raise
+    if not isinstance(answer, str):
+        raise ModelError(f"llm must return a str, not {type(answer).__name__}")
+    thinking = _THINKING.match(answer)
+    answer = answer[thinking.end() if thinking else 0 :].strip()
+    if not answer:
+        raise ModelError("the model's answer is empty")
+    return answer
+
+
+def check_prompt(template: object, what: str, *needed: str) -> None:
+    if not isinstance(template, str):
+        raise TypeError(f"{what} must be a str, not {type(template).__name__}")
+    for name in needed:
+        if f"{{{name}}}" not in template:
+            raise ValueError(f"{what} must contain {{{name}}}")
+
+
+def fill(template: str, **values: object) -> str:
+    """Other braces stay as they are, in the template and in the values."""
+    return re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), template)

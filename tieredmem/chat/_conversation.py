@@ -1,0 +1,271 @@
+"""The public handle on a conversation."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, aclosing
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from math import inf
+from numbers import Real
+from typing import Any, cast
+
+from .._api import checks
+from .._api.checks import Duration, Key
+from .._api.lock import Lease
+from .._api.namespace import Namespace
+from .._api.workspace import Edit, Workspace
+from .._text import tokens
+from .._text.asking import LLM, check_prompt
+from . import _content, _summaries
+from ._formats import CLASSIFY, Format, Kind, Message, dump, sendable
+from ._history import Head, History
+from ._notes import ORDINARY, Record, id_of
+from ._window import Select, Shape, Window, count_summary, draft, render
+
+
+@dataclass(frozen=True, slots=True)
+class MessageEntry:
+    id: str
+    at: float
+    """When it was added, by the memory's clock."""
+    author: str | None
+    importance: float
+    message: Message = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChatStats:
+    messages: int
+    """In the history."""
+    window_messages: int
+    tokens: int
+    """In the window, with the system prompt and the summary."""
+    budget_share: float | None
+    """`tokens` over `max_tokens`."""
+
+
+class Conversation:
+    """A history of messages, and windows of it to send to a model. It holds no state, so make one for every message."""
+
+    __slots__ = ("_history", "_shape", "_summariser")
+    _history: History
+    _shape: Shape
+    _summariser: _summaries.Summariser | None
+
+    def __init__(
+        self,
+        namespace: Namespace,
+        name: Key = "default",
+        *,
+        system: str | None = None,
+        format: Format = "openai",
+        max_messages: int | None = None,
+        max_tokens: int | None = None,
+        count_tokens: tokens.CountTokens | None = None,
+        select: Select | None = None,
+        cut_step: float = 0.0,
+        llm: LLM | None = None,
+        summary_tokens: int = 500,
+        summary_prompt: str = _summaries.PROMPT,
+        retention: Duration | None = None,
+        idle_ttl: Duration | None = None,
+    ) -> None:
+        if type(format) is not str or format not in CLASSIFY:
+            raise ValueError(f"format must be one of: {', '.join(CLASSIFY)}")
+        if system is not None and not isinstance(system, str):
+            raise TypeError(f"system must be a str, not {type(system).__name__}")
+        if select is not None:
+            checks.function(select, "select")
+        if cut_step != 0 and not (isinstance(cut_step, float) and 0 < cut_step < 1):
+            raise ValueError("cut_step must be at least 0 and below 1")
+        self._shape = Shape(
+            format,
+            system or None,
+            inf if max_messages is None else checks.count(max_messages, "max_messages"),
+            inf if max_tokens is None else checks.count(max_tokens, "max_tokens", least=1),
+            tokens.counter(count_tokens),
+            select,
+            cut_step,
+        )
+        self._history = History(
+            Workspace(namespace, b"chat", checks.key(name, "conversation's name")),
+            inf if retention is None else checks.seconds(retention, "retention"),
+            inf if idle_ttl is None else checks.seconds(idle_ttl, "idle_ttl"),
+        )
+        self._summariser = None
+        if llm is not None:
+            checks.function(llm, "llm")
+            check_prompt(summary_prompt, "summary_prompt", "summary", "messages")
+            summary_tokens = checks.count(summary_tokens, "summary_tokens", least=1)
+            self._summariser = _summaries.Summariser(self._history, self._shape, llm, summary_tokens, summary_prompt)
+
+    async def add(
+        self,
+        *messages: Any,
+        importance: float = ORDINARY,
+        id: Key | None = None,
+        author: Key | None = None,
+        durable: bool | None = None,
+    ) -> list[str]:
+        """Append messages, next to each other: all of them, or if one is malformed, none. Returns their ids."""
+        if len(messages) == 1 and type(messages[0]) in (list, tuple):
+            messages = tuple(messages[0])
+        labels: Record = {}
+        if importance != ORDINARY:
+            labels["importance"] = importance = checks.importance(importance)
+        if id is not None:
+            labels["id"] = checks.key(id, "message's id")
+        if author is not None:
+            labels["author"] = checks.key(author, "message's author")
+        records, first = self._records(messages, labels)
+        if records:
+            await self._history.append(records, first, importance, durable)
+            self._summarise_later()
+        return [id_of(record) for record in records]
+
+    def _records(self, messages: Iterable[Any], labels: Record) -> tuple[list[Record], Kind]:
+        shape, space = self._shape, self._history.space
+        classify, now = CLASSIFY[shape.format], space.now()
+        records, kinds = [], []
+        for number, given in enumerate(messages, 1):
+            message = dump(given)
+            try:
+                kinds.append(classify(message).kind)
+            except ValueError as error:
+                raise ValueError(f"message {number} is not valid in the format {shape.format!r}: {error}") from None
+            record = {"serial": space.serial(), "at": now, "format": shape.format, **labels, "message": message}
+            if shape.counter is not tokens.ESTIMATE:
+                record["tokens"] = [shape.counter.id, _content.tokens(sendable(message, shape.format), shape.counter)]
+            records.append(record)
+        return records, kinds[0] if kinds else Kind.EMPTY
+
+    async def window(self) -> Window:
+        """The system prompt, the summary and the newest turns that fit, valid to send as they are."""
+        chosen = await draft(self._history, self._shape)
+        if chosen.choice.cut:
+            self._summarise_later()
+        return render(chosen, self._shape)
+
+    async def history(self, limit: int | None = None, before: Key | float | datetime | None = None) -> list[Message]:
+        """The newest `limit` messages as they were added, oldest first. `before` is an id, or a time."""
+        limit = None if limit is None else checks.count(limit, "limit")
+        if before is None:
+            return [record["message"] for record in await self._history.newest(limit)]
+        moment = _moment(before) if isinstance(before, float | datetime) else None
+        id = None if moment is not None else checks.key(before, "message's id")
+        found: list[Message] = []
+        reached = moment is not None
+        async with aclosing(cast(Any, self.entries(reverse=True))) as entries:
+            async for entry in entries:
+                if reached and len(found) == limit:
+                    break
+                if entry.id == id:
+                    reached, found = True, []
+                elif reached and (moment is None or entry.at < moment):
+                    found.append(entry.message)
+        if not reached:
+            raise KeyError("no message has that id")
+        return found[::-1]
+
+    async def entries(self, *, reverse: bool = False) -> AsyncIterator[MessageEntry]:
+        """Every message with its id, time, author and importance, read a page at a time."""
+        async with aclosing(cast(Any, self._history.live_entries(reverse))) as entries:
+            async for _, record in entries:
+                importance = record.get("importance", ORDINARY)
+                yield MessageEntry(id_of(record), record["at"], record.get("author"), importance, record["message"])
+
+    async def transcript(self, limit: int | None = None) -> str:
+        """The newest `limit` messages as plain text, without reasoning, and with control characters escaped."""
+        records = await self._history.newest(None if limit is None else checks.count(limit, "limit"))
+        return "\n".join(filter(None, (_content.describe(each["message"], each.get("author")) for each in records)))
+
+    async def stats(self) -> ChatStats:
+        shape = self._shape
+        chosen = await draft(self._history, shape)
+        total = sum(note.count(shape.counter) for note in (*chosen.prompt, *chosen.notes))
+        total += 0 if chosen.summary is None else count_summary(chosen.summary, shape.counter)
+        total += 0 if shape.system is None else _content.MESSAGE_TOKENS + shape.counter.fixed(shape.system)
+        return ChatStats(
+            messages=await self._history.live_size(),
+            window_messages=len(render(chosen, shape)),
+            tokens=total,
+            budget_share=None if shape.max_tokens == inf else total / shape.max_tokens,
+        )
+
+    async def summary(self) -> str | None:
+        summary = self._history.summary_in(await self._history.head())
+        return None if summary is None else cast(str, summary["text"])
+
+    async def set_summary(self, text: str | None) -> None:
+        """Replace the summary's text, or if there is none, seed one that covers no message. None discards it."""
+        if text is not None and not isinstance(text, str):
+            raise TypeError(f"a summary must be a str or None, not {type(text).__name__}")
+
+        async def plan(_edit: Edit, head: Head) -> None:
+            current = self._history.summary_in(head)
+            head.pop("summary", None)
+            head.pop("seed", None)
+            if text and text.strip():
+                covering = current is not None and "through" in current
+                head["summary" if covering else "seed"] = (current or {}) | _summaries.stored(text, self._shape.counter)
+
+        await self._history.change(plan, durable=True)
+
+    async def compact(self, keep: int | None = None) -> str | None:
+        """Summarise now all but the newest turns that fit in `keep` messages, and return the summary.
+
+        By default the newest turn stays; with 0, nothing does.
+        """
+        if self._summariser is None:
+            raise ValueError("compact needs a Conversation made with llm=")
+        messages = 1 if keep is None else checks.count(keep, "keep")
+        kept = replace(self._shape, max_messages=messages, max_tokens=inf, select=None, cut_step=0.0)
+        await self._summariser.run(kept, timeout=None)
+        return await self.summary()
+
+    async def delete(
+        self,
+        *,
+        id: Key | Iterable[Key] | None = None,
+        author: Key | None = None,
+        before: float | datetime | None = None,
+    ) -> int:
+        """Remove the messages that match all that is given, and any summary that covers one. Returns how many."""
+        if id is None and author is None and before is None:
+            raise TypeError("delete needs id=, author= or before=; clear() removes everything")
+        ids = None if id is None else set(checks.keys([id] if isinstance(id, str | int) else id, "message's id"))
+        by = None if author is None else checks.key(author, "message's author")
+        moment = inf if before is None else _moment(before)
+        removed = await self._history.delete(
+            lambda record: (
+                (ids is None or id_of(record) in ids)
+                and (by is None or record.get("author") == by)
+                and record["at"] < moment
+            )
+        )
+        self._summarise_later()
+        return removed
+
+    async def pop(self) -> Message | None:
+        """Atomically remove and return the newest message."""
+        record = await self._history.pop()
+        return None if record is None else cast(Message, record["message"])
+
+    async def clear(self) -> None:
+        """Remove every message, and the summary."""
+        await self._history.space.clear(durable=True)
+
+    def turn(self, *, ttl: Duration = 30, timeout: Duration | None = None) -> AbstractAsyncContextManager[Lease]:
+        """A lock, so that one task in one process at a time reads the window, asks the model and adds its answer."""
+        return self._history.space.lock("turn", ttl=ttl, timeout=timeout)
+
+    def _summarise_later(self) -> None:
+        if self._summariser is not None and min(self._shape.max_messages, self._shape.max_tokens) != inf:
+            self._history.space.later("summary", self._summariser.keep_up)
+
+
+def _moment(value: Any) -> float:
+    if isinstance(value, datetime):
+        return value.timestamp()
+    if isinstance(value, bool) or not isinstance(value, Real) or value != value:
+        raise TypeError(f"before must be a datetime or seconds since 1970, not {type(value).__name__}")
+    return float(value)

@@ -1,0 +1,220 @@
+"""How a conversation is stored.
+
+- The log `messages` holds a record for each message, and is the truth.
+- The log `important` holds copies of the important ones, and of what they need to be valid, so that a window can keep
+  them without reading the history between.
+- The key `head` holds copies of the system messages that open the history (`prompt`), the `summary` and its `seed`.
+
+Whatever removes a message rewrites the head, and whatever is derived from messages is written only if the head is as
+it was before they were read. So nothing that was deleted, in any process, comes back. Messages are named by serial and
+not by position, which an import does not keep.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from math import inf
+from typing import Any, TypeVar, cast
+
+from .._api.log import LogEntry
+from .._api.workspace import Edit, Tail, Workspace
+from ..errors import ConflictError
+from ._formats import CLASSIFY, Kind
+from ._notes import ORDINARY, Note, Record
+from ._turns import arrange
+
+T = TypeVar("T")
+Head = dict[str, Any]
+
+MESSAGES, IMPORTANT, HEAD = "messages", "important", "head"
+_IMPORTANT_KEPT = 128
+_PRUNED = "pruned"
+_PRUNE_EVERY = 3600.0
+
+
+class History:
+    __slots__ = ("retention", "space", "ttl")
+
+    def __init__(self, space: Workspace, retention: float, idle_ttl: float) -> None:
+        self.space = space
+        self.retention = retention
+        self.ttl = min(retention, idle_ttl)
+
+    def cutoff(self) -> float:
+        """Messages up to this time count as deleted, whether or not they have been yet."""
+        return -inf if self.retention == inf else self.space.now() - self.retention
+
+    async def head(self) -> Head:
+        return (await self.space.peek(HEAD))[0] or {}
+
+    def summary_in(self, head: Head) -> dict[str, Any] | None:
+        summary = head.get("summary")
+        return cast(Head, summary) if summary is not None and summary["oldest"] > self.cutoff() else head.get("seed")
+
+    async def notes(self, count: int, log: str = MESSAGES) -> Tail[Note]:
+        tail = await self.space.parsed_tail(log, count, Note)
+        if self.retention != inf:
+            cutoff = self.cutoff()
+            live = [note for note in tail.values if note.at > cutoff]
+            return Tail(live, tail.whole or (bool(tail.values) and tail.values[0].at <= cutoff))
+        return tail
+
+    async def important(self) -> list[Note]:
+        return (await self.notes(_IMPORTANT_KEPT, IMPORTANT)).values
+
+    async def newest(self, count: int | None) -> list[Record]:
+        records, cutoff = await self.space.long_tail(MESSAGES, 2**62 if count is None else count), self.cutoff()
+        return [record for record in records if record["at"] > cutoff]
+
+    def entries(self, **bounds: Any) -> "aclosing[Any]":
+        """Expired ones included."""
+        return aclosing(cast(Any, self.space.log(MESSAGES).entries(**bounds)))
+
+    async def live_entries(self, reverse: bool) -> AsyncIterator[LogEntry]:
+        cutoff = self.cutoff()
+        async with self.entries(reverse=reverse) as entries:
+            async for entry in entries:
+                if entry.value["at"] > cutoff:
+                    yield entry
+
+    async def size(self) -> int:
+        return await self.space.log(MESSAGES).size()
+
+    async def live_size(self) -> int:
+        return await self.size() - (len(await self._expired()) if self.retention != inf else 0)
+
+    async def append(self, records: list[Record], first: Kind, importance: float, durable: bool | None) -> None:
+        space = self.space
+        if first is Kind.SYSTEM and await self._only_prompt_so_far():
+            await self._append_with_context(records, importance, durable)
+        elif importance <= ORDINARY:
+            await space.append((MESSAGES,), records, self.ttl, importance, durable, (IMPORTANT,), (HEAD,))
+        elif first is Kind.USER:
+            await space.append((MESSAGES, IMPORTANT), records, self.ttl, importance, durable, (), (HEAD,))
+        else:
+            await self._append_with_context(records, importance, durable)
+        if self.retention != inf:
+            space.later("retention", self._prune)
+
+    async def _only_prompt_so_far(self) -> bool:
+        last = (await self.notes(1)).values
+        return not last or any(last[0].serial == record["serial"] for record in (await self.head()).get("prompt", ()))
+
+    async def _append_with_context(self, records: list[Record], importance: float, durable: bool | None) -> None:
+        async def plan(edit: Edit, head: Head) -> None:
+            if await self._only_prompt_so_far():
+                for record in records:
+                    if CLASSIFY[record["format"]](record["message"]).kind is not Kind.SYSTEM:
+                        break
+                    head.setdefault("prompt", []).append(record)
+            edit.append(MESSAGES, *records, ttl=self.ttl)
+            if importance > ORDINARY:
+                edit.append(IMPORTANT, *await self._context_of(records), *records, ttl=self.ttl)
+
+        await self.change(plan, self.space._is_durable(durable, importance), appends=True)
+
+    async def _context_of(self, records: list[Record]) -> list[Record]:
+        """The user's message that began their turn, and the start of their round."""
+        depth = 16
+        while True:
+            before = await self.newest(depth)
+            notes = [Note(record) for record in (*before, *records)]
+            asked = [note for note in notes[: len(before)] if note.kind is Kind.USER]
+            if asked or len(before) < depth:
+                break
+            depth *= 4
+        ordered, continuing = arrange(notes)
+        needed = {note.serial for note in asked[-1:]}
+        if notes[len(before)] in ordered:
+            index = ordered.index(notes[len(before)])
+            while ordered[index] in continuing:
+                index -= 1
+                needed.add(ordered[index].serial)
+        return [record for record in before if record["serial"] in needed]
+
+    async def change(self, plan: Callable[[Edit, Head], Awaitable[T]], durable: bool, appends: bool = False) -> T:
+        """Run `plan`, which may change the head that it is given, until it lands on the state that it read."""
+        async with self.space.in_line("change"):
+            while True:
+                head, version = await self.versioned_head()
+                await self.space.catch_up()
+                try:
+                    async with self.space.edit(durable) as edit:
+                        result = await plan(edit, head)
+                        await self.put_head(edit, head, version, appends)
+                    return result
+                except ConflictError:
+                    continue
+
+    async def versioned_head(self) -> tuple[Head, int]:
+        """Made if absent, since an absence would look the same after the conversation was cleared or erased."""
+        while (found := await self.space.peek(HEAD))[1] is None:
+            await self.space.add(HEAD, {}, ttl=await self._lifetime(), durable=False)
+        return cast(tuple[Head, int], found)
+
+    async def put_head(self, edit: Edit, head: Head, version: int, appends: bool = False) -> None:
+        edit.require(HEAD, version)
+        if head:
+            edit.set(HEAD, head, ttl=self.ttl if appends else await self._lifetime())
+        else:
+            edit.delete(HEAD)
+
+    async def _lifetime(self) -> float:
+        expiry = await self.space.expiry(MESSAGES)
+        return self.ttl if expiry is None else max(expiry - self.space.now(), 1e-3)
+
+    async def delete(self, doomed: Callable[[Record], bool]) -> int:
+        async def plan(edit: Edit, head: Head) -> int:
+            through, covered = head.get("summary", {}).get("through"), False
+            found = []
+            async with self.entries(reverse=True) as entries:
+                async for position, record in entries:
+                    covered = covered or record["serial"] == through
+                    if doomed(record):
+                        found.append((position, record["serial"], record["at"], covered))
+            await self._remove(edit, head, found)
+            return sum(at > self.cutoff() for _, _, at, _ in found)
+
+        return await self.change(plan, durable=True)
+
+    async def pop(self) -> Record | None:
+        async def plan(edit: Edit, head: Head) -> Record | None:
+            async with self.entries(reverse=True, limit=1) as entries:
+                async for position, record in entries:
+                    if record["at"] > self.cutoff():
+                        await self._remove(edit, head, [(position, record["serial"], record["at"], False)])
+                        return cast(Record, record)
+            return None
+
+        return await self.change(plan, durable=True)
+
+    async def _remove(self, edit: Edit, head: Head, found: list[tuple[int, int, float, bool]]) -> None:
+        """Each is a position, a serial, a time, and whether it lies before the summary's end."""
+        if not found:
+            return
+        serials = {serial for _, serial, _, _ in found}
+        edit.remove(MESSAGES, [position for position, _, _, _ in found])
+        copies = self.space.log(IMPORTANT).entries()
+        edit.remove(IMPORTANT, [position async for position, record in copies if record["serial"] in serials])
+        if prompt := [record for record in head.pop("prompt", ()) if record["serial"] not in serials]:
+            head["prompt"] = prompt
+        summary = head.get("summary")
+        if summary and (summary["through"] in serials or any(old and at >= summary["oldest"] for *_, at, old in found)):
+            del head["summary"]
+
+    async def _expired(self) -> list[tuple[int, int, float, bool]]:
+        found, cutoff = [], self.cutoff()
+        async with self.entries() as entries:
+            async for position, record in entries:
+                if record["at"] > cutoff:
+                    break
+                found.append((position, record["serial"], record["at"], True))
+        return found
+
+    async def _prune(self) -> None:
+        async def plan(edit: Edit, head: Head) -> None:
+            await self._remove(edit, head, await self._expired())
+
+        if not await self.space.contains(_PRUNED):
+            if await self._expired():
+                await self.change(plan, durable=False)
+            await self.space.set(_PRUNED, True, ttl=min(self.retention / 10, _PRUNE_EVERY), durable=False)

@@ -1,0 +1,87 @@
+"""Puts messages in an order that providers accept, and finds where that order may be cut.
+
+A *round* is one answer of the model with the results of its calls, and is never split. A *turn* is a user's message
+and the rounds up to the next.
+"""
+
+from collections.abc import Collection
+from operator import attrgetter
+
+from ._formats import Kind
+from ._notes import Note
+
+Turn = list[Note]
+
+_kind = attrgetter("kind")
+_USER = Kind.USER
+
+
+class _Round:
+    __slots__ = ("notes", "unanswered")
+
+    def __init__(self) -> None:
+        self.notes: list[Note] = []
+        self.unanswered: set[str] = set()
+
+    def takes(self, note: Note) -> bool:
+        if note.format == "openai-responses":  # there, one answer is several items
+            return self.notes[0].kind is not Kind.REPLY
+        return self.notes[-1].kind is Kind.REASONING
+
+    def valid_part(self) -> list[Note]:
+        notes = self.notes
+        if self.unanswered:
+            first = notes[0]
+            if first.format == "openai-responses" and not any(n.kind is Kind.REASONING or n.caller for n in notes):
+                return [note for note in notes if self.unanswered.isdisjoint(note.ids)]
+            notes = notes[: list(map(_kind, notes)).index(Kind.CALL)]
+        while notes and notes[-1].kind is Kind.REASONING:
+            notes.pop()
+        return notes
+
+
+def arrange(notes: list[Note]) -> tuple[list[Note], Collection[Note]]:
+    """Results move up to their calls; a call or a result without the other is left out, and so is its reasoning.
+
+    Also gives the notes that continue a round.
+    """
+    if max(map(_kind, notes), default=_USER) <= Kind.SYSTEM:
+        return notes, ()
+    rounds: list[_Round] = []
+    awaited: dict[str, _Round] = {}
+    current: _Round | None = None
+    for note in notes:
+        if note.kind is Kind.RESULT:
+            owner, current = awaited.get(note.ids[0]), None
+            if owner is not None and all(awaited.get(call) is owner for call in note.ids):
+                owner.notes.append(note)
+                for call in note.ids:
+                    owner.unanswered.remove(call)
+                    del awaited[call]
+        elif note.kind is not Kind.EMPTY:
+            alone = note.kind is _USER or note.kind is Kind.SYSTEM
+            if note.caller is not None:
+                current = awaited.get(note.caller)
+                if current is None:
+                    continue
+            elif alone or current is None or not current.takes(note) or not current.unanswered.isdisjoint(note.ids):
+                rounds.append(current := _Round())
+            current.notes.append(note)
+            current.unanswered.update(note.ids)
+            awaited.update(dict.fromkeys(note.ids, current))
+            if alone:
+                current = None
+    valid = [each.valid_part() for each in rounds]
+    return [note for part in valid for note in part], {note for part in valid for note in part[1:]}
+
+
+def split(ordered: list[Note]) -> tuple[list[Note], list[Turn]]:
+    """What comes before the first user's message, and the turns."""
+    turn: Turn = []
+    turns = [turn]
+    for note in ordered:
+        if note.kind is _USER:
+            turns.append(turn := [note])
+        else:
+            turn.append(note)
+    return turns[0], turns[1:]
