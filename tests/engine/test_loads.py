@@ -121,6 +121,25 @@ async def test_a_slow_load_does_not_undo_a_newer_write(make, change, by):
     assert await mem.namespace("a").get("k") == await make().namespace("a").get("k") == expected
 
 
+@pytest.mark.parametrize("by", ["us", "another instance", "another instance, unheard"])
+async def test_a_slow_load_does_not_write_below_a_namespace_that_was_erased(make, by):
+    mem, loader = make(flush_interval=60), Loader("loaded", held=True)
+    eraser = mem if by == "us" else make()
+    below = mem.namespace("user", 42, "notes")
+    (caller,) = await started(below, loader)
+    if "unheard" in by:
+        Rig.of(mem).failing.add("news")
+    await eraser.namespace("user", 42).erase()
+    if by == "another instance":
+        await mem.catch_up()
+    loader.pause.resume()
+    assert await caller == "loaded"
+    Rig.of(mem).heal()
+    await mem.flush()
+    assert await below.get("k") is None
+    assert await make().namespace("user", 42, "notes").get("k") is None
+
+
 async def test_a_load_loses_to_an_atomic_that_is_still_queued(mem, rig):
     loader = Loader(100, held=True)
     (caller,) = await started(mem, loader)

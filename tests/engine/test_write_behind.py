@@ -59,6 +59,25 @@ async def test_an_important_write_returns_only_after_a_synced_commit(make, write
     assert commit.sync and commit.ops[0].key == "earlier"
 
 
+@pytest.mark.parametrize("waits_for", ["the store to open", "room in the buffer"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda mem: mem.set("k", "x" * 3000, importance=0.9),
+        lambda mem: mem.set_many({"k": "x" * 3000}, importance=0.9),
+        lambda mem: mem.add("k", "x" * 3000),
+    ],
+    ids=["set", "set_many", "add"],
+)
+async def test_an_important_write_that_had_to_wait_is_still_synced(make, write, waits_for):
+    mem = make(flush_interval=60, max_pending_bytes=5000)
+    if waits_for == "room in the buffer":
+        await mem.set("earlier", "x" * 4000)
+    await write(mem)
+    commit = Rig.of(mem).commits[-1]
+    assert commit.sync and [op.key for op in commit.ops] == ["k"]
+
+
 async def test_flush_syncs_what_was_committed_without_a_sync(mem, rig):
     await mem.incr("k", durable=False)
     await mem.flush()
