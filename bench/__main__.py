@@ -5,7 +5,7 @@ import sys
 
 from tieredmem import TieredMemError
 
-from . import load, suite, tokens
+from . import load, recall, suite, tokens
 from .pools import PoolError
 from .results import ResultsError
 from .traces import TraceError
@@ -14,7 +14,7 @@ from .traces import TraceError
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench", description="Benchmarks for tieredmem.")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in {"load": load, "suite": suite, "tokens": tokens}.items():
+    for name, command in {"load": load, "suite": suite, "recall": recall, "tokens": tokens}.items():
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)

@@ -208,8 +208,11 @@ def rows():
             graph(
                 "Model work",
                 "ops",
-                "Summaries that a model wrote.",
-                {"{{cache}} summaries": rate("summaries_total", "cache")},
+                "Summaries that a model wrote, and its usable answers about facts, entities or relations.",
+                {
+                    "{{cache}} summaries": rate("summaries_total", "cache"),
+                    "{{cache}} extractions": rate("extractions_total", "cache"),
+                },
             ).span(12),
             graph(
                 "Model failures",

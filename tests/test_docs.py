@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 
 import tieredmem
-import tieredmem.chat
 import tieredmem.testing
+from tieredmem.agent import AgentMemory
+from tieredmem.chat import Conversation
+from tieredmem.recall import EntityMemory, KnowledgeGraph, LongTermMemory
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -52,7 +54,8 @@ def test_links_lead_somewhere(page):
 
 def test_every_public_method_is_documented():
     text = "".join(TEXTS.values())
-    classes = (tieredmem.TieredMemory, tieredmem.Log, tieredmem.Batch, tieredmem.chat.Conversation)
+    classes = (tieredmem.TieredMemory, tieredmem.Log, tieredmem.Batch)
+    classes += (Conversation, LongTermMemory, EntityMemory, KnowledgeGraph, AgentMemory)
     names = {name for cls in classes for name in dir(cls) if not name.startswith("_")}
     assert [name for name in sorted(names) if not re.search(rf"[`.]{name}\b", text)] == []
 

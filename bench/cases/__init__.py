@@ -22,4 +22,5 @@ CASES = (
     "file_growth",
     "value_sizes",
     "chat",
+    "recall",
 )

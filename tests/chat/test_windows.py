@@ -231,3 +231,55 @@ async def test_a_history_in_another_format_is_refused_unless_it_is_plain_text(me
     await chat.add(*calls("openai", "c"), result("openai", "c"))
     with pytest.raises(ValueError, match="format 'openai', not 'anthropic'"):
         await Conversation(mem, format="anthropic").window()
+
+
+@every_format
+@pytest.mark.parametrize("result_importance", [0.5, 0.7])
+async def test_an_important_call_keeps_a_result_that_is_added_later(mem, format, result_importance):
+    chat = Conversation(mem, format=format, max_messages=12)
+    await chat.add(user("look it up"), *reasoning(format, "r"))
+    await chat.add(*calls(format, "c"), importance=0.7)
+    await chat.add(result(format, "c"), importance=result_importance)
+    turn = await chat.history()
+    await filled(mem, 30, format=format)
+    assert (await chat.window())[: len(turn)] == turn
+
+
+@pytest.mark.parametrize("limit", [None, 6])
+async def test_a_selection_also_applies_to_important_messages(mem, limit):
+    await Conversation(mem).add(user("card 4111"), importance=0.9)
+    await filled(mem, 10)
+
+    def redact(messages):
+        return [message | {"content": message["content"].replace("4111", "*")} for message in messages]
+
+    def drop(messages):
+        return [message for message in messages if "4111" not in message["content"]]
+
+    for select, kept in ((redact, ["card *"]), (drop, [])):
+        window = await Conversation(mem, max_messages=limit, select=select).window()
+        assert [text for text in texts(window) if "card" in text] == kept
+
+
+async def test_a_paused_answer_and_its_continuation_are_one_round(mem):
+    chat = Conversation(mem, format="anthropic")
+    paused = assistant([{"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}])
+    resumed = assistant([{"type": "web_search_tool_result", "tool_use_id": "s", "content": []}])
+    await chat.add(user("search"), paused)
+    assert await chat.window() == [user("search"), paused]
+    await chat.add(resumed)
+    assert await chat.window() == [user("search"), paused, resumed]
+    assert await Conversation(mem, format="anthropic", max_messages=2).window() == [user("search")]
+    await chat.pop()
+    await chat.add(user("never mind"))
+    assert await chat.window() == [user("search"), user("never mind")]
+
+
+async def test_a_system_message_after_a_greeting_stays(mem):
+    await Conversation(mem).add(assistant("Welcome"), system("rules"), user("hi"))
+    assert (await (await filled(mem, 9, max_messages=2)).window())[0] == system("rules")
+
+
+async def test_text_in_parts_converts_between_formats(mem):
+    await Conversation(mem, format="anthropic").add(user("hi"), assistant([{"type": "text", "text": "hello"}]))
+    assert await Conversation(mem, format="openai-responses").window() == [user("hi"), assistant("hello")]

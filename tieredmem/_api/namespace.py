@@ -69,10 +69,12 @@ class Namespace(Loading, Atomics):
 
     async def epoch(self) -> int:
         """A token that `Batch.require(epoch=...)` accepts until this namespace, or one above it, is erased."""
-        engine, path = self._writable(), self._path + paths.EPOCH
         # It is the version of a hidden entry, which an erasure deletes like any other and so leaves no tombstone.
-        if (known := await engine.reads.peek(path, EPOCH_KEY)) is not None:
-            return known.version
+        known = await self._writable().reads.peek(self._path + paths.EPOCH, EPOCH_KEY)
+        return await self._begin_epoch() if known is None else known.version
+
+    async def _begin_epoch(self) -> int:
+        engine, path = self._engine, self._path + paths.EPOCH
         fresh = engine.record(engine.codec.encode(None), NEVER, 0.5, (), False)
 
         def compute(state: State) -> tuple[Sequence[Op], int]:

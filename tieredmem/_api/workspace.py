@@ -1,20 +1,29 @@
 """What the memory layers need beyond the public API, so that isolation and erasure hold for them unchanged."""
 
+import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, Generic, NamedTuple, TypeVar
+from copy import copy
+from hashlib import blake2b
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from .._codec import paths
-from .._engine.chores import Work
+from .._engine.atomics import State
+from .._engine.chores import Erased, Work
+from .._engine.delta import op_size
 from .._engine.engine import Counts, versions
 from .._engine.logview import Parsed
-from .._stores.protocol import NEVER, Append, Item, Op, Remove, Touch
+from .._engine.watches import Role
+from .._stores.protocol import NEVER, Append, Item, Op, Put, Record, Remove, Touch
 from . import checks
-from .batch import Batch
+from .batch import EPOCH_KEY, Batch
 from .checks import Key
 from .namespace import Namespace
 
 P = TypeVar("P", bound=Parsed)
+T = TypeVar("T")
+
+_SALT = "salt"
 
 
 class Tail(NamedTuple, Generic[P]):
@@ -22,10 +31,35 @@ class Tail(NamedTuple, Generic[P]):
     whole: bool  # the log holds nothing older
 
 
+class Fence(NamedTuple):
+    """Stands until a namespace is erased."""
+
+    path: bytes
+    epoch: int
+
+    def check(self, state: State) -> None:
+        record = state.get(self.path, EPOCH_KEY, 0.0)
+        if record is None or record.version != self.epoch:
+            raise Erased
+
+
+class Stored(NamedTuple):
+    value: Any
+    expires: float
+
+
 class Edit(Batch):
-    """A batch that can also remove entries from the middle of a log."""
+    """A batch with the further operations that layers need."""
 
     __slots__ = ()
+
+    def within(self, fence: Fence) -> None:
+        self._reads.append((fence.path, EPOCH_KEY))
+        self._checks.append(fence.check)
+
+    def put(self, key: str, value: Any, expires: float = NEVER, importance: float = 0.5) -> None:
+        record = Record(self._engine.codec.encode(value), versions.next(), expires, importance)
+        self._collect([Put(self._path, key, record)])
 
     def remove(self, log: str, positions: Sequence[int]) -> None:
         self._collect([Remove(*self._log(log), position) for position in positions])
@@ -34,7 +68,7 @@ class Edit(Batch):
 class Workspace(Namespace):
     """A layer's own namespace below the user's. No segment of a user's can name it, and `clear` leaves it alone."""
 
-    __slots__ = ("_logs",)
+    __slots__ = ("_logs", "_owner", "fence")
 
     def __init__(self, owner: Namespace, layer: bytes, name: Key | None = None) -> None:
         if not isinstance(owner, Namespace):
@@ -44,6 +78,8 @@ class Workspace(Namespace):
             path += paths.segment(checks.key(name, "name"))
         super().__init__(owner._engine, path, owner._readonly)
         self._logs = path + paths.LOGS
+        self._owner = owner._path
+        self.fence: Fence | None = None
 
     @property
     def readonly(self) -> bool:
@@ -52,6 +88,14 @@ class Workspace(Namespace):
     @property
     def counts(self) -> Counts:
         return self._engine.counts
+
+    @property
+    def owner_name(self) -> str | None:
+        """The last segment of the owner's path."""
+        return paths.segment_name(self._owner[len(paths.parent(self._owner)) :]) if self._owner else None
+
+    def has_owner_of(self, other: "Workspace") -> bool:
+        return self._engine is other._engine and self._owner == other._owner
 
     def now(self) -> float:
         return self._engine.clock()
@@ -71,7 +115,64 @@ class Workspace(Namespace):
         return self._engine.reads.decode(record.data), record.version
 
     def edit(self, durable: bool | None) -> Edit:
-        return Edit(self._writable(), self._path, durable)
+        edit = Edit(self._writable(), self._path, durable)
+        if self.fence is not None:
+            edit.within(self.fence)
+        return edit
+
+    async def fenced(self) -> Self:
+        """A handle whose `edit`, `append` and `transact` raise `Erased` if the owner is erased after this call."""
+        if self.fence is not None:
+            return self
+        engine, path = self._writable(), self._owner + paths.EPOCH
+        watch = engine.coherence.watches.add(path, EPOCH_KEY, Role.START)
+        try:
+            await self.catch_up()
+            known = await engine.reads.peek(path, EPOCH_KEY)
+        finally:
+            engine.coherence.watches.remove(watch)
+        if watch.broken:
+            raise Erased
+        epoch = await Namespace(engine, self._owner, False)._begin_epoch() if known is None else known.version
+        return self.within(Fence(path, epoch))
+
+    def within(self, fence: Fence | None) -> Self:
+        fenced = copy(self)
+        fenced.fence = fence
+        return fenced
+
+    async def transact(
+        self, keys: Sequence[str], plan: Callable[[dict[str, Stored], Edit], T], durable: bool, size: int = 0
+    ) -> T:
+        """An atomic operation. `plan` gets those of `keys` that exist, writes only to `keys`, and may run again."""
+        engine, path, fence, now = self._writable(), self._path, self.fence, self.now()
+
+        def compute(state: State) -> tuple[Sequence[Op], T]:
+            if fence is not None:
+                fence.check(state)
+            records = ((key, state.get(path, key, now)) for key in keys)
+            found = {key: Stored(engine.reads.decode(each.data), each.expires) for key, each in records if each}
+            edit = Edit(engine, path, durable)
+            return edit._ops, plan(found, edit)
+
+        writes = [(path, key) for key in keys]
+        reads = writes if fence is None else [*writes, (fence.path, EPOCH_KEY)]
+        result: T = await self._atomically("batch", compute, durable, reads, writes, size=size)
+        return result
+
+    async def digester(self) -> Callable[[str], str]:
+        """Makes keys from content, which keys must not show. Its secret is a stored value, and so is encrypted."""
+        salt = (await self.peek(_SALT))[0]
+        if salt is None:
+            fresh = secrets.token_bytes(16)
+
+            def plan(found: dict[str, Stored], edit: Edit) -> Any:
+                if not found:
+                    edit.put(_SALT, fresh)
+                return found[_SALT].value if found else fresh
+
+            salt = await self.transact([_SALT], plan, durable=False)
+        return lambda text: blake2b(paths.to_bytes(text), key=salt, digest_size=10).hexdigest()
 
     async def append(
         self, logs: Sequence[str], values: Sequence[Any], ttl: float, importance: float, durable: bool | None,
@@ -92,7 +193,14 @@ class Workspace(Namespace):
             if known is None or (NEVER if known.record is None else known.record.expires) != expires:
                 ops.append(Touch(self._path, key, now, expires))
         durable = self._is_durable(durable, importance)
-        if len(ops) > 1:
+        if (fence := self.fence) is not None:
+
+            def compute(state: State) -> tuple[Sequence[Op], None]:
+                fence.check(state)
+                return ops, None
+
+            await self._atomically("append", compute, durable, [(fence.path, EPOCH_KEY)], size=sum(map(op_size, ops)))
+        elif len(ops) > 1:
             await self._write("append", ops, durable)
         elif (waiter := engine.writer.write(ops[0], durable, importance)) is not None:
             await self._finish("append", waiter, durable)
@@ -123,11 +231,17 @@ class Workspace(Namespace):
         view = await self._engine.logs.view(self._logs, log, 1)
         return view.expires if view.tail(1, self.now()) else None
 
-    def later(self, name: str, work: Work) -> None:
-        """Run `work` in the background, after any of that name that is running. Closing or erasing cancels it."""
+    def later(self, name: str, work: Work, due: float | None = None) -> None:
+        """Run `work` in the background, after any of that name that is running. Closing or erasing cancels it.
+
+        With `due` it waits for the clock to reach that, and is forgotten if too much other work is waiting.
+        """
         session = self._engine.session
         if not self._readonly and session is not None and session.serves():
-            session.chores.start((self._path, name), work)
+            if due is None:
+                session.chores.start((self._path, name), work)
+            else:
+                session.chores.appoint((self._path, name), due, work)
 
     @asynccontextmanager
     async def in_line(self, name: str) -> AsyncIterator[None]:

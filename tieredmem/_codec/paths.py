@@ -13,6 +13,8 @@ BOOKKEEPING = b"\xfd"  # starts a segment that holds none of the user's data
 END = b"\xff"  # sorts after everything that shares its prefix
 
 LOGS = RESERVED + b"log\0"
+INDEXED = RESERVED + b"indexed\0"  # its keys may be mirrored by an index
+DERIVED = BOOKKEEPING + b"derived\0"  # in the tiers only
 LOCKS = BOOKKEEPING + b"lock\0"
 EPOCH = BOOKKEEPING + b"epoch\0"
 

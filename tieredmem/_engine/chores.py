@@ -17,6 +17,12 @@ logger = logging.getLogger("tieredmem")
 
 Work = Callable[[], Awaitable[object]]
 
+_MOST_APPOINTMENTS = 4096  # each holds on to a handle, outside the budgets
+
+
+class Erased(Exception):
+    """The namespace was erased after the work that tried to write had begun. It never reaches a user."""
+
 
 @dataclass(slots=True)
 class _Chore:
@@ -28,6 +34,7 @@ class Chores:
     def __init__(self, session: "Session") -> None:
         self._session = session
         self._running: dict[Address, _Chore] = {}
+        self._appointments: dict[Address, tuple[float, Work]] = {}
         self.tasks: set[asyncio.Task[Any]] = set()
 
     def start(self, address: Address, work: Work) -> None:
@@ -41,11 +48,27 @@ class Chores:
         self.tasks.add(chore.task)
         chore.task.add_done_callback(lambda task: self._finished(address, chore, task))
 
+    def appoint(self, address: Address, due: float, work: Work) -> None:
+        """Start `work` once the clock reaches `due`, in place of that chore's last appointment. It may be forgotten."""
+        self._appointments.pop(address, None)
+        self._appointments[address] = due, work
+        if len(self._appointments) > _MOST_APPOINTMENTS:
+            del self._appointments[next(iter(self._appointments))]
+
+    def start_due(self) -> None:
+        if self._appointments and self._session.serves():
+            now = self._session.engine.clock()
+            for address in [address for address, (due, _) in self._appointments.items() if due <= now]:
+                self.start(address, self._appointments.pop(address)[1])
+
     async def drain(self) -> None:
+        self.start_due()
         while tasks := self.tasks - {asyncio.current_task()}:
             await asyncio.wait(tasks)
 
     def cancel_under(self, path: bytes) -> None:
+        for address in [address for address in self._appointments if address[0].startswith(path)]:
+            del self._appointments[address]
         for address in [address for address in self._running if address[0].startswith(path)]:
             chore = self._running.pop(address)
             chore.next = None
@@ -57,8 +80,10 @@ class Chores:
             chore.next = None
             try:
                 await work()
-            except (ClosedError, LockLostError):
+            except ClosedError:
                 return
+            except (Erased, LockLostError):
+                continue
             except Exception as error:  # its text may quote a prompt
                 logger.warning("background work (%s) raised %s; it will be tried again", name, type(error).__name__)
 

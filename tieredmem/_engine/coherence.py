@@ -7,6 +7,7 @@ from .._stores.changes import Cause, Change
 from .._stores.protocol import Append, Clear, Erase, Invalidate, LogOp, Op, Put, Touch, Trim
 from .._tiers.tiers import NO_VALUE, Tiers
 from .logview import LogView
+from .mirrors import Following
 from .watches import Watches
 
 
@@ -14,12 +15,15 @@ class Coherence:
     def __init__(self, tiers: Tiers) -> None:
         self._tiers = tiers
         self.watches = Watches()
+        self.following = Following(tiers)
 
     def written(self, op: Op, value: Any = NO_VALUE) -> None:
         """Our own write has been accepted."""
         if type(op) is Put:
             if op.path in self.watches.by_path:
                 self.watches.notify(Change(Cause.WRITTEN, op.path, (op.key,)), foreign=False)
+            if op.path.endswith(paths.INDEXED):
+                self.following.written(op.path, (op.key,))
             if op.record is None:
                 self._tiers.discard(op.path, op.key)
             else:
@@ -53,6 +57,8 @@ class Coherence:
             self.watches.notify(change, foreign)
         tiers = self._tiers
         cause, path, names = change
+        if cause is Cause.ERASED or path.endswith(paths.INDEXED):
+            self.following.changed(change)
         if cause is Cause.ERASED:
             tiers.discard_tree(tiers.by_digest.get(path))
         elif path not in tiers.spaces:
@@ -67,6 +73,7 @@ class Coherence:
     def reset(self) -> None:
         """Anything may have changed."""
         self.watches.break_all()
+        self.following.reset()
         self._tiers.reset()
 
 

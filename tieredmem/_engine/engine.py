@@ -19,6 +19,7 @@ from .buffer import Buffer
 from .coherence import Coherence
 from .lifecycle import Lifecycle
 from .logs import Logs
+from .mirrors import Mirrors
 from .reads import Reads
 from .session import Session
 from .writer import Writer
@@ -56,6 +57,10 @@ class Counts:
     stale_hits: int = 0
     summaries: int = 0
     summary_failures: int = 0
+    extractions: int = 0
+    extraction_failures: int = 0
+    embedding_failures: int = 0
+    rerank_failures: int = 0
     conflicts: int = 0
     feed_gaps: int = 0
     commit_errors: int = 0
@@ -98,6 +103,7 @@ class Engine:
         self.writer = Writer(self)
         self.reads = Reads(self)
         self.logs = Logs(self)
+        self.mirrors = Mirrors(self)
 
     def record(
         self, data: bytes, ttl: float, importance: float, tags: tuple[str, ...], evictable: bool, stale: float = 0.0

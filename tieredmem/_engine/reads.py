@@ -109,6 +109,18 @@ class Reads:
         await self._far(path, (key,), self._note, records)
         return records[key]
 
+    async def records(self, path: bytes, keys: Sequence[str], admit: bool = False) -> dict[str, Record | None]:
+        """`peek` for many keys. They enter the tiers only with `admit`."""
+        if self.current() is None:
+            await self.catch_breath()
+        records: dict[str, Record | None] = {}
+        for key in keys:
+            if (entry := self._tiers.find(path, key)) is not None:
+                records[key] = self._tiers.record(entry)
+        if unknown := [key for key in keys if key not in records]:
+            await self._far(path, unknown, self._note if admit else lambda _path, _key, record, _admit: record, records)
+        return records
+
     def near(self, path: bytes, key: str) -> tuple[Answer | None, str]:
         """The answer, if RAM has it, and the tier that gave it or must."""
         entry = self._tiers.find(path, key)

@@ -30,6 +30,7 @@ class Upkeep:
                 with suppress(StoreError):  # it has been counted, and the next round tries again
                     await self.tidy()
             self._engine.tiers.l2.reap()
+            self._session.chores.start_due()
             await asyncio.sleep(_EVERY if self._engine.settings.disk_bytes is None else _EVERY_WITH_TARGET)
 
     async def tidy(self) -> None:

@@ -11,6 +11,7 @@ class Role(enum.Enum):
     READ = enum.auto()  # a store read, whose result may enter the tiers only if nothing has happened to the key
     LOAD = enum.auto()  # a loader's run, which does not mind the old value being swept
     GUARD = enum.auto()  # a loader's queued result: our own later writes follow it in the buffer, so only others' count
+    START = enum.auto()  # work that is still catching up, and so minds only this process's erasures
 
 
 class Watch:
@@ -44,12 +45,14 @@ class Watches:
     def notify(self, change: Change, foreign: bool) -> None:
         spared = Role.GUARD if not foreign else None
         for watch in self._concerned(change):
-            if watch.role is not spared and (change.cause is not Cause.DROPPED or watch.role is Role.READ):
+            if watch.role is Role.START:
+                watch.broken |= change.cause is Cause.ERASED and not foreign
+            elif watch.role is not spared and (change.cause is not Cause.DROPPED or watch.role is Role.READ):
                 watch.broken = True
 
     def break_all(self) -> None:
         for watch in self._under(self.by_path):
-            watch.broken = True
+            watch.broken |= watch.role is not Role.START
 
     def _concerned(self, change: Change) -> Iterable[Watch]:
         cause, path, names = change

@@ -4,9 +4,11 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from inspect import isawaitable
+from typing import TypeVar
 
 from ..errors import ModelError
 
+T = TypeVar("T")
 LLM = Callable[[str], Awaitable[str]]
 
 PATIENCE = 120.0
@@ -14,28 +16,33 @@ PATIENCE = 120.0
 _THINKING = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.S)
 
 
-async def ask(llm: LLM, prompt: str) -> str:
-    """Its answer, without the reasoning that some models put first. The model's own errors pass through."""
-    pending = llm(prompt)
-    if not isawaitable(pending):
-        raise TypeError(f"llm must be async, but it returned {type(pending).__name__}")
+async def patiently(pending: Awaitable[T], seconds: float) -> T:
+    """A model's hanging, or cancelling itself, is a `ModelError`. Its own errors pass through."""
     try:
-        async with asyncio.timeout(PATIENCE) as limit:
-            answer = await pending
+        async with asyncio.timeout(seconds) as limit:
+            return await pending
     except TimeoutError:
         if limit.expired():
-            raise ModelError(f"the model did not answer within {PATIENCE:g} s") from None
+            raise ModelError(f"the model did not answer within {seconds:g} s") from None
         raise
     except asyncio.CancelledError:
         task = asyncio.current_task()
         if task is not None and not task.cancelling():
             raise ModelError("the model's call was cancelled") from None
         raise
+
+
+async def ask(llm: LLM, prompt: str, may_be_empty: bool = False) -> str:
+    """Its answer, without the reasoning that some models put first."""
+    pending = llm(prompt)
+    if not isawaitable(pending):
+        raise TypeError(f"llm must be async, but it returned {type(pending).__name__}")
+    answer = await patiently(pending, PATIENCE)
     if not isinstance(answer, str):
         raise ModelError(f"llm must return a str, not {type(answer).__name__}")
     thinking = _THINKING.match(answer)
     answer = answer[thinking.end() if thinking else 0 :].strip()
-    if not answer:
+    if not (answer or may_be_empty):
         raise ModelError("the model's answer is empty")
     return answer
 

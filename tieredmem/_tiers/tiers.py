@@ -117,6 +117,17 @@ class Tiers:
         entry.record, entry.payload, entry.expires = None, state, UNDECODED
         self._place(entry, size + ENTRY_BYTES + getsizeof(key), importance)
 
+    def put_bulky(self, path: bytes, key: str, state: object, size: int) -> None:
+        """Like `put_derived`, but in L2 if it fits: by value for each byte, L1 would always give it up first."""
+        entry = self._claim(path, key)
+        size += ENTRY_BYTES + getsizeof(key)
+        entry.payload = state
+        if entry.place is NOWHERE and self.l2.max_entries and size + entry.space.cost <= self.l2.max_bytes:
+            entry.size = size
+            self.l2.admit(entry)
+        else:
+            self._place(entry, size, 1.0)
+
     def touch(self, path: bytes, key: str, now: float, expires: float) -> None:
         entry = self.find(path, key)
         if entry is not None and entry.record is not None and entry.record.expires > now:

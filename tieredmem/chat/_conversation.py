@@ -16,10 +16,10 @@ from .._api.workspace import Edit, Workspace
 from .._text import tokens
 from .._text.asking import LLM, check_prompt
 from . import _content, _summaries
-from ._formats import CLASSIFY, Format, Kind, Message, dump, sendable
+from ._formats import CLASSIFY, Format, Message, Part, dump, sendable
 from ._history import Head, History
 from ._notes import ORDINARY, Record, id_of
-from ._window import Select, Shape, Window, count_summary, draft, render
+from ._window import Select, Shape, Window, draft, render, spent
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,27 +116,27 @@ class Conversation:
             labels["id"] = checks.key(id, "message's id")
         if author is not None:
             labels["author"] = checks.key(author, "message's author")
-        records, first = self._records(messages, labels)
+        records, parts = self._records(messages, labels)
         if records:
-            await self._history.append(records, first, importance, durable)
+            await self._history.append(records, parts, importance, durable)
             self._summarise_later()
         return [id_of(record) for record in records]
 
-    def _records(self, messages: Iterable[Any], labels: Record) -> tuple[list[Record], Kind]:
+    def _records(self, messages: Iterable[Any], labels: Record) -> tuple[list[Record], list[Part]]:
         shape, space = self._shape, self._history.space
         classify, now = CLASSIFY[shape.format], space.now()
-        records, kinds = [], []
+        records, parts = [], []
         for number, given in enumerate(messages, 1):
             message = dump(given)
             try:
-                kinds.append(classify(message).kind)
+                parts.append(classify(message))
             except ValueError as error:
                 raise ValueError(f"message {number} is not valid in the format {shape.format!r}: {error}") from None
             record = {"serial": space.serial(), "at": now, "format": shape.format, **labels, "message": message}
             if shape.counter is not tokens.ESTIMATE:
                 record["tokens"] = [shape.counter.id, _content.tokens(sendable(message, shape.format), shape.counter)]
             records.append(record)
-        return records, kinds[0] if kinds else Kind.EMPTY
+        return records, parts
 
     async def window(self) -> Window:
         """The system prompt, the summary and the newest turns that fit, valid to send as they are."""
@@ -181,9 +181,7 @@ class Conversation:
     async def stats(self) -> ChatStats:
         shape = self._shape
         chosen = await draft(self._history, shape)
-        total = sum(note.count(shape.counter) for note in (*chosen.prompt, *chosen.notes))
-        total += 0 if chosen.summary is None else count_summary(chosen.summary, shape.counter)
-        total += 0 if shape.system is None else _content.MESSAGE_TOKENS + shape.counter.fixed(shape.system)
+        total = spent(chosen, shape)
         return ChatStats(
             messages=await self._history.live_size(),
             window_messages=len(render(chosen, shape)),

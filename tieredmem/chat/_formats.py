@@ -25,6 +25,8 @@ class Part(NamedTuple):
     kind: Kind
     ids: tuple[str, ...] = ()  # of the calls that it makes or answers
     caller: str | None = None  # the call of the program that made this one
+    pauses: bool = False  # it calls one of the provider's own tools, whose result is in the next answer
+    resumes: bool = False  # it holds such a result
 
 
 _USER, _REPLY, _SYSTEM = Part(Kind.USER), Part(Kind.REPLY), Part(Kind.SYSTEM)
@@ -192,8 +194,11 @@ def _anthropic(message: Message) -> Part:
         _string(block, "name", "a tool_use")
         if type(block.get("input")) is not dict:
             raise ValueError("a tool_use needs 'input', a dict")
-    if calls:
-        return Part(Kind.CALL, _distinct([_string(block, "id", "a tool_use") for block in calls]))
+    hosted = {str(block.get("id")) for block in said if block["type"].endswith("_tool_use")}
+    answered = {str(block.get("tool_use_id")) for block in said if block["type"].endswith("_tool_result")}
+    if calls or (hosted != answered and role == "assistant"):
+        ids = _distinct([_string(block, "id", "a tool_use") for block in calls])
+        return Part(Kind.CALL, ids, None, not calls and bool(hosted - answered), bool(answered - hosted))
     thinking = said and all(block["type"] in ("thinking", "redacted_thinking") for block in said)
     return Part(Kind.REASONING) if thinking and role == "assistant" else _ROLES[role]
 

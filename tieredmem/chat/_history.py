@@ -12,13 +12,14 @@ not by position, which an import does not keep.
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
+from itertools import takewhile
 from math import inf
 from typing import Any, TypeVar, cast
 
 from .._api.log import LogEntry
 from .._api.workspace import Edit, Tail, Workspace
 from ..errors import ConflictError
-from ._formats import CLASSIFY, Kind
+from ._formats import Kind, Part
 from ._notes import ORDINARY, Note, Record
 from ._turns import arrange
 
@@ -27,8 +28,15 @@ Head = dict[str, Any]
 
 MESSAGES, IMPORTANT, HEAD = "messages", "important", "head"
 _IMPORTANT_KEPT = 128
+_OPENING = 32  # messages that may come before the user's first, if those among them are to count as the prompt
 _PRUNED = "pruned"
 _PRUNE_EVERY = 3600.0
+
+
+def _opening_prompt(records: list[Record], parts: list[Part]) -> list[Record]:
+    """The system messages before the first of a user's."""
+    opening = takewhile(lambda pair: pair[1].kind is not Kind.USER, zip(records, parts, strict=True))
+    return [record for record, part in opening if part.kind is Kind.SYSTEM]
 
 
 class History:
@@ -82,30 +90,39 @@ class History:
     async def live_size(self) -> int:
         return await self.size() - (len(await self._expired()) if self.retention != inf else 0)
 
-    async def append(self, records: list[Record], first: Kind, importance: float, durable: bool | None) -> None:
-        space = self.space
-        if first is Kind.SYSTEM and await self._only_prompt_so_far():
-            await self._append_with_context(records, importance, durable)
+    async def append(self, records: list[Record], parts: list[Part], importance: float, durable: bool | None) -> None:
+        space, first = self.space, parts[0].kind
+        if first is not Kind.USER and _opening_prompt(records, parts) and await self._no_user_so_far():
+            await self._append_with_context(records, parts, importance, durable)
         elif importance <= ORDINARY:
+            if first is Kind.RESULT and (owed := await self._owed(records, parts)):
+                await space.append((IMPORTANT,), owed, self.ttl, importance, False)
             await space.append((MESSAGES,), records, self.ttl, importance, durable, (IMPORTANT,), (HEAD,))
         elif first is Kind.USER:
             await space.append((MESSAGES, IMPORTANT), records, self.ttl, importance, durable, (), (HEAD,))
         else:
-            await self._append_with_context(records, importance, durable)
+            await self._append_with_context(records, parts, importance, durable)
         if self.retention != inf:
             space.later("retention", self._prune)
 
-    async def _only_prompt_so_far(self) -> bool:
-        last = (await self.notes(1)).values
-        return not last or any(last[0].serial == record["serial"] for record in (await self.head()).get("prompt", ()))
+    async def _no_user_so_far(self) -> bool:
+        notes, whole = await self.notes(_OPENING)
+        return whole and all(note.kind is not Kind.USER for note in notes)
 
-    async def _append_with_context(self, records: list[Record], importance: float, durable: bool | None) -> None:
+    async def _owed(self, records: list[Record], parts: list[Part]) -> list[Record]:
+        """The results of important calls, without which those could not stay."""
+        unanswered: set[str] = set()
+        for note in await self.important():
+            (unanswered.update if note.kind is Kind.CALL else unanswered.difference_update)(note.ids)
+        pairs = zip(records, parts, strict=True)
+        return [record for record, part in pairs if part.kind is Kind.RESULT and unanswered.intersection(part.ids)]
+
+    async def _append_with_context(
+        self, records: list[Record], parts: list[Part], importance: float, durable: bool | None
+    ) -> None:
         async def plan(edit: Edit, head: Head) -> None:
-            if await self._only_prompt_so_far():
-                for record in records:
-                    if CLASSIFY[record["format"]](record["message"]).kind is not Kind.SYSTEM:
-                        break
-                    head.setdefault("prompt", []).append(record)
+            if (prompt := _opening_prompt(records, parts)) and await self._no_user_so_far():
+                head.setdefault("prompt", []).extend(prompt)
             edit.append(MESSAGES, *records, ttl=self.ttl)
             if importance > ORDINARY:
                 edit.append(IMPORTANT, *await self._context_of(records), *records, ttl=self.ttl)
@@ -129,6 +146,11 @@ class History:
             while ordered[index] in continuing:
                 index -= 1
                 needed.add(ordered[index].serial)
+        else:  # a call that has no result yet
+            for note in reversed(notes[: len(before)]):
+                if note.kind is not Kind.REASONING:
+                    break
+                needed.add(note.serial)
         return [record for record in before if record["serial"] in needed]
 
     async def change(self, plan: Callable[[Edit, Head], Awaitable[T]], durable: bool, appends: bool = False) -> T:

@@ -23,7 +23,8 @@ class Note:
     """Made once for as long as the tiers hold its record."""
 
     __slots__ = (
-        "at", "caller", "copy", "counter", "format", "ids", "importance", "kind", "message", "serial", "size", "tokens",
+        "at", "caller", "copy", "counter", "format", "ids", "importance", "kind", "message", "pauses", "resumes",
+        "serial", "size", "tokens",
     )  # fmt: skip
 
     def __init__(self, record: Record) -> None:
@@ -31,7 +32,7 @@ class Note:
         self.at: float = record["at"]
         self.importance: float = record.get("importance", ORDINARY)
         self.format: str = record["format"]
-        self.kind, self.ids, self.caller = CLASSIFY[self.format](record["message"])
+        self.kind, self.ids, self.caller, self.pauses, self.resumes = CLASSIFY[self.format](record["message"])
         self.message: Message = sendable(record["message"], self.format)
         self.counter, self.tokens = record.get("tokens", (None, 0))
         self.copy: Callable[[Message], Message]

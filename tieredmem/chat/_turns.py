@@ -28,14 +28,15 @@ class _Round:
             return self.notes[0].kind is not Kind.REPLY
         return self.notes[-1].kind is Kind.REASONING
 
-    def valid_part(self) -> list[Note]:
+    def valid_part(self, last: bool) -> list[Note]:
         notes = self.notes
         if self.unanswered:
             first = notes[0]
             if first.format == "openai-responses" and not any(n.kind is Kind.REASONING or n.caller for n in notes):
                 return [note for note in notes if self.unanswered.isdisjoint(note.ids)]
             notes = notes[: list(map(_kind, notes)).index(Kind.CALL)]
-        while notes and notes[-1].kind is Kind.REASONING:
+        # A paused answer is sent back for the provider to go on with, but nothing else may follow it.
+        while notes and (notes[-1].kind is Kind.REASONING or (notes[-1].pauses and not last)):
             notes.pop()
         return notes
 
@@ -64,6 +65,10 @@ def arrange(notes: list[Note]) -> tuple[list[Note], Collection[Note]]:
                 current = awaited.get(note.caller)
                 if current is None:
                     continue
+            elif note.resumes:
+                if not rounds or not any(earlier.kind is Kind.CALL for earlier in rounds[-1].notes):
+                    continue
+                current = rounds[-1]
             elif alone or current is None or not current.takes(note) or not current.unanswered.isdisjoint(note.ids):
                 rounds.append(current := _Round())
             current.notes.append(note)
@@ -71,7 +76,7 @@ def arrange(notes: list[Note]) -> tuple[list[Note], Collection[Note]]:
             awaited.update(dict.fromkeys(note.ids, current))
             if alone:
                 current = None
-    valid = [each.valid_part() for each in rounds]
+    valid = [each.valid_part(each is rounds[-1]) for each in rounds]
     return [note for part in valid for note in part], {note for part in valid for note in part[1:]}
 
 

@@ -72,7 +72,12 @@ async def draft(history: History, shape: Shape, coming: Sequence[Note] = ()) -> 
         if shape.max_tokens != inf:
             fixed = sum(note.count(counter) for note in prompt)
             fixed += 0 if shape.system is None else _content.MESSAGE_TOKENS + counter.fixed(shape.system)
-        candidates = notes if shape.select is None else _selected(notes, shape, covered)
+        candidates = notes
+        if shape.select is not None:
+            candidates = _selected(notes, shape.select, shape.format)
+            if important:
+                unwanted = {0, *(note.serial for note in notes)} - {note.serial for note in candidates if note.serial}
+                important = [n for n in _selected(important, shape.select, shape.format) if n.serial not in unwanted]
         room = Room(shape.max_messages, shape.max_tokens - fixed, counter)
         choice = choose(candidates, whole, room, covered, summary_tokens, important)
         if choice is not None:
@@ -89,6 +94,13 @@ async def draft(history: History, shape: Shape, coming: Sequence[Note] = ()) -> 
     return Draft(prompt, summary["text"] if summary and choice.summarised else None, chosen, choice, fixed)
 
 
+def spent(draft: Draft, shape: Shape) -> int:
+    """The tokens of its window."""
+    total = sum(note.count(shape.counter) for note in (*draft.prompt, *draft.notes))
+    total += 0 if draft.summary is None else count_summary(draft.summary, shape.counter)
+    return total + (0 if shape.system is None else _content.MESSAGE_TOKENS + shape.counter.fixed(shape.system))
+
+
 def _prompt(history: History, shape: Shape, records: Iterable[Any]) -> list[Note]:
     notes = {_content.words(record["message"]): Note(record) for record in records if record["at"] > history.cutoff()}
     return [note for text, note in notes.items() if text != shape.system]
@@ -103,26 +115,26 @@ def count_summary(text: str, counter: Counter) -> int:
     return _content.MESSAGE_TOKENS + counter(SUMMARY_HEADING + text)
 
 
-def _selected(notes: list[Note], shape: Shape, covered: set[int]) -> list[Note]:
+def _selected(notes: list[Note], select: Select, format: str) -> list[Note]:
     """A selection may also change messages or make new ones. What it returns is made valid like any history."""
-    assert shape.select is not None
     given = [note.copy(note.message) for note in notes]
     origins = {id(message): note for message, note in zip(given, notes, strict=True)}
-    selected = []
-    for message in shape.select(list(given)):
-        note = origins.pop(id(message), None)
+    returned, selected = list(select(list(given))), []
+    one_for_one = len(returned) == len(notes) and all(
+        message is own or id(message) not in origins for message, own in zip(returned, given, strict=True)
+    )
+    for at, message in enumerate(returned):
+        note = notes[at] if one_for_one else origins.pop(id(message), None)
         if note is None or message != note.message:
-            serial = 0 if note is None else note.serial
-            note = Note({"serial": serial, "at": inf, "format": shape.format, "message": dump(message)})
+            origin = {"serial": 0} if note is None else {"serial": note.serial, "importance": note.importance}
+            note = Note({**origin, "at": inf, "format": format, "message": dump(message)})
         selected.append(note)
     return selected
 
 
 def render(draft: Draft, shape: Shape) -> Window:
     notes = draft.prompt + draft.notes if draft.prompt else draft.notes
-    for note in notes:
-        if note.format != shape.format and not _is_plain_text(note.message):
-            raise ValueError(f"the history holds messages in the format {note.format!r}, not {shape.format!r}")
+    notes = [note if note.format == shape.format else _converted(note, shape.format) for note in notes]
     if shape.format == "anthropic":
         window = _for_anthropic(notes, shape.system)
         at, role = 0, "user"
@@ -138,9 +150,16 @@ def render(draft: Draft, shape: Shape) -> Window:
     return window
 
 
-def _is_plain_text(message: Message) -> bool:
-    content = message.get("content")
-    return len(message) == 2 and type(content) is str and bool(content.strip())
+def _converted(note: Note, format: str) -> Note:
+    content, text = note.message.get("content"), _content.words(note.message)
+    if (
+        note.kind > Kind.SYSTEM
+        or not text.strip()
+        or not (type(content) is str or all("text" in p for p in content or ()))
+    ):
+        raise ValueError(f"the history holds messages in the format {note.format!r}, not {format!r}")
+    role = "system" if note.kind is Kind.SYSTEM else note.message["role"]
+    return Note({"serial": note.serial, "at": note.at, "format": format, "message": {"role": role, "content": text}})
 
 
 def _for_anthropic(notes: list[Note], system: str | None) -> Window:

@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 _FAST = tuple(float(f"{step}e{power}") for power in range(-7, 1) for step in (1, 2.5, 5))[1:]  # 250 ns to 5 s
 _SLOW = (*_FAST[8:], 10.0, 30.0, 60.0)  # 100 us to a minute
+_MODEL_TASKS = ("summary", "extraction", "embedding", "rerank")
 
 
 class Instruments:
@@ -44,7 +45,8 @@ class Instruments:
             "load_failures": (counter("load_failures", "Loader calls that raised."), ()),
             "stale_hits": (counter("stale_hits", "Expired values served while a refresh ran."), ()),
             "summaries": (counter("summaries", "Summaries that a model wrote."), ()),
-            "summary_failures": (model_failures, ("summary",)),
+            "extractions": (counter("extractions", "Usable answers about facts, entities or relations."), ()),
+            **{f"{task}_failures": (model_failures, (task,)) for task in _MODEL_TASKS},
             "feed_gaps": (counter("feed_gaps", "Times the tiers were emptied after falling behind the feed."), ()),
         }
         self.totals: dict[str, tuple[Gauge, tuple[str, ...]]] = {

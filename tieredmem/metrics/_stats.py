@@ -34,6 +34,11 @@ class Stats:
     summaries: int
     """Answers that a model gave when asked to summarise."""
     summary_failures: int
+    extractions: int
+    """Answers that a model gave when asked for facts, entities or relations, and that could be used."""
+    extraction_failures: int
+    embedding_failures: int
+    rerank_failures: int
     conflicts: int
     """Commits that were computed again because another process had got there first."""
     feed_gaps: int

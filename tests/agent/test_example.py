@@ -1,0 +1,16 @@
+import os
+import subprocess
+import sys
+
+from tests.processes.scripts import ROOT
+
+
+def test_the_support_bot_remembers_each_users_preference_across_a_restart():
+    command = [sys.executable, "-W", "error", ROOT / "examples" / "support_bot.py"]
+    output = subprocess.check_output(command, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    assert output.splitlines()[1:] == [
+        "user 1: We will contact you by email.",
+        "user 2: We will contact you by phone.",
+        "user 3: We will contact you by post.",
+        "user 4: How should we contact you?",
+    ]

@@ -1,0 +1,252 @@
+"""The public handle on everything that a bot remembers of one user."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from math import inf
+from typing import Any, Literal, get_args
+
+from .._api import checks
+from .._api.checks import Duration, Key
+from .._api.namespace import Namespace
+from .._api.workspace import Fence, Workspace
+from .._engine.chores import Erased
+from .._text.asking import LLM
+from .._text.tokens import CountTokens
+from ..chat import Conversation, Window, _content
+from ..chat._formats import Format, Kind, Part
+from ..chat._notes import ORDINARY, Note, Record
+from ..chat._window import draft, render, spent
+from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory, _checks
+from ..recall._facts import Draft
+from ..recall._models import Embed
+from . import _prompts, _sessions
+from ._briefing import Item, brief
+from ._judging import UNJUDGED, Judge
+from ._recalling import TURN, Sources, of_sessions
+from ._sessions import JOURNAL, SessionSummary
+
+LongTerm = Literal["read_write", "read", "write", "off"]
+Fences = tuple[Fence | None, Fence | None]  # the user's and the conversation's
+
+_MEMORY_SHARE = 1 / 3  # of the budget
+_SESSIONS_SHOWN = 3
+_LONGEST_KEPT = 4000  # characters of a message that are judged or searched; the history has all of it
+_OPEN_TURNS = 64
+
+
+class AgentMemory:
+    """A conversation, facts, session summaries and a profile. Use one handle for a turn's `context` and `record`."""
+
+    def __init__(
+        self,
+        namespace: Namespace,
+        *,
+        system: str | None = None,
+        llm: LLM | None = None,
+        embedder: Embed | None = None,
+        embedder_name: str | None = None,
+        max_tokens: int = 4000,
+        count_tokens: CountTokens | None = None,
+        format: Format = "openai",
+        idle_timeout: Duration | None = None,
+        long_term: LongTerm = "read_write",
+        chat: Conversation | None = None,
+        author: Key | None = None,
+        shared: Iterable[LongTermMemory] = (),
+        entities: bool = False,
+        graph: bool = False,
+        max_facts: int | None = None,
+        language: str = "english",
+        prompts: Mapping[str, str] | None = None,
+    ) -> None:
+        if long_term not in get_args(LongTerm):
+            raise ValueError(f"long_term must be one of: {', '.join(get_args(LongTerm))}")
+        shared = (shared,) if isinstance(shared, LongTermMemory) else tuple(shared)
+        if not all(isinstance(each, LongTermMemory) for each in shared):
+            raise TypeError("shared must hold LongTermMemory objects")
+        if chat is not None and not isinstance(chat, Conversation):
+            raise TypeError(f"chat must be a Conversation, not {type(chat).__name__}")
+        self._space = Workspace(namespace, b"agent")
+        self._reads, self._writes = "read" in long_term, "write" in long_term
+        self._max_tokens = checks.count(max_tokens, "max_tokens", least=1)
+        self._idle_timeout = inf if idle_timeout is None else checks.seconds(idle_timeout, "idle_timeout")
+        if author is None and chat is not None:
+            author = self._space.owner_name
+        self._labels = {} if author is None else {"author": checks.key(author, "message's author")}
+        self._open_turns: dict[str, Fences | None] = {}
+
+        # Its own limit leaves out the memory's share, so that what `context` has to cut has been summarised.
+        window_tokens = self._max_tokens - int(_MEMORY_SHARE * self._max_tokens) * self._reads
+        own = Conversation(
+            namespace, system=system, format=format, max_tokens=window_tokens, count_tokens=count_tokens, llm=llm
+        )
+        self.chat = own if chat is None else chat
+        self._shape = replace(self.chat._shape, max_tokens=self._max_tokens)
+        if chat is not None:
+            self._shape.system = own._shape.system or self._shape.system
+            self._shape.counter = self._shape.counter if count_tokens is None else own._shape.counter
+        self._window_tokens = inf if chat is None else chat._shape.max_tokens
+
+        asked = _prompts.with_defaults(prompts or {})
+        self.facts = LongTermMemory(
+            namespace, embedder=embedder, embedder_name=embedder_name, max_entries=max_facts, language=language
+        )
+        self.entities = EntityMemory(namespace, llm=llm, prompt=asked["entities"]) if entities else None
+        self.graph = KnowledgeGraph(namespace, llm=llm, prompt=asked["graph"]) if graph else None
+        self._sources = Sources(self.facts, shared, self.entities, self.graph)
+        self._judge = self._archivist = None
+        if llm is not None and self._writes:
+            self._judge = Judge(self._space, llm, asked["facts"], self.facts, self.entities, self.graph)
+            self._archivist = _sessions.Archivist(self._space, llm, asked, self._shape.counter)
+
+    async def context(self, user_message: Any) -> Window:
+        """What to send to the model, within `max_tokens`, with `user_message` last. It stores no message."""
+        coming = Note(self._records(user_message, ())[0][0])
+        said = _content.words(coming.message)[:_LONGEST_KEPT]
+        if not self._space.readonly:
+            fences = None
+            with suppress(Erased):
+                fences = await self._fences()
+                await self._move_along(self._space.within(fences[0]))
+            self._open_turns.pop(said, None)
+            self._open_turns[said] = fences
+            if len(self._open_turns) > _OPEN_TURNS:
+                del self._open_turns[next(iter(self._open_turns))]
+
+        history, shape, budget = self.chat._history, self._shape, self._max_tokens
+        share = int(_MEMORY_SHARE * budget) * self._reads
+        chosen = await draft(history, replace(shape, max_tokens=min(budget - share, self._window_tokens)), [coming])
+        briefing = None
+        if self._reads:
+            in_window = {_content.words(note.message)[:_LONGEST_KEPT] for note in chosen.notes}
+            profile = await self.profile()
+            sources = [
+                [Item("profile", profile)] if profile else [],
+                *await self._sources.about(said, in_window),
+                of_sessions(await self.sessions(_SESSIONS_SHOWN)),
+            ]
+            briefing, items = brief(sources, shape.counter, min(share, budget - spent(chosen, shape)))
+            await self._sources.used(items)
+            if chosen.choice.cut or chosen.choice.overflowed:  # give the window what the memory did not need
+                left = budget - (0 if briefing is None else _content.MESSAGE_TOKENS + shape.counter(briefing))
+                chosen = await draft(history, replace(shape, max_tokens=min(left, self._window_tokens)), [coming])
+        if chosen.choice.cut:
+            self.chat._summarise_later()
+        if not chosen.notes or chosen.notes[-1].serial not in (coming.serial, 0):  # the conversation's limits forbid it
+            chosen.notes.append(coming)
+        window = render(chosen, shape)
+        if (
+            briefing is not None
+        ):  # late, so that a provider's prompt cache still hits, and with no more than a user's say
+            window.insert(-1, {"role": "user", "content": briefing})
+        return window
+
+    async def record(self, user_message: Any, *replies: Any, durable: bool | None = None) -> None:
+        """Store a turn: the user's message, then the model's answers with any tool calls and results.
+
+        Nothing is stored if the user was erased since this handle's `context` for the same message.
+        """
+        self._space._writable()
+        records, parts = self._records(user_message, replies)
+        said = _content.words(records[0]["message"])[:_LONGEST_KEPT]
+        answers = (
+            _content.words(each["message"]) for each in records[1:] if each["message"].get("role") == "assistant"
+        )
+        answered = "\n".join(filter(None, answers))[:_LONGEST_KEPT]
+        with suppress(Erased):
+            fences = self._open_turns.pop(said) if said in self._open_turns else await self._fences()
+            if fences is None:
+                return
+            space, history = self._space.within(fences[0]), copy(self.chat._history)
+            history.space = history.space.within(fences[1])
+            if fences[0] != fences[1]:
+                async with space.edit(durable=False):
+                    pass  # only to check its fence
+            await history.append(records, parts, ORDINARY, bool(durable))
+            self.chat._summarise_later()
+            if self._writes:
+                await self._keep(space, said.strip() and said, answered.strip() and answered)
+
+    def _records(self, user_message: Any, replies: tuple[Any, ...]) -> tuple[list[Record], list[Part]]:
+        if len(replies) == 1 and type(replies[0]) in (list, tuple):
+            replies = tuple(replies[0])
+        messages = [
+            {"role": "assistant" if at else "user", "content": each} if isinstance(each, str) else each
+            for at, each in enumerate((user_message, *replies))
+        ]
+        records, parts = self.chat._records(messages, {})
+        if parts[0].kind is not Kind.USER:
+            raise ValueError("user_message must be a user's message, and not a tool's result")
+        records[0] |= self._labels
+        return records, parts
+
+    async def _fences(self) -> Fences:
+        own, chats = (await self._space.fenced()).fence, self.chat._history.space
+        return own, own if chats.has_owner_of(self._space) or chats.readonly else (await chats.fenced()).fence
+
+    async def _keep(self, space: Workspace, said: str, answered: str) -> None:
+        if self._judge is None:
+            lines = [f"{speaker}: {text}" for speaker, text in (("user", said), ("assistant", answered)) if text]
+            fields, ttl = {"importance": ORDINARY, "category": TURN}, self.chat._history.retention
+            await self.facts._store([Draft(line, fields, None, ttl, True) for line in lines], space.fence, False)
+            self.facts._search.embed_later()
+        elif said or answered:
+            turn, ended = {"at": space.now(), "said": said, "answered": answered}, await self._is_idle()
+            async with space.edit(durable=False) as edit:
+                edit.append(JOURNAL, *[{"at": space.now()}] * ended, turn)
+                edit.append(UNJUDGED, *[turn] * bool(said))
+            await self._move_along(space)
+
+    async def _is_idle(self) -> bool:
+        last = await self._space.log(JOURNAL).tail(1)
+        return bool(last) and _sessions.is_turn(last[0]) and self._space.now() - last[0]["at"] >= self._idle_timeout
+
+    async def _move_along(self, space: Workspace) -> None:
+        """Start whatever is due. That includes what a failure or a restart interrupted."""
+        if self._judge is None or self._archivist is None:
+            return
+        if await self._is_idle():
+            async with space.edit(durable=False) as edit:
+                edit.append(JOURNAL, {"at": space.now()})
+        if await space.log(UNJUDGED).size():
+            space.later("judging", self._judge.run)
+        if last := await space.log(JOURNAL).tail(1):
+            space.later("sessions", self._archivist.run)
+            if _sessions.is_turn(last[0]) and self._idle_timeout != inf:
+                space.later("idle", lambda: self._move_along(space), due=last[0]["at"] + self._idle_timeout)
+
+    async def end_session(self) -> None:
+        """Have the turns since the last session summarised, and the profile updated, in the background."""
+        self._space._writable()
+        if self._archivist is not None:
+            with suppress(Erased):
+                space = await self._space.fenced()
+                async with space.edit(durable=True) as edit:
+                    edit.append(JOURNAL, {"at": space.now()})
+                await self._move_along(space)
+
+    async def sessions(self, limit: int | None = None) -> list[SessionSummary]:
+        """The newest `limit` summaries, oldest first."""
+        log = self._space.log(_sessions.SESSIONS)
+        found = await (self._space.long_tail(_sessions.SESSIONS, 2**62) if limit is None else log.tail(limit))
+        return [SessionSummary(each["text"], each["started"], each["ended"], each["turns"]) for each in found]
+
+    async def profile(self) -> str | None:
+        """As the model last wrote it, or until it has, the most frequent actions."""
+        stored = (await self._space.peek(_sessions.PROFILE))[0]
+        return str(stored["text"]) if stored else await _sessions.habits(self._space) or None
+
+    async def note_action(self, action: str, value: Key | None = None, *, count: int = 1) -> None:
+        """Count something that the user did or chose, such as `("ordered", "green tea")`."""
+        action, count = _checks.name(action, "action"), checks.count(count, "count", least=1)
+        if value is not None:
+            action += ": " + _checks.name(checks.key(value, "value"), "value")
+        if self._writes:
+            with suppress(Erased):
+                await _sessions.count_action(await self._space.fenced(), action, count)
+
+    async def actions(self) -> dict[str, int]:
+        """The counts, highest first."""
+        return await _sessions.actions(self._space)

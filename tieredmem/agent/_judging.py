@@ -1,0 +1,68 @@
+"""Turns exchanges into facts, entities and relations."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from .._api.log import LogEntry
+from .._api.workspace import Edit, Workspace
+from .._text.asking import LLM, fill
+from .._text.extracting import extract, text_in
+from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory
+from ..recall._facts import Draft
+from ._queues import Job, work_off
+
+UNJUDGED = "unjudged"
+
+_WORTH_KEEPING = 0.3
+_KNOWN_SHOWN = 10
+_LONGEST_FACT, _LONGEST_CATEGORY = 1000, 40
+
+
+def transcript(turn: dict[str, Any]) -> str:
+    """Quoted, so that one speaker cannot forge the other."""
+    speakers = (("user", turn["said"]), ("assistant", turn["answered"]))
+    return "\n".join(f"{speaker}: {json.dumps(text, ensure_ascii=False)}" for speaker, text in speakers if text)
+
+
+@dataclass(slots=True)
+class Judge:
+    space: Workspace
+    llm: LLM
+    prompt: str
+    facts: LongTermMemory
+    entities: EntityMemory | None
+    graph: KnowledgeGraph | None
+
+    async def run(self) -> None:
+        await work_off(self.space, UNJUDGED, _oldest, self._judge, self.llm)
+
+    async def _judge(self, space: Workspace, job: Job, _edit: Edit) -> None:
+        (turn,) = job
+        known = await self.facts._peek(turn["said"], _KNOWN_SHOWN)
+
+        def read(item: dict[str, Any]) -> tuple[Draft, str | None] | None:
+            text, importance = text_in(item, "fact", _LONGEST_FACT), item.get("importance", 0.5)
+            if text is None or type(importance) not in (int, float) or not 0 <= importance <= 1:
+                return None
+            category = (text_in(item, "category", _LONGEST_CATEGORY) or "other").lower()
+            replaces = item.get("replaces")
+            outdated = known[replaces - 1].id if type(replaces) is int and 1 <= replaces <= len(known) else None
+            return Draft(text, {"importance": float(importance), "category": category}), outdated
+
+        shown = "\n".join(f"{n}. {' '.join(each.text[:_LONGEST_FACT].split())}" for n, each in enumerate(known, 1))
+        found = await extract(space.counts, self.llm, fill(self.prompt, known=shown, text=transcript(turn)), read)
+        kept = [(draft, old) for draft, old in found if old or draft.fields["importance"] >= _WORTH_KEEPING]
+        if kept:
+            for draft, _ in kept:
+                draft.fields["importance"] = max(draft.fields["importance"], _WORTH_KEEPING)
+            drafts, outdated = [draft for draft, _ in kept], [old for _, old in kept if old]
+            await self.facts._embed((await self.facts._store(drafts, space.fence, False, outdated))[1])
+        if self.entities is not None:
+            await self.entities._observe(turn["said"], space.fence)
+        if self.graph is not None:
+            await self.graph._observe(turn["said"], "conversation", space.fence)
+
+
+async def _oldest(space: Workspace) -> list[LogEntry]:
+    return [entry async for entry in space.log(UNJUDGED).entries(limit=1)]

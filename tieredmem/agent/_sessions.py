@@ -1,0 +1,94 @@
+"""Moves exchanges along: from the journal of the open session to its summary, and from there into the profile.
+
+The log `journal` holds turns (`at`, `said`, `answered`), and after each session's last, a mark (`at` alone).
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._api.log import LogEntry
+from .._api.workspace import Edit, Stored, Workspace
+from .._text.asking import LLM, fill
+from .._text.tokens import Counter
+from ..chat._summaries import summarise
+from ._judging import transcript
+from ._queues import Job, work_off
+
+JOURNAL, SESSIONS, PROFILE, ACTIONS = "journal", "sessions", "profile", "actions"
+
+_LONGEST_SESSION = 200  # turns
+_SUMMARY_TOKENS, _PROFILE_TOKENS, _CHUNK_TOKENS = 200, 300, 3000
+_ACTIONS_KEPT, _ACTIONS_SHOWN = 500, 20
+
+
+@dataclass(frozen=True, slots=True)
+class SessionSummary:
+    text: str = field(repr=False)
+    started_at: float
+    ended_at: float
+    """The time of its last turn."""
+    turns: int
+
+
+def is_turn(record: dict[str, Any]) -> bool:
+    return "said" in record
+
+
+async def count_action(space: Workspace, action: str, by: int) -> None:
+    def plan(found: dict[str, Stored], edit: Edit) -> None:
+        counts: dict[str, int] = found[ACTIONS].value if found else {}
+        count = counts.pop(action, 0) + by
+        if len(counts) >= _ACTIONS_KEPT:  # the rarest, and of those the one longest unseen
+            del counts[min(counts, key=counts.__getitem__)]
+        edit.put(ACTIONS, counts | {action: count})
+
+    await space.transact([ACTIONS], plan, durable=False)
+
+
+async def actions(space: Workspace) -> dict[str, int]:
+    counts: dict[str, int] = (await space.peek(ACTIONS))[0] or {}
+    return dict(sorted(counts.items(), key=lambda item: -item[1]))
+
+
+async def habits(space: Workspace) -> str:
+    frequent = list((await actions(space)).items())[:_ACTIONS_SHOWN]
+    return "; ".join(f"{action} ({count} time{'s' * (count != 1)})" for action, count in frequent)
+
+
+@dataclass(slots=True)
+class Archivist:
+    space: Workspace
+    llm: LLM
+    prompts: dict[str, str]
+    counter: Counter
+
+    async def run(self) -> None:
+        await work_off(self.space, JOURNAL, _oldest_ended, self._archive, self.llm)
+
+    async def _archive(self, space: Workspace, job: Job, edit: Edit) -> None:
+        turns, summary = list(filter(is_turn, job)), ""
+        left = "\n".join(map(transcript, turns))
+        while left:
+            chunk = self.counter.prefix(left, _CHUNK_TOKENS) or left[:1]
+            summary = await self._ask("session", _SUMMARY_TOKENS, summary=summary, messages=chunk)
+            left = left[len(chunk) :]
+        profile, counts = (await space.peek(PROFILE))[0] or {"text": "", "habits": ""}, await habits(space)
+        if summary or counts != profile["habits"]:
+            text = await self._ask("profile", _PROFILE_TOKENS, profile=profile["text"], session=summary, actions=counts)
+            edit.set(PROFILE, {"text": text, "habits": counts})
+        if summary:
+            edit.append(
+                SESSIONS, {"text": summary, "started": turns[0]["at"], "ended": turns[-1]["at"], "turns": len(turns)}
+            )
+
+    async def _ask(self, prompt: str, tokens: int, **values: str) -> str:
+        filled = fill(self.prompts[prompt], words=tokens // 2, **values)
+        return await summarise(self.space.counts, self.llm, filled, self.counter, tokens)
+
+
+async def _oldest_ended(space: Workspace) -> list[LogEntry]:
+    entries = [entry async for entry in space.log(JOURNAL).entries(limit=_LONGEST_SESSION)]
+    end = next((at for at, entry in enumerate(entries) if not is_turn(entry.value)), None)
+    if end is None:
+        return entries if len(entries) == _LONGEST_SESSION else []
+    return entries[: end + 1]

@@ -1,0 +1,6 @@
+"""Ready `llm` and `embedder` functions. Each imports its extra only when it is made."""
+
+from ._onnx import OnnxEmbedder
+from ._openai import OpenAIEmbedder, OpenAILLM
+
+__all__ = ["OnnxEmbedder", "OpenAIEmbedder", "OpenAILLM"]

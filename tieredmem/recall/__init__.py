@@ -1,0 +1,10 @@
+"""Long-term memory: searchable facts, descriptions of entities, and a knowledge graph."""
+
+from .._extras import needs_extra
+
+with needs_extra("recall"):
+    from ._entities import Entity, EntityMemory
+    from ._facts import LongTermMemory, Memory, RecallStats
+    from ._graph import KnowledgeGraph, Triple
+
+__all__ = ["Entity", "EntityMemory", "KnowledgeGraph", "LongTermMemory", "Memory", "RecallStats", "Triple"]

@@ -1,0 +1,92 @@
+"""Records that are looked up by what they say. Their keys are serial numbers, so only the index can find them.
+
+Each change rewrites the key `revision` and requires it to be as it was, so no two processes decide on the same state.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
+
+from .._api import checks
+from .._api.checks import Key
+from .._api.namespace import Namespace
+from .._api.shelf import Shelf
+from .._api.workspace import Edit, Fence
+from .._engine.mirrors import Row
+from .._text.asking import LLM, check_prompt
+from ..errors import ConflictError
+from ._names import Names
+
+T = TypeVar("T")
+_REVISION = "revision"
+
+
+class Listing:
+    """An index that holds its records whole. A subclass files them."""
+
+    worn = untidy = False
+
+    def __init__(self) -> None:
+        self.size = 1000
+        self.names = Names()
+
+    def apply(self, rows: Iterable[Row]) -> None:
+        for key, value, _ in rows:
+            if key != _REVISION:
+                self.unfile(key)
+                if value is not None:
+                    self.file(key, value)
+
+    def tidy(self) -> None:
+        """Filing leaves nothing to tidy."""
+
+    def file(self, key: str, record: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def unfile(self, key: str) -> None:
+        raise NotImplementedError
+
+
+L = TypeVar("L", bound=Listing)
+
+
+class Catalogue(Generic[L]):
+    __slots__ = ("_listing", "_llm", "_prompt", "_shelf")
+
+    def __init__(
+        self, namespace: Namespace, layer: bytes, name: Key, listing: Callable[[], L], llm: LLM | None, prompt: str
+    ) -> None:
+        if llm is not None:
+            checks.function(llm, "llm")
+        check_prompt(prompt, "prompt", "text")
+        self._shelf = Shelf(namespace, layer, name)
+        self._listing = listing
+        self._llm = llm
+        self._prompt = prompt
+
+    async def clear(self) -> None:
+        await self._shelf.clear(durable=True)
+
+    def _model(self) -> LLM:
+        if self._llm is None:
+            raise ValueError(f"observe needs the {type(self).__name__} to be made with llm=")
+        return self._llm
+
+    def _new_key(self) -> str:
+        return f"{self._shelf.serial():016x}"
+
+    async def _look(self, query: Callable[[L], T]) -> T:
+        return await self._shelf.query("listing", self._listing, query)
+
+    async def _change(self, plan: Callable[[L, Edit], T], fence: Fence | None = None) -> T:
+        """Raises `Erased` if the namespace is erased first."""
+        shelf = await self._shelf.within(fence).fenced()
+        async with shelf.in_line("change"):
+            while True:
+                version = (await shelf.peek(_REVISION))[1]
+                try:
+                    async with shelf.edit(durable=True) as edit:
+                        edit.require(_REVISION, version)
+                        edit.set(_REVISION, 0)
+                        return await self._look(lambda listing, edit=edit: plan(listing, edit))  # type: ignore[misc]
+                except ConflictError:
+                    await shelf.catch_up()
