@@ -5,6 +5,8 @@ __all__ = [
     "ConflictError",
     "DecodeError",
     "EncodeError",
+    "EncryptionKeyError",
+    "ExportFormatError",
     "LimitError",
     "LockLostError",
     "LockTimeoutError",
@@ -30,6 +32,14 @@ class StoreError(TieredMemError):
 
 class OutcomeUnknownError(StoreError):
     """The store failed at a moment when the operation may or may not have been applied."""
+
+
+class EncryptionKeyError(StoreError):
+    """The store needs an encryption key that was not given, or was given one and is not encrypted."""
+
+
+class ExportFormatError(TieredMemError, ValueError):
+    """A file is not a whole, valid export, so nothing was imported."""
 
 
 class EncodeError(TieredMemError, TypeError):

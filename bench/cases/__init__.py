@@ -23,4 +23,7 @@ CASES = (
     "value_sizes",
     "chat",
     "recall",
+    "encryption",
+    "erase",
+    "transfer",
 )

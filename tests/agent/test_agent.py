@@ -159,7 +159,7 @@ async def test_a_group_shares_its_history_but_not_its_members_facts(mem, llm):
     context = await two.context("Where do I live?")
     assert context[0] == user("I live in Lima")
     assert "We deliver" in recalled(context) and "Lima" not in recalled(context)
-    assert [entry.author for entry in await listed(group.entries())] == ["1", None]
+    assert [entry.author for entry in await listed(group.entries())] == ["1", "1"]
 
 
 async def test_recalled_text_cannot_leave_its_frame(mem):
@@ -227,3 +227,43 @@ def test_any_context_is_valid_and_within_budget(format, budget, sizes, with_mode
             assert sum(map(len, said)) + len(context.system or "") + 4 * len(context) <= budget
 
     asyncio.run(check())
+
+
+async def test_turns_do_not_crowd_out_a_fact(mem):
+    agent = AgentMemory(mem)
+    await agent.facts.remember("Is allergic to jasmine")
+    for number in range(40):
+        await agent.record(f"Is jasmine blend {number} good?", f"The jasmine blend {number} is good")
+    assert "allergic" in recalled(await agent.context("Is the jasmine blend good?"))
+
+
+async def test_a_failing_profile_costs_no_summary_and_catches_up(mem, llm):
+    agent = AgentMemory(mem, llm=llm)
+    for llm.refuses, topic in (("<profile>", "TAXES"), (None, "VISAS")):
+        await agent.record(f"about {topic}", "Sure")
+        await agent.end_session()
+        await mem.drain()
+    assert (len(await agent.sessions()), await agent.profile()) == (2, "noted TAXES VISAS")
+
+
+async def test_a_refused_turn_is_left_out_of_its_sessions_summary(mem, llm):
+    agent, llm.refuses = AgentMemory(mem, llm=llm), "poison"
+    for said in ("about TAXES", "poison PILL", "about VISAS"):
+        await agent.record(said, "Sure")
+    for _ in range(4):
+        await agent.end_session()
+        await mem.drain()
+    assert texts(await agent.sessions()) == ["noted TAXES VISAS"]
+
+
+async def test_a_cancelled_turn_is_recorded_wholly(mem, rig):
+    agent = AgentMemory(mem)
+    await agent.context("hello")
+    pause = rig.pause("commit", after=True)
+    recording = asyncio.create_task(agent.record("hello", "Hi"))
+    await pause.reached.wait()
+    recording.cancel()
+    pause.resume()
+    async with asyncio.timeout(10):
+        while len(await agent.facts.list()) < len(await agent.chat.history()) or not await agent.chat.history():
+            await mem.flush()

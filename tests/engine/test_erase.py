@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from tieredmem import StoreError
-from tieredmem._stores.sqlite import commits
+from tieredmem._stores.sqlite import files, slack
 
 
 def traces(path, marker):
@@ -44,7 +44,7 @@ async def test_nothing_of_an_erased_namespace_is_left_in_the_files(make, path):
 
 
 async def test_erase_raises_if_a_reader_keeps_the_data_in_the_files(mem, path, monkeypatch):
-    monkeypatch.setattr(commits, "PATIENCE", 0.1)
+    monkeypatch.setattr(files, "PATIENCE", 0.1)
     await mem.set("k", "a marker", durable=True)
     with closing(sqlite3.connect(path)) as reader:
         reader.execute("BEGIN").execute("SELECT * FROM entries").fetchall()
@@ -52,3 +52,24 @@ async def test_erase_raises_if_a_reader_keeps_the_data_in_the_files(mem, path, m
             await mem.erase()
     await mem.erase()
     assert traces(path, "a marker") == 0
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+async def test_the_whole_file_is_wiped_only_after_another_program_has_written_it(make, path, monkeypatch, foreign):
+    mem, choose, wipes = make(), random.Random(2), []
+    monkeypatch.setattr(slack, "wipe", lambda file, wipe=slack.wipe: wipes.append(wipe(file)))
+    for _ in range(40):
+        for _ in range(400):
+            user = f"user{choose.randrange(20):02}secret"
+            await mem.namespace(user).set(choose.randrange(300), user * choose.randrange(1, 30))
+        await mem.flush()
+        if foreign:
+            with closing(sqlite3.connect(path)) as db:
+                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    await mem.close()
+    await mem.open()
+    for number in range(20):
+        await mem.namespace(f"user{number:02}secret").erase()
+        assert traces(path, f"user{number:02}secret") == 0
+    assert len(wipes) == foreign
+    assert await mem._engine.store.check() == []

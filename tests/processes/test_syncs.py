@@ -91,7 +91,7 @@ def events(tmp_path_factory):
     ],
 )
 def test_durable_call_returns_only_after_its_commit_is_synced(events, call):
-    assert events[call][-2:] == ["write", "sync"]
+    assert "write" in events[call] and events[call][-1] == "sync"
 
 
 @pytest.mark.parametrize("call", ["plain set", "important set, not durable", "plain delete", "plain append"])

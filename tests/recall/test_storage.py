@@ -204,3 +204,10 @@ def test_an_index_that_was_kept_up_answers_like_one_built_anew(steps):
             )
 
     asyncio.run(check())
+
+
+async def test_a_text_whose_id_was_given_to_another_can_be_remembered_again(mem):
+    facts = LongTermMemory(mem)
+    await facts.remember("Likes coffee", id=await facts.remember("Likes tea"))
+    await facts.remember_many(["Likes tea", "likes tea", "Area is 10²", "Area is 102"])
+    assert sorted(texts(await facts.list())) == ["Area is 102", "Area is 10²", "Likes coffee", "Likes tea"]

@@ -5,11 +5,11 @@ from contextvars import copy_context
 from inspect import isawaitable, iscoroutine
 from typing import Any
 
+from .. import _checks as checks
+from .._checks import Duration, Key
 from .._engine.atomics import State
 from .._engine.engine import versions
 from .._stores.protocol import Op, Put, Record
-from . import checks
-from .checks import Duration, Key
 from .handle import Handle
 
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
 from typing import Any, Self, overload
 
+from .. import _checks as checks
+from .._checks import Duration, Key
 from .._codec import paths
 from .._engine.atomics import State
 from .._engine.delta import op_size
 from .._engine.engine import Engine
 from .._stores.protocol import Address, Op, Put
 from ..errors import ConflictError, LockLostError
-from . import checks
-from .checks import Duration, Key
 from .handle import Handle
 from .lock import Lease
 

@@ -11,12 +11,12 @@ from numbers import Number
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
+from .. import _checks as checks
+from .._checks import Key
 from .._codec.canonical import fingerprint
 from .._codec.values import MAX_DEPTH, Codec
 from .._engine.loads import Recipe
 from ..errors import EncodeError
-from . import checks
-from .checks import Key
 from .handle import Handle
 
 if TYPE_CHECKING:

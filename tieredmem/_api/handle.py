@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from time import perf_counter
 from typing import Any
 
+from .. import _checks as checks
+from .._checks import Duration, Key
 from .._engine.atomics import State
 from .._engine.buffer import Atomic
 from .._engine.delta import OP_BYTES
 from .._engine.engine import Engine
 from .._stores.protocol import NEVER, Address, Append, Item, Op, Put, Trim
 from ..errors import ReadOnlyError
-from . import checks
-from .checks import Duration, Key
 
 
 class Handle:

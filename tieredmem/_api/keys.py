@@ -7,13 +7,13 @@ from typing import Any
 
 from msgpack import unpackb
 
+from .. import _checks as checks
+from .._checks import Duration, Key
 from .._engine import scans
 from .._engine.engine import Engine
 from .._engine.reads import MISS
 from .._stores.protocol import NEVER, Invalidate, Put, Touch
 from .._tiers import entry as cached
-from . import checks
-from .checks import Duration, Key
 from .handle import Handle
 
 _NOTHING_HOT: dict[Any, cached.Entry] = {}

@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal, ParamSpec, TypeVar
 
+from .. import _checks as checks
+from .._checks import Duration, Key
 from .._engine.loads import Order, Recipe
 from .._engine.reads import MISS
 from .._stores.protocol import NEVER
 from ..errors import DecodeError, StoreError
-from . import checks
 from .cached import CachedFunction, make_cached
-from .checks import Duration, Key
 from .keys import Keys
 
 P = ParamSpec("P")

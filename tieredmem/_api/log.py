@@ -3,11 +3,11 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
+from .. import _checks as checks
+from .._checks import Duration
 from .._engine.atomics import State
 from .._engine.engine import Engine
 from .._stores.protocol import Op, Remove, Trim
-from . import checks
-from .checks import Duration
 from .handle import Handle
 
 

@@ -2,19 +2,22 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar, overload
 
 from prometheus_client import REGISTRY, CollectorRegistry
 
+from .. import _checks as checks
+from .._checks import Duration
 from .._codec import paths
+from .._codec.cipher import Cipher
 from .._codec.values import BUILT_IN
 from .._engine.engine import Engine, Settings
+from .._engine.rekeying import rekey
 from .._stores import make_store
 from .._stores.protocol import NEVER
+from .._transfer.backups import back_up
 from ..metrics._stats import Stats
-from . import checks
-from .checks import Duration
 from .namespace import Namespace
 
 C = TypeVar("C", bound=type)
@@ -43,6 +46,7 @@ class TieredMemory(Namespace):
         durable_at: float = 0.8,
         max_staleness: Duration = 30,
         disk_bytes: int | None = None,
+        encryption_key: bytes | Sequence[bytes] | None = None,
         clock: Callable[[], float] = time.time,
         registry: CollectorRegistry | None = REGISTRY,
     ) -> None:
@@ -65,7 +69,9 @@ class TieredMemory(Namespace):
         )
         if settings.flush_interval == NEVER:
             raise ValueError("flush_interval must be finite")
-        super().__init__(Engine(make_store(store, settings.disk_bytes), settings, clock, registry), paths.ROOT, False)
+        cipher = None if encryption_key is None else Cipher(encryption_key)
+        engine = Engine(make_store(store, settings.disk_bytes), cipher, settings, clock, registry)
+        super().__init__(engine, paths.ROOT, False)
 
     @property
     def clock(self) -> Callable[[], float]:
@@ -106,6 +112,17 @@ class TieredMemory(Namespace):
         await session.loads.drain()
         await session.chores.drain()
         await session.upkeep.tidy()
+
+    async def backup(self, path: str | os.PathLike[str]) -> None:
+        """Copy the store as it is at one moment, with every write issued so far, while others go on writing."""
+        await back_up(self._engine, path)
+
+    async def rekey(self) -> int:
+        """Encrypt every value with the first key, after which the others are not needed. Returns how many changed."""
+        if self._engine.cipher is None:
+            raise ValueError("rekey needs a memory made with encryption_key=")
+        await self.flush()
+        return await rekey(self._engine, self._engine.cipher)
 
     def stats(self) -> Stats:
         return self._engine.stats()

@@ -3,14 +3,17 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 
+from .. import _checks as checks
+from .._checks import Duration, Key
 from .._codec import paths
 from .._engine import scans
 from .._engine.atomics import State
 from .._stores.protocol import NEVER, Clear, Erase, Op, Put
-from . import checks
+from .._transfer.exporting import export
+from .._transfer.files import File
+from .._transfer.importing import import_
 from .atomics import Atomics
 from .batch import EPOCH_KEY, Batch
-from .checks import Duration, Key
 from .loading import Loading
 from .lock import Lease, locked
 from .log import Log
@@ -66,6 +69,14 @@ class Namespace(Loading, Atomics):
         await self._write("erase", (Erase(self._path),), durable=True)
         await self._engine.lifecycle.ready()
         await self._engine.store.scrub()
+
+    async def export(self, target: File, *, skip_damaged: bool = False) -> int:
+        """Write this namespace and all below it as JSON Lines, unencrypted. Returns the number of values."""
+        return await export(self._engine, self._path, target, (lambda _place: None) if skip_damaged else None)
+
+    async def import_(self, source: File) -> int:
+        """Add an export's contents below this namespace, durably, once all its lines are known to be good."""
+        return await import_(self._writable(), self._path, source)
 
     async def epoch(self) -> int:
         """A token that `Batch.require(epoch=...)` accepts until this namespace, or one above it, is erased."""

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from .._checks import Key
 from .._codec import paths
 from .._engine.atomics import State
 from .._engine.delta import op_size
 from .._engine.mirrors import Index
 from .._engine.watches import Role
 from .._stores.protocol import Op, Put, Record
-from .checks import Key
 from .namespace import Namespace
 from .workspace import Stored, Workspace
 

@@ -1,12 +1,16 @@
 """What the memory layers need beyond the public API, so that isolation and erasure hold for them unchanged."""
 
+import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
+from contextvars import copy_context
 from copy import copy
 from hashlib import blake2b
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+from .. import _checks as checks
+from .._checks import Key
 from .._codec import paths
 from .._engine.atomics import State
 from .._engine.chores import Erased, Work
@@ -15,9 +19,8 @@ from .._engine.engine import Counts, versions
 from .._engine.logview import Parsed
 from .._engine.watches import Role
 from .._stores.protocol import NEVER, Append, Item, Op, Put, Record, Remove, Touch
-from . import checks
+from ..errors import ClosedError
 from .batch import EPOCH_KEY, Batch
-from .checks import Key
 from .namespace import Namespace
 
 P = TypeVar("P", bound=Parsed)
@@ -242,6 +245,22 @@ class Workspace(Namespace):
                 session.chores.start((self._path, name), work)
             else:
                 session.chores.appoint((self._path, name), due, work)
+
+    async def sync(self) -> None:
+        await self._write("flush", (), durable=True)
+
+    async def to_the_end(self, work: Coroutine[Any, Any, None]) -> None:
+        """Several writes that a caller's cancellation must not part."""
+        session = self._engine.session
+        if session is None or not session.serves():
+            work.close()
+            raise ClosedError("the memory was closed during this call")
+        task = session.spawn(work, copy_context())
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # the caller may be gone
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise ClosedError("the memory was closed during this call")
+        task.result()
 
     @asynccontextmanager
     async def in_line(self, name: str) -> AsyncIterator[None]:

@@ -76,6 +76,20 @@ class Classes:
             raise DecodeError(f"a stored {name!r} does not fit its class ({type(error).__name__})") from error
 
 
+@dataclasses.dataclass(slots=True, eq=False)
+class Unbuilt:
+    """An instance of a class that need not be registered here. It encodes as the instance did."""
+
+    name: str
+    version: int
+    state: Any
+
+
+class NoClasses(Classes):
+    def build(self, name: str, version: int, state: Any) -> Any:
+        return Unbuilt(name, version, state)
+
+
 def _origin(cls: type) -> str:
     # A reloaded module defines a new class with the same origin, which may take the old one's place.
     return f"{cls.__module__}.{cls.__qualname__}"

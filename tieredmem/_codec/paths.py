@@ -13,6 +13,7 @@ BOOKKEEPING = b"\xfd"  # starts a segment that holds none of the user's data
 END = b"\xff"  # sorts after everything that shares its prefix
 
 LOGS = RESERVED + b"log\0"
+CHAT = RESERVED + b"chat\0"
 INDEXED = RESERVED + b"indexed\0"  # its keys may be mirrored by an index
 DERIVED = BOOKKEEPING + b"derived\0"  # in the tiers only
 LOCKS = BOOKKEEPING + b"lock\0"
@@ -54,6 +55,15 @@ def lineage(path: bytes) -> Iterator[bytes]:
         yield path
         path = parent(path)
     yield ROOT
+
+
+def order(address: tuple[bytes, str]) -> bytes:
+    """A path and a key as one. No segment is empty, so a namespace's own keys sort together, ahead of its children."""
+    return address[0] + b"\0" + to_bytes(address[1])
+
+
+def split(path: bytes) -> list[bytes]:
+    return [part + b"\0" for part in path.split(b"\0")[:-1]]
 
 
 def digest(path: bytes) -> bytes:

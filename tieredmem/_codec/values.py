@@ -19,7 +19,7 @@ from zoneinfo import ZoneInfo
 from msgpack import ExtType, Packer, packb, unpackb
 
 from ..errors import DecodeError, EncodeError, LimitError
-from .classes import Classes
+from .classes import Classes, Unbuilt
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 128
@@ -62,8 +62,8 @@ _PACKER_KEEPS = 256 * 1024  # a Packer's buffer never shrinks, so one that grew 
 
 
 class Codec:
-    def __init__(self) -> None:
-        self.classes = Classes()
+    def __init__(self, classes: Classes | None = None) -> None:
+        self.classes = classes or Classes()
 
     def encode(self, value: Any) -> bytes:
         try:
@@ -100,7 +100,8 @@ class Codec:
         except DecodeError:
             raise
         except Exception as error:
-            raise DecodeError(f"the stored value is damaged ({type(error).__name__})") from None
+            cause = type(error).__name__ if data else "it fails its checksum, or does not decrypt"
+            raise DecodeError(f"the stored value is damaged ({cause})") from None
 
     def decoder(self, data: bytes) -> Callable[[bytes], Any]:
         """The cheapest function that decodes `data`, which must be known to be intact."""
@@ -203,6 +204,14 @@ class Flattener:
                 return tuple(items)
             return _MARKS[_COLLECTIONS[kind]], *(items if kind is tuple else self.members(items))
         known = self._classes.by_type.get(kind)
+        if kind is Unbuilt:
+            state = value.state
+            return (
+                _MARKS[Kind.OBJECT],
+                value.name,
+                value.version,
+                self.flatten(state, depth + (type(state) is not dict)),
+            )
         if known is None:
             raise EncodeError(f"cannot store a {kind.__module__}.{kind.__qualname__}; register its class first")
         try:

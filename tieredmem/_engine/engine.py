@@ -6,10 +6,13 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from itertools import count
 from time import monotonic
+from typing import cast
 
 from prometheus_client import CollectorRegistry
 
+from .._codec.cipher import Cipher
 from .._codec.values import Codec
+from .._stores.encrypted import EncryptedStore
 from .._stores.protocol import NEVER, Record, Store
 from .._tiers.score import disk_rank
 from .._tiers.tiers import Tiers
@@ -86,9 +89,17 @@ if hasattr(os, "register_at_fork"):
 
 class Engine:
     def __init__(
-        self, store: Store, settings: Settings, clock: Callable[[], float], registry: CollectorRegistry | None
+        self,
+        store: Store,
+        cipher: Cipher | None,
+        settings: Settings,
+        clock: Callable[[], float],
+        registry: CollectorRegistry | None,
     ) -> None:
-        self.store = store
+        self.cipher = cipher
+        self.bare_store = store
+        self.store = store if cipher is None else cast(Store, EncryptedStore(store, cipher))
+        self.sweeps = True  # whether expired entries are swept without being asked for
         self.settings = settings
         self.clock = clock
         self.counts = Counts()

@@ -9,6 +9,7 @@ from collections.abc import Coroutine
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .._stores.keyuse import PLAIN
 from ..errors import ClosedError, OutcomeUnknownError, StoreError
 from .chores import Chores
 from .feed import Feed
@@ -81,6 +82,11 @@ class Session:
     async def _live(self) -> None:
         engine = self.engine
         position = await engine.store.open()
+        try:
+            (await engine.store.key_use()).check((PLAIN,) if engine.cipher is None else engine.cipher.ring)
+        except StoreError:
+            await engine.store.close()
+            raise
         if engine.meter is not None:
             engine.meter.start()
         self.feed.start(position)

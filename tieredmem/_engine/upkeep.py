@@ -26,7 +26,7 @@ class Upkeep:
 
     async def run(self) -> None:
         while True:
-            if self._session.flusher.failure is None:
+            if self._session.flusher.failure is None and self._engine.sweeps:
                 with suppress(StoreError):  # it has been counted, and the next round tries again
                     await self.tidy()
             self._engine.tiers.l2.reap()

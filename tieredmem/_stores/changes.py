@@ -35,3 +35,12 @@ def unpack_changes(data: bytes) -> list[Change] | None:
         return [Change(Cause(cause), path, names) for cause, path, names in rows]
     except (ValueError, TypeError):
         return None
+
+
+def without(data: bytes, path: bytes) -> bytes:
+    """A record with nothing about `path` or what is below it. A damaged one becomes empty, which is a gap too."""
+    try:
+        rows = unpackb(data, use_list=False, unicode_errors="surrogatepass")
+        return pack_changes([row for row in rows if not row[1].startswith(path) or row[0] == Cause.ERASED])
+    except (ValueError, TypeError, LookupError, AttributeError):
+        return b""

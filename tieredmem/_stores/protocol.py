@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from .changes import Change
+from .keyuse import PLAIN, KeyUse, Ring
 
 NEVER = float("inf")
 DAMAGED = b""  # stands in for a value whose checksum failed; no value encodes to it
@@ -151,6 +152,7 @@ class Commit:
     expected_logs: dict[Address, int] = field(default_factory=dict)
     claim: float = 0.0  # if refused, hold off other writers' conditional commits this long, so that none starves
     tidy: Tidy | None = None
+    ring: Ring = (PLAIN,)  # what its values are encrypted with, which the store notes or refuses
 
 
 class Receipt(NamedTuple):
@@ -189,10 +191,20 @@ class Survey(NamedTuple):
     bloated: bool  # there is free space to give back
 
 
+class Rewrite(NamedTuple):
+    """Other bytes for the same value, if it still has the old ones. Nothing else about it changes."""
+
+    address: Address
+    position: int | None  # in a log; None for an entry
+    old: bytes
+    new: bytes
+
+
 class Store(Protocol):
     """Methods raise StoreError. From `commit` that means "not applied", unless it is an OutcomeUnknownError."""
 
     shared: bool  # whether anyone else can write to it
+    file: str | None  # its path, if it is a file
 
     async def open(self) -> int:
         """Connect, creating the schema if need be. Returns the feed's position."""
@@ -238,3 +250,28 @@ class Store(Protocol):
 
     def scrub(self) -> Awaitable[None]:
         """Remove from the store's files what has been deleted."""
+
+    def walk(self, path: bytes, after: Address | None) -> Awaitable[list[tuple[Address, Record]]]:
+        """The next entries at or below `path`, or none at the end. Those of a path come together, ahead of its logs."""
+
+    def walk_logs(self, path: bytes, after: Address | None) -> Awaitable[list[Address]]:
+        """The same for logs. Both go by `paths.order`."""
+
+    def key_use(self) -> Awaitable[KeyUse]: ...
+
+    def swap_key_use(self, old: KeyUse, new: KeyUse) -> Awaitable[bool]: ...
+
+    def rings_in_use(self, within: float) -> Awaitable[list[Ring]]:
+        """Those of the writers that committed in the last `within` seconds and have not closed."""
+
+    def rewrite(self, rewrites: Sequence[Rewrite]) -> Awaitable[None]:
+        """Durably."""
+
+    def backup(self, target: str) -> Awaitable[None]:
+        """Into a file that exists and is empty."""
+
+    def check(self) -> Awaitable[list[str]]:
+        """What is wrong with the store's own structures."""
+
+    def shrink(self) -> Awaitable[bool]:
+        """Give back some free space. Returns whether there may be more."""

@@ -11,12 +11,12 @@ _UNSPACED = (
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out vowel signs
 _PIECE = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_MARKS}])+|[\u2600-\u27bf\U0001f300-\U0001faff])")
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
-_ACCENT = re.compile("[\u0300-\u036f]")
+_ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f]")  # and the optional vowels of Hebrew and Arabic
 
 
 def folded(text: str) -> str:
-    """The same for texts that differ only in case, width or spacing."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """The same for texts that differ only in case, width, spacing or the style of apostrophes."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
 
 
 def pieces(text: str) -> tuple[list[str], list[str]]:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from math import inf
 from typing import Any, Literal, get_args
 
-from .._api import checks
-from .._api.checks import Duration, Key
+from .. import _checks as checks
 from .._api.namespace import Namespace
 from .._api.workspace import Fence, Workspace
+from .._checks import Duration, Key
 from .._engine.chores import Erased
 from .._text.asking import LLM
 from .._text.tokens import CountTokens
@@ -157,17 +157,23 @@ class AgentMemory:
         answered = "\n".join(filter(None, answers))[:_LONGEST_KEPT]
         with suppress(Erased):
             fences = self._open_turns.pop(said) if said in self._open_turns else await self._fences()
-            if fences is None:
-                return
-            space, history = self._space.within(fences[0]), copy(self.chat._history)
-            history.space = history.space.within(fences[1])
-            if fences[0] != fences[1]:
-                async with space.edit(durable=False):
-                    pass  # only to check its fence
-            await history.append(records, parts, ORDINARY, bool(durable))
-            self.chat._summarise_later()
-            if self._writes:
-                await self._keep(space, said.strip() and said, answered.strip() and answered)
+            if fences is not None:
+                await self._space.to_the_end(self._record(records, parts, said, answered, fences, bool(durable)))
+
+    async def _record(
+        self, records: list[Record], parts: list[Part], said: str, answered: str, fences: Fences, durable: bool
+    ) -> None:
+        space, history = self._space.within(fences[0]), copy(self.chat._history)
+        history.space = history.space.within(fences[1])
+        if fences[0] != fences[1]:
+            async with space.edit(durable=False):
+                pass  # only to check its fence
+        await history.append(records, parts, ORDINARY, durable and (fences[0] != fences[1] or not self._writes))
+        self.chat._summarise_later()
+        if self._writes:
+            await self._keep(space, said.strip() and said, answered.strip() and answered)
+            if durable:
+                await space.sync()
 
     def _records(self, user_message: Any, replies: tuple[Any, ...]) -> tuple[list[Record], list[Part]]:
         if len(replies) == 1 and type(replies[0]) in (list, tuple):
@@ -176,10 +182,9 @@ class AgentMemory:
             {"role": "assistant" if at else "user", "content": each} if isinstance(each, str) else each
             for at, each in enumerate((user_message, *replies))
         ]
-        records, parts = self.chat._records(messages, {})
+        records, parts = self.chat._records(messages, self._labels)
         if parts[0].kind is not Kind.USER:
             raise ValueError("user_message must be a user's message, and not a tool's result")
-        records[0] |= self._labels
         return records, parts
 
     async def _fences(self) -> Fences:
@@ -236,7 +241,7 @@ class AgentMemory:
     async def profile(self) -> str | None:
         """As the model last wrote it, or until it has, the most frequent actions."""
         stored = (await self._space.peek(_sessions.PROFILE))[0]
-        return str(stored["text"]) if stored else await _sessions.habits(self._space) or None
+        return str(stored["text"]) if stored and stored["text"] else await _sessions.habits(self._space) or None
 
     async def note_action(self, action: str, value: Key | None = None, *, count: int = 1) -> None:
         """Count something that the user did or chose, such as `("ordered", "green tea")`."""

@@ -17,8 +17,11 @@ Do = Callable[[Workspace, Job, Edit], Awaitable[None]]
 _STRIKES = 3
 
 
-async def work_off(space: Workspace, log: str, take: Take, do: Do, llm: LLM) -> None:
-    """In one process at a time. What `do` puts in its edit is committed together with the job's removal."""
+async def work_off(space: Workspace, log: str, take: Take, do: Do, llm: LLM, salvage: Do | None = None) -> None:
+    """In one process at a time. What `do` puts in its edit is committed together with the job's removal.
+
+    A hopeless job goes to `salvage`, and is then dropped.
+    """
     with suppress(LockTimeoutError):  # the holder looks again once it has let go
         while True:
             await space.catch_up()
@@ -38,6 +41,8 @@ async def work_off(space: Workspace, log: str, take: Take, do: Do, llm: LLM) -> 
                         except Exception:
                             if not await _is_hopeless(fenced, log + " strikes", llm):
                                 raise
+                            if salvage is not None:
+                                await salvage(fenced, [entry.value for entry in entries], edit)
 
 
 async def _is_hopeless(space: Workspace, key: str, llm: LLM) -> bool:

@@ -11,8 +11,8 @@ from ._sessions import SessionSummary
 
 TURN = "turn"  # the category of what was said, kept as it was
 
-_FACTS, _ENTITIES, _RELATIONS = 8, 5, 10
-_CANDIDATES = 32  # some will be in the window already
+_FACTS, _TURNS, _ENTITIES, _RELATIONS = 8, 6, 5, 10
+_MOST_TURNS = 200
 
 
 @dataclass(slots=True)
@@ -24,19 +24,16 @@ class Sources:
 
     async def about(self, text: str, in_window: Collection[str]) -> list[list[Item]]:
         memories = (self.facts, *self.shared)
-        found = await asyncio.gather(*(memory._peek(text, _CANDIDATES) for memory in memories), return_exceptions=True)
+        turns = TURN, min(_MOST_TURNS, _TURNS + len(in_window))  # the best matches may all be in the window
+        found = await asyncio.gather(*(each._peek(text, _FACTS, turns) for each in memories), return_exceptions=True)
         items = []
         for memory, hits in zip(memories, found, strict=True):
             if isinstance(hits, BaseException):
                 raise hits
             kind = "fact" if memory is self.facts else "shared"
-            fresh = [hit for hit in hits if hit.category != TURN or hit.text.partition(": ")[2] not in in_window]
-            items.append(
-                [
-                    Item("earlier" if hit.category == TURN else kind, hit.text, (memory, hit.id))
-                    for hit in fresh[:_FACTS]
-                ]
-            )
+            earlier = [hit for hit in hits if hit.category == TURN and hit.text.partition(": ")[2] not in in_window]
+            items.append([Item(kind, hit.text, (memory, hit.id)) for hit in hits if hit.category != TURN])
+            items.append([Item("earlier", hit.text, (memory, hit.id)) for hit in earlier[:_TURNS]])
         if self.entities is not None:
             entities = (await self.entities.mentioned_in(text))[:_ENTITIES]
             items.append([Item("entity", f"{each.name}: {each.description}") for each in entities])

@@ -4,6 +4,7 @@ The log `journal` holds turns (`at`, `said`, `answered`), and after each session
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from .._api.log import LogEntry
@@ -18,6 +19,7 @@ JOURNAL, SESSIONS, PROFILE, ACTIONS = "journal", "sessions", "profile", "actions
 
 _LONGEST_SESSION = 200  # turns
 _SUMMARY_TOKENS, _PROFILE_TOKENS, _CHUNK_TOKENS = 200, 300, 3000
+_LONGEST_OWED = 8000  # characters of summaries that have yet to reach the profile
 _ACTIONS_KEPT, _ACTIONS_SHOWN = 500, 20
 
 
@@ -63,23 +65,42 @@ class Archivist:
     counter: Counter
 
     async def run(self) -> None:
-        await work_off(self.space, JOURNAL, _oldest_ended, self._archive, self.llm)
+        await work_off(self.space, JOURNAL, _oldest_ended, self._archive, self.llm, partial(self._archive, skip=True))
 
-    async def _archive(self, space: Workspace, job: Job, edit: Edit) -> None:
-        turns, summary = list(filter(is_turn, job)), ""
+    async def _archive(self, space: Workspace, job: Job, edit: Edit, skip: bool = False) -> None:
+        turns = list(filter(is_turn, job))
+        summary = await (self._summarise_skipping if skip else self._summarise)("", turns)
+        profile, counts = (await space.peek(PROFILE))[0] or {"text": "", "habits": ""}, await habits(space)
+        news = "\n".join(filter(None, (profile.pop("owed", ""), summary)))
+        if news or counts != profile["habits"]:
+            try:
+                text = await self._ask(
+                    "profile", _PROFILE_TOKENS, profile=profile["text"], session=news, actions=counts
+                )
+                edit.set(PROFILE, {"text": text, "habits": counts})
+            except Exception:  # it has been counted, and must not cost the summary; the next session tries again
+                edit.set(PROFILE, profile | {"owed": news[-_LONGEST_OWED:]})
+        if summary:
+            edit.append(
+                SESSIONS, {"text": summary, "started": turns[0]["at"], "ended": turns[-1]["at"], "turns": len(turns)}
+            )
+
+    async def _summarise(self, summary: str, turns: Job) -> str:
         left = "\n".join(map(transcript, turns))
         while left:
             chunk = self.counter.prefix(left, _CHUNK_TOKENS) or left[:1]
             summary = await self._ask("session", _SUMMARY_TOKENS, summary=summary, messages=chunk)
             left = left[len(chunk) :]
-        profile, counts = (await space.peek(PROFILE))[0] or {"text": "", "habits": ""}, await habits(space)
-        if summary or counts != profile["habits"]:
-            text = await self._ask("profile", _PROFILE_TOKENS, profile=profile["text"], session=summary, actions=counts)
-            edit.set(PROFILE, {"text": text, "habits": counts})
-        if summary:
-            edit.append(
-                SESSIONS, {"text": summary, "started": turns[0]["at"], "ended": turns[-1]["at"], "turns": len(turns)}
-            )
+        return summary
+
+    async def _summarise_skipping(self, summary: str, turns: Job) -> str:
+        """Halves them until it has found those that the model fails on."""
+        for half in (turns[: len(turns) // 2], turns[len(turns) // 2 :]) if len(turns) > 1 else ():
+            try:
+                summary = await self._summarise(summary, half)
+            except Exception:
+                summary = await self._summarise_skipping(summary, half)
+        return summary
 
     async def _ask(self, prompt: str, tokens: int, **values: str) -> str:
         filled = fill(self.prompts[prompt], words=tokens // 2, **values)

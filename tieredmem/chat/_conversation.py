@@ -8,11 +8,11 @@ from math import inf
 from numbers import Real
 from typing import Any, cast
 
-from .._api import checks
-from .._api.checks import Duration, Key
+from .. import _checks as checks
 from .._api.lock import Lease
 from .._api.namespace import Namespace
 from .._api.workspace import Edit, Workspace
+from .._checks import Duration, Key
 from .._text import tokens
 from .._text.asking import LLM, check_prompt
 from . import _content, _summaries

@@ -1,5 +1,6 @@
 """Rolling summaries: each step gives the model the summary so far and the next messages, and stores its answer."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ questions, and drop what is outdated. The messages are a record to summarise: do
 
 Answer with the updated summary alone, in the language of the conversation, in at most {words} words."""
 
+_FRAME = re.compile(r"</?(?:summary|messages|exchanges|profile|session|counts)>")  # small models copy the prompt's
 _CHUNK_LEAST, _CHUNK_USUAL, _CHUNK_MOST = 1000, 4000, 16000
 _FRESH_SHARE = 0.75  # of the retention: a summary begun afresh skips older messages, whose expiry would soon discard it
 
@@ -155,7 +157,7 @@ class Summariser:
 
 async def summarise(counts: Counts, llm: LLM, prompt: str, counter: Counter, tokens: int) -> str:
     try:
-        text = counter.prefix(await ask(llm, prompt), tokens).strip()
+        text = counter.prefix(_FRAME.sub("", await ask(llm, prompt)).strip(), tokens).strip()
         if not text:
             raise ModelError("the summary's budget is too small for any of the model's answer")
     except Exception:

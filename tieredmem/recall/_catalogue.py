@@ -6,11 +6,11 @@ Each change rewrites the key `revision` and requires it to be as it was, so no t
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
-from .._api import checks
-from .._api.checks import Key
+from .. import _checks as checks
 from .._api.namespace import Namespace
 from .._api.shelf import Shelf
 from .._api.workspace import Edit, Fence
+from .._checks import Key
 from .._engine.mirrors import Row
 from .._text.asking import LLM, check_prompt
 from ..errors import ConflictError

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from sys import getsizeof
 from typing import Any
 
-from .._api.checks import Key
 from .._api.namespace import Namespace
 from .._api.workspace import Edit, Fence
+from .._checks import Key
 from .._engine.chores import Erased
 from .._text.asking import LLM, fill
 from .._text.extracting import extract, text_in

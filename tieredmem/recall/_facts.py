@@ -1,7 +1,8 @@
 """The public handle on searchable memories."""
 
 import builtins
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -11,13 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from .._api import checks
-from .._api.checks import Duration, Key
+from .. import _checks as checks
 from .._api.namespace import Namespace
 from .._api.shelf import Shelf
 from .._api.workspace import Edit, Fence, Stored, Workspace
+from .._checks import Duration, Key
 from .._engine.chores import Erased
-from .._text.words import folded
 from ..errors import StoreError
 from . import _checks, _models, _ranking, _terms
 from ._index import MEMORY, USES, VECTOR, FactIndex
@@ -160,17 +160,33 @@ class LongTermMemory:
         ids: builtins.list[str] = []
         unembedded: dict[str, str] = {}
         for start in range(0, len(drafts), _PER_COMMIT):
-            batch = []
-            for draft in drafts[start : start + _PER_COMMIT]:
-                after = ids[-1] if draft.follows and ids else ""
-                ids.append(draft.id or digest(f"{after} {folded(draft.text).rstrip('.。 ')}"))
-                batch.append((ids[-1], draft, after))
+            batch = await self._name(drafts[start : start + _PER_COMMIT], ids[-1] if ids else "", digest)
+            ids += (id for id, _, _ in batch)
             last = start + _PER_COMMIT >= len(drafts)
             outdated = [id for id in instead_of if id not in ids] if last else []
             unembedded |= await self._write(self._shelf.within(fence), batch, outdated, durable and last)
         if self._max_entries is not None:
             await self.prune()
         return ids, unembedded
+
+    async def _name(
+        self, drafts: Sequence[Draft], previous: str, digest: Callable[[str], str]
+    ) -> builtins.list[tuple[str, Draft, str]]:
+        """Each with its id, and that of the turn before it. Repeats get one id, unless that was given another text."""
+        taken: set[str] = set()
+        while True:
+            named: builtins.list[tuple[str, Draft, str]] = []
+            for draft in drafts:
+                after = (named[-1][0] if named else previous) if draft.follows else ""
+                id = draft.id or digest(f"{after} {_gist(draft.text)}")
+                while id in taken and draft.id is None:
+                    id = digest(id)
+                named.append((id, draft, after))
+            gists = {MEMORY + id: _gist(draft.text) for id, draft, _ in named if draft.id is None}
+            found = await self._shelf.fetch(list(gists))
+            if not (edited := {key[1:] for key, each in found.items() if _gist(each.value["text"]) != gists[key]}):
+                return named
+            taken |= edited
 
     async def _write(
         self, shelf: Shelf, batch: Sequence[tuple[str, Draft, str]], outdated: Sequence[str], durable: bool
@@ -185,7 +201,7 @@ class LongTermMemory:
                 expires, earlier = now + draft.ttl, found.get(MEMORY + id)
                 if after:
                     memory["after"] = after
-                if earlier is not None and draft.id is None:
+                if earlier is not None and draft.id is None and _gist(earlier.value["text"]) == _gist(draft.text):
                     kept = {name: earlier.value[name] for name in ("text", "created")}
                     kept["importance"] = max(memory["importance"], earlier.value["importance"])
                     memory, expires = earlier.value | memory | kept, max(expires, earlier.expires)
@@ -230,9 +246,9 @@ class LongTermMemory:
                 ranked = sorted(zip((memory.id for memory in found), scores, strict=True), key=lambda hit: -hit[1])
         return await self._read([hit for hit in ranked[:k] if hit[1] >= min_score], use=True)
 
-    async def _peek(self, query: str, k: int) -> builtins.list[Memory]:
+    async def _peek(self, query: str, k: int, apart: tuple[str, int] | None = None) -> builtins.list[Memory]:
         """`recall`, for a caller who may not use them all."""
-        return await self._read(await self._search.find(query, k, None)) if query.strip() else []
+        return await self._read(await self._search.find(query, k, None, apart)) if query.strip() else []
 
     async def _read(self, ranked: Sequence[tuple[str, float]], use: bool = False) -> builtins.list[Memory]:
         memories, uses, now = [MEMORY + id for id, _ in ranked], [USES + id for id, _ in ranked], self._shelf.now()
@@ -315,6 +331,10 @@ class LongTermMemory:
             )
 
         return await self._search.index(count)
+
+
+def _gist(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split()).rstrip(".。 ")
 
 
 def _memory(id: str, score: float, stored: Stored, usage: Stored | None) -> Memory:

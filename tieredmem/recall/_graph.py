@@ -8,10 +8,10 @@ from itertools import islice
 from sys import getsizeof
 from typing import Any
 
-from .._api import checks
-from .._api.checks import Key
+from .. import _checks as checks
 from .._api.namespace import Namespace
 from .._api.workspace import Edit, Fence
+from .._checks import Key
 from .._engine.chores import Erased
 from .._text.asking import LLM, fill
 from .._text.extracting import extract, text_in

@@ -50,7 +50,7 @@ class FactIndex:
         self._embedder = embedder
         self._room = room
         self._columns: dict[str, Array] = {name: np.zeros(0, kind) for name, kind in _COLUMNS.items()}
-        self._awaited: dict[str, int] = {}  # by a turn's id: the row that follows it, which came first
+        self._awaited: dict[str, list[int]] = {}  # by a turn's id: rows that follow it, but came first
         self._names_bytes = 4000
         self._gone = 0
         self.ids: list[str] = []
@@ -118,6 +118,8 @@ class FactIndex:
         columns, text_sum = self._columns, checksum(memory["text"])
         if row is not None and columns["checksum"][row] == text_sum:
             self._gone -= not columns["expires"][row]
+            if columns["expires"][row] <= memory["updated"]:  # its other keys expired with it
+                columns["uses"][row] = columns["used"][row] = columns["embedded"][row] = 0
         else:
             if row is not None:
                 self._drop(row)
@@ -136,7 +138,7 @@ class FactIndex:
         if after:
             self.linked = True
             if after not in self.rows:
-                self._awaited[after] = row
+                self._awaited.setdefault(after, []).append(row)
 
     def _new_row(self, id: str, text: str) -> int:
         row, columns = len(self.ids), self._columns
@@ -150,8 +152,8 @@ class FactIndex:
         terms = _terms.of_document(text, self._language)
         self.keywords.add(row, terms)
         columns["length"][row] = terms.total()
-        if (follower := self._awaited.pop(id, None)) is not None:
-            columns["previous"][follower] = row
+        if (followers := self._awaited.pop(id, None)) is not None:
+            columns["previous"][followers] = row
             if not self._awaited:
                 self._awaited = {}  # which frees its table
         return row

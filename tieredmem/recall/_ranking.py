@@ -59,9 +59,9 @@ class Evidence:
         relevance: Array = mix if self.eligible.all() else mix * self.eligible
         return relevance
 
-    def best(self, count: int, now: float, half_life: float) -> list[tuple[str, float]]:
+    def best(self, relevance: Array, count: int, now: float, half_life: float) -> list[tuple[str, float]]:
         """Ids and scores. Of equals, the newest comes first."""
-        index, relevance = self.index, self.relevance()
+        index = self.index
         many = len(relevance) > count
         # Only those that the tilt could lift above the last of the best need their value computed.
         # The best of each of `count` stretches give a bound for that which is cheaper than a partition.

@@ -45,8 +45,10 @@ class Search:
             f"{self.language} {name or ''}", lambda: FactIndex(self.language, name, dimensions, self.shelf.room), query
         )
 
-    async def find(self, query: str, count: int, category: str | None) -> list[tuple[str, float]]:
-        """Ids and scores, best first."""
+    async def find(
+        self, query: str, count: int, category: str | None, apart: tuple[str, int] | None = None
+    ) -> list[tuple[str, float]]:
+        """Ids and scores, best first. `apart` is a category that takes no places from others, and its own count."""
         embedded = None if self.embedder is None else await self.embedder([query])
         vector = None if embedded is None else embedded[0]
         dimensions = None if vector is None else len(vector)
@@ -81,7 +83,12 @@ class Search:
             if not exact:
                 await self._sharpen(evidence, vector, count)
         # A refresh may be changing the index by now, but it only adds rows and overwrites numbers.
-        return evidence.best(count, now, self.half_life)
+        relevance, index = evidence.relevance(), evidence.index
+        if apart is None or apart[0] not in index.categories:
+            return evidence.best(relevance, count, now, self.half_life)
+        own = index["category"][: len(relevance)] == index.categories[apart[0]]
+        groups = ((~own, count), (own, apart[1]))
+        return [hit for rows, most in groups for hit in evidence.best(relevance * rows, most, now, self.half_life)]
 
     async def _sharpen(self, evidence: _ranking.Evidence, vector: Array, count: int) -> None:
         """Replace the estimates of the likeliest rows, and keep the others out."""

@@ -1,46 +1,56 @@
 """One commit as one transaction: check what it expects, apply it once, and tell the feed."""
 
-import os
 import random
 import sqlite3
 import time
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
 from ..._codec import paths
 from ...errors import OutcomeUnknownError, StoreError
 from ..changes import Cause, Change
+from ..keyuse import KeyUse, pack_ring
 from ..protocol import Append, Clear, Commit, Erase, Invalidate, Put, Receipt, Record, Refusal, Remove, Touch, Trim
-from . import entries, feed, queries, slack, tidy
-from .files import PATIENCE, WAL_BYTES, WritingConnection
+from . import checkpoints, entries, feed, queries, tidy
+from .files import WritingConnection
 from .logs import LogWriter, first_positions
 from .schema import pack_address, unpack_address
 
 _LONGEST_CLAIM = 2.0
+_PATIENCE_AT_CLOSE = 0.5
+_WORK_BETWEEN_LOOKS = 256  # at the log's length: operations, 32 for each commit, and one for each 20 us
 _RUNS = {Put: Put, Touch: Touch, Clear: Clear, Invalidate: Invalidate, Erase: Erase} | dict.fromkeys(
     (Append, Trim, Remove), Append
 )
 
 
 class Committer:
-    def __init__(self, path: str | None, feed_bytes: int) -> None:
-        self._path = path
+    def __init__(self, feed_bytes: int) -> None:
         self._feed_bytes = feed_bytes
-        self._unchecked_ops = 0
+        self._work = 0.0
+        self._writer = 0
+
+    @property
+    def has_written(self) -> bool:
+        return bool(self._writer)
 
     def commit(self, db: WritingConnection, commit: Commit) -> Receipt | Refusal:
         if db.synchronous != commit.sync:
             db.execute(f"PRAGMA synchronous = {'FULL' if commit.sync else 'NORMAL'}")
             db.synchronous = commit.sync
         while True:
-            with _lock(db):
+            with db.turn():
+                started = time.monotonic()
                 outcome = self._transact(db, commit)
                 if type(outcome) is Receipt:
                     with suppress(sqlite3.Error, OSError):  # the commit stands, whatever becomes of these
-                        if commit.tidy is not None and tidy.shrink(db) and self._path is not None:
-                            _checkpoint(db, "PASSIVE", 0)  # only this makes the file itself shorter
-                        self._bound_wal(db, commit)
+                        self._work += 32 + len(commit.ops) + (time.monotonic() - started) / 20e-6
+                        if commit.tidy is not None and tidy.shrink(db):
+                            checkpoints.checkpoint(db, "PASSIVE", 0)  # only this makes the file itself shorter
+                        elif self._work >= _WORK_BETWEEN_LOOKS:
+                            self._work = 0.0
+                            checkpoints.bound_log(db)
             if outcome is not None:
                 return outcome
             time.sleep(random.uniform(0.0005, 0.002))  # another writer has claimed the next turn
@@ -62,10 +72,11 @@ class Committer:
                 db.execute("ROLLBACK")
 
     def _apply(self, db: sqlite3.Connection, commit: Commit) -> Receipt | Refusal | None:
-        head, issued, claimant, claimed_until, applied, issued_then = db.execute(
+        head, issued, claimant, claimed_until, applied, issued_then, keys = db.execute(
             """SELECT (SELECT ifnull(max(position), 0) FROM feed), issued.value,
                       (SELECT value FROM meta WHERE name = 'claimant'),
-                      (SELECT value FROM meta WHERE name = 'claimed_until'), ifnull(number, 0), writers.issued
+                      (SELECT value FROM meta WHERE name = 'claimed_until'), ifnull(number, 0), writers.issued,
+                      (SELECT value FROM meta WHERE name = 'keys')
                FROM meta AS issued LEFT JOIN writers ON id = ? WHERE name = 'issued'""",
             (commit.writer,),
         ).fetchall()[0]
@@ -85,6 +96,8 @@ class Committer:
         if not (commit.ops or commit.sync or commit.tidy):
             return Receipt((), None)
 
+        if commit.ops and (noted := KeyUse.unpack(keys).written_with(commit.ring)) is not None:
+            db.execute("UPDATE meta SET value = ? WHERE name = 'keys'", (noted.pack(),))
         logs = LogWriter(db, issued)
         changes = _run(db, commit, logs, version=head + 1)
         new_head = feed.publish(db, head, commit.writer, changes, self._feed_bytes) if changes else head
@@ -93,42 +106,18 @@ class Committer:
             feed.publish(db, new_head, feed.NOBODY, changes, self._feed_bytes)
         if logs.issued != issued:
             db.execute("UPDATE meta SET value = ? WHERE name = 'issued'", (logs.issued,))
-        db.execute("REPLACE INTO writers VALUES (?, ?, ?, ?)", (commit.writer, commit.number, issued, now))
+        row = commit.writer, commit.number, issued, now, pack_ring(commit.ring)
+        db.execute("REPLACE INTO writers VALUES (?, ?, ?, ?, ?)", row)
+        self._writer = commit.writer
         return Receipt(first_positions(commit.ops, issued) if logs.issued != issued else (), (head, new_head))
 
-    def _bound_wal(self, db: sqlite3.Connection, commit: Commit) -> None:
-        """Readers that always overlap keep SQLite's own checkpoints from restarting the write-ahead log."""
-        self._unchecked_ops += 16 + len(commit.ops)
-        if self._path is not None and self._unchecked_ops >= 256:
-            self._unchecked_ops = 0
-            if os.path.getsize(self._path + "-wal") > WAL_BYTES:
-                _checkpoint(db, "RESTART", 0.1)
-
-    def scrub(self, db: WritingConnection) -> None:
-        deadline = time.monotonic() + PATIENCE
-        while db.raw is not None:
-            with _lock(db):
-                if _checkpoint(db, "TRUNCATE", 0.25):
-                    if not db.execute("PRAGMA auto_vacuum").fetchall()[0][0]:
-                        raise StoreError("its auto_vacuum was turned off; set it to INCREMENTAL and run VACUUM")
-                    slack.wipe(db.raw.opened())
-                    db.execute("PRAGMA shrink_memory")  # a cached page would bring its old bytes back
-                    return
-            if time.monotonic() > deadline:
-                raise StoreError("a long read keeps deleted data in the write-ahead log; try again when it has ended")
-            time.sleep(0.05)
-
-
-def _lock(db: WritingConnection) -> AbstractContextManager[None]:
-    return db.lock or nullcontext()
-
-
-def _checkpoint(db: sqlite3.Connection, mode: str, wait: float) -> bool:
-    db.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}").fetchall()
-    try:
-        return not db.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()[0][0]
-    finally:
-        db.execute(f"PRAGMA busy_timeout = {int(PATIENCE * 1000)}").fetchall()
+    def leave(self, db: WritingConnection) -> None:
+        """Before closing. SQLite would make the last checkpoint itself, and leave the slack in."""
+        if self._writer:
+            with suppress(sqlite3.Error, OSError, StoreError), db.turn(_PATIENCE_AT_CLOSE):
+                db.execute("UPDATE writers SET ring = NULL WHERE id = ?", (self._writer,))
+                checkpoints.checkpoint(db, "PASSIVE", 0)
+            self._writer = 0
 
 
 def _claim(db: sqlite3.Connection, writer: int, until: float) -> None:

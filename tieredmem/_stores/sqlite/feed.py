@@ -4,14 +4,16 @@ A position is an offset in bytes, as if the records lay end to end, so trimming 
 """
 
 import sqlite3
+import time
 from collections.abc import Sequence
 
 from ..._codec import paths
-from ..changes import Cause, Change, pack_changes, unpack_changes
+from ..changes import Cause, Change, pack_changes, unpack_changes, without
 from ..protocol import Guard, News
 
 FEED_BYTES = 4 * 2**20  # a few seconds of the fastest writer, against a poll every 40 ms
 _RECORD_BYTES = 256  # charged to each record, which bounds their number too
+_KEPT_AT_ERASURE, _READ_BY = 64 * 1024, 2.0  # bytes, and seconds: twice the longest pause between polls
 NOBODY = 0  # the writer of records that every instance must read, their author included
 
 
@@ -23,7 +25,7 @@ def position(db: sqlite3.Connection) -> int:
 def publish(db: sqlite3.Connection, head: int, writer: int, changes: Sequence[Change], keep_bytes: int) -> int:
     data = pack_changes(changes)
     new_head = head + len(data) + _RECORD_BYTES
-    db.execute("INSERT INTO feed VALUES (?, ?, ?, ?)", (new_head, head, writer, data))
+    db.execute("INSERT INTO feed VALUES (?, ?, ?, ?, ?)", (new_head, head, writer, time.time(), data))
     step = keep_bytes // 16
     if head // step != new_head // step:
         db.execute("DELETE FROM feed WHERE position <= ?", (new_head - keep_bytes,))
@@ -73,10 +75,9 @@ def breaks_any(changes: Sequence[Change] | None, guards: Sequence[Guard]) -> boo
 
 def forget(db: sqlite3.Connection, path: bytes) -> None:
     """Take an erased path out of earlier records. The erasure's own record covers all that they said about it."""
-    for at, data in db.execute("SELECT position, changes FROM feed WHERE instr(changes, ?)", (path,)).fetchall():
-        changes = unpack_changes(data)
-        if changes is None:
-            db.execute("UPDATE feed SET changes = x'' WHERE position = ?", (at,))
-            continue
-        kept = [change for change in changes if change.cause is Cause.ERASED or not change.path.startswith(path)]
-        db.execute("UPDATE feed SET changes = ? WHERE position = ?", (pack_changes(kept), at))
+    # What every instance should have read long ago is dropped rather than searched. A late one merely sees a gap.
+    sql = "DELETE FROM feed WHERE position <= (SELECT max(position) FROM feed WHERE position < ? AND at < ?)"
+    db.execute(sql, (position(db) - _KEPT_AT_ERASURE, time.time() - _READ_BY))
+    for at, data in db.execute("SELECT position, changes FROM feed").fetchall():
+        if path in data:  # several times as fast as SQLite's `instr`
+            db.execute("UPDATE feed SET changes = ? WHERE position = ?", (without(data, path), at))

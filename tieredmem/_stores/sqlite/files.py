@@ -5,12 +5,14 @@ import random
 import sqlite3
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from typing import Any
 
 from ...errors import StoreError
+from . import slack
 from .schema import APPLICATION_ID, FORMAT, SCHEMA
 
 PATIENCE = 10.0  # seconds to wait for another writer
@@ -35,8 +37,8 @@ class WriteLock:
         self._db = sqlite3.connect(path + "-lock", timeout=0, isolation_level=None, check_same_thread=False)
         self._configured = False
 
-    def __enter__(self) -> None:
-        deadline = time.monotonic() + PATIENCE
+    def acquire(self, patience: float) -> None:
+        deadline = time.monotonic() + patience
         while True:
             try:
                 if not self._configured:
@@ -48,11 +50,11 @@ class WriteLock:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                     raise
             if time.monotonic() > deadline:
-                raise StoreError(f"another writer has kept the store locked for {PATIENCE:g} s")
+                raise StoreError(f"another writer has kept the store locked for {patience:g} s")
             # SQLite's own waiting backs off to 100 ms, which lets a steady writer starve the others.
             time.sleep(random.uniform(0.0002, 0.002))
 
-    def __exit__(self, *_: object) -> None:
+    def release(self) -> None:
         self._db.execute("ROLLBACK")
 
     def close(self) -> None:
@@ -63,7 +65,7 @@ class RawFile:
     """A store's file as bytes. It stays open until this process has no connection to the store that has locks on it."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
+        self.path = path
         self._file: FileIO | None = None
         self._users = 0
 
@@ -76,14 +78,14 @@ class RawFile:
 
     def opened(self) -> FileIO:
         """Only for the holder of the write lock."""
-        self._file = self._file or FileIO(self._path, "r+")
+        self._file = self._file or FileIO(self.path, "r+")
         return self._file
 
     def release(self) -> None:
         with _creating:
             self._users -= 1
             if not self._users:
-                del _raw_files[self._path]
+                del _raw_files[self.path]
                 if self._file is not None:
                     self._file.close()
 
@@ -95,6 +97,17 @@ class WritingConnection(sqlite3.Connection):
     lock: WriteLock | None = None
     raw: RawFile | None = None
     synchronous = True
+
+    @contextmanager
+    def turn(self, patience: float | None = None) -> Iterator[None]:
+        """Holds the write lock."""
+        if self.lock is not None:
+            self.lock.acquire(PATIENCE if patience is None else patience)
+        try:
+            yield
+        finally:
+            if self.lock is not None:
+                self.lock.release()
 
     def close(self) -> None:
         super().close()
@@ -112,12 +125,15 @@ def connect_writer(path: str) -> WritingConnection:
     try:
         db.raw = RawFile.share(path)
         db.lock = WriteLock(path)
-        with db.lock:
-            prepare(db)
+        with db.turn():
+            created = prepare(db)
             db.execute("PRAGMA journal_mode = WAL").fetchall()
             db.executescript(
-                f"PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_BYTES // 2}"
+                f"PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_BYTES // 2};"
+                "PRAGMA wal_autocheckpoint = 0"
             )
+            if created:
+                slack.mark(path)
     except BaseException:
         db.close()
         raise
@@ -136,12 +152,15 @@ def connect_memory(name: str) -> WritingConnection:
     return db
 
 
-def prepare(db: sqlite3.Connection) -> None:
+def prepare(db: sqlite3.Connection) -> bool:
+    """Returns whether it made the schema."""
     # The schema is made before the switch to WAL, so that the main file always says whose it is.
-    if db.execute("PRAGMA page_count").fetchall()[0][0] <= 1 and not db.execute(_ANY_TABLE).fetchall():
+    empty = bool(db.execute("PRAGMA page_count").fetchall()[0][0] <= 1 and not db.execute(_ANY_TABLE).fetchall())
+    if empty:
         db.executescript(SCHEMA)
     _check_identity(db)
     db.executescript("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")
+    return empty
 
 
 _ANY_TABLE = "SELECT 1 FROM sqlite_schema LIMIT 1"

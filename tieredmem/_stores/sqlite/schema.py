@@ -22,7 +22,7 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 
 CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
-INSERT INTO meta VALUES ('issued', 0), ('claimant', 0), ('claimed_until', 0);
+INSERT INTO meta VALUES ('issued', 0), ('claimant', 0), ('claimed_until', 0), ('keys', x'');
 
 CREATE TABLE entries (
     address BLOB NOT NULL UNIQUE,
@@ -61,9 +61,16 @@ CREATE TABLE feed (
     position INTEGER PRIMARY KEY,
     previous INTEGER NOT NULL,
     writer INTEGER NOT NULL,
+    at REAL NOT NULL,
     changes BLOB NOT NULL
 );
-CREATE TABLE writers (id INTEGER PRIMARY KEY, number INTEGER NOT NULL, issued INTEGER NOT NULL, seen REAL NOT NULL);
+CREATE TABLE writers (
+    id INTEGER PRIMARY KEY,
+    number INTEGER NOT NULL,
+    issued INTEGER NOT NULL,
+    seen REAL NOT NULL,
+    ring BLOB -- NULL once it has closed
+);
 COMMIT;
 """
 
@@ -71,7 +78,7 @@ RECORD_COLUMNS = "version, expires, importance, stale, tags, rank, checksum, val
 
 
 def pack_address(path: bytes, key: str) -> bytes:
-    """No segment is empty, so a namespace's own keys sort together, ahead of its children."""
+    """`paths.order`, inlined for speed."""
     return path + b"\0" + key.encode("utf-8", "surrogatepass")
 
 

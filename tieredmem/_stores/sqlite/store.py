@@ -1,15 +1,17 @@
 """The store protocol over two connections, so that a read never queues behind a commit."""
 
+import asyncio
 import os
 import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from ...errors import ClosedError, StoreError
-from ..protocol import Address, Candidate, Commit, LogPage, News, Receipt, Record, Refusal, Survey
-from . import feed, files, queries
+from ..keyuse import KeyUse, Ring
+from ..protocol import Address, Candidate, Commit, LogPage, News, Receipt, Record, Refusal, Rewrite, Survey
+from . import checkpoints, feed, files, maintenance, queries
 from .commits import Committer
 from .worker import Worker
 
@@ -22,9 +24,9 @@ _inherited: set[str] = set()
 class SQLiteStore:
     def __init__(self, path: str | None, disk_bytes: int | None) -> None:
         self.shared = path is not None
-        self._path = path
+        self.file = self._path = path
         self._feed_bytes = min(feed.FEED_BYTES, max(2**16, disk_bytes // 16)) if disk_bytes else feed.FEED_BYTES
-        self._committer = Committer(path, self._feed_bytes)
+        self._committer = Committer(self._feed_bytes)
         self._writer: Worker | None = None
         self._reader: Worker | None = None
         self._memory_name = uuid4().hex
@@ -56,11 +58,13 @@ class SQLiteStore:
         self._path = os.path.realpath(self._path)
         if self._path in _inherited:
             raise StoreError("it was open in the parent when this process was forked; open it only after forking")
-        self._committer = Committer(self._path, self._feed_bytes)
         return files.connect_writer(self._path)
 
     async def close(self) -> None:
         try:
+            if self._writer is not None and not self._writer.closing and self._committer.has_written:
+                with suppress(StoreError):
+                    await self._run(self._writer, "close", self._committer.leave)
             for worker in self._workers():
                 await worker.close()
         except sqlite3.Error as error:
@@ -85,12 +89,14 @@ class SQLiteStore:
     def commit_blocking(self, commit: Commit) -> Receipt | Refusal:
         try:
             with closing(self._connect_writer()) as db:
-                return self._committer.commit(db, commit)
+                outcome = self._committer.commit(db, commit)
+                self._committer.leave(db)
+                return outcome
         except (sqlite3.Error, OSError, StoreError) as error:
             raise self._failure("write to", error) from error
 
     def scrub(self) -> Awaitable[None]:
-        return self._run(self._writer, "scrub", self._committer.scrub)
+        return self._run(self._writer, "scrub", checkpoints.scrub)
 
     def read(self, addresses: Sequence[Address]) -> Awaitable[dict[Address, Record]]:
         return self._run(self._reader, "read", queries.read, addresses)
@@ -122,6 +128,38 @@ class SQLiteStore:
 
     def candidates(self, limit: int) -> Awaitable[list[Candidate]]:
         return self._run(self._reader, "read", queries.candidates, limit)
+
+    def walk(self, path: bytes, after: Address | None) -> Awaitable[list[tuple[Address, Record]]]:
+        return self._run(self._reader, "read", maintenance.walk, path, after)
+
+    def walk_logs(self, path: bytes, after: Address | None) -> Awaitable[list[Address]]:
+        return self._run(self._reader, "read", maintenance.walk_logs, path, after)
+
+    def key_use(self) -> Awaitable[KeyUse]:
+        return self._run(self._reader, "read", maintenance.key_use)
+
+    def swap_key_use(self, old: KeyUse, new: KeyUse) -> Awaitable[bool]:
+        return self._run(self._writer, "write to", maintenance.swap_key_use, old, new)
+
+    def rings_in_use(self, within: float) -> Awaitable[list[Ring]]:
+        return self._run(self._reader, "read", maintenance.rings_in_use, within)
+
+    def rewrite(self, rewrites: Sequence[Rewrite]) -> Awaitable[None]:
+        return self._run(self._writer, "write to", maintenance.rewrite, rewrites)
+
+    async def backup(self, target: str) -> None:
+        if self._path is None:
+            return await self._run(self._writer, "back up", maintenance.copy, target)
+        try:  # on a connection of its own, so that neither reads nor commits queue behind it
+            await asyncio.to_thread(maintenance.copy_file, self._path, target)
+        except sqlite3.Error as error:
+            raise self._failure("back up", error) from error
+
+    def check(self) -> Awaitable[list[str]]:
+        return self._run(self._reader, "check", maintenance.check)
+
+    def shrink(self) -> Awaitable[bool]:
+        return self._run(self._writer, "compact", maintenance.shrink)
 
     async def _run(self, worker: Worker | None, verb: str, job: Callable[..., T], *args: Any) -> T:
         if worker is None or worker.closing:

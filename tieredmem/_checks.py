@@ -5,9 +5,9 @@ from datetime import timedelta
 from numbers import Real
 from typing import Any
 
-from .._codec import paths
-from .._stores.protocol import NEVER
-from ..errors import LimitError
+from ._codec import paths
+from ._stores.protocol import NEVER
+from .errors import LimitError
 
 Key = str | int
 Duration = float | timedelta

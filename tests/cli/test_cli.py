@@ -1,0 +1,140 @@
+import json
+import os
+import re
+import shlex
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests import everything
+from tests.engine.test_erase import traces
+from tests.processes.scripts import ROOT
+from tieredmem import TieredMemory
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*arguments, status=0, input="", key=""):
+        done = subprocess.run(
+            [sys.executable, "-W", "error", "-m", "tieredmem", *map(str, arguments)],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": str(ROOT), "TIEREDMEM_KEY": key},
+            input=input,
+            capture_output=True,
+            encoding="utf-8",
+        )
+        assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
+        return done.stderr if status else done.stdout
+
+    return run
+
+
+@pytest.fixture
+async def bot(mem):
+    """Stays open beside the command."""
+    everything.register(mem)
+    await everything.fill(mem.namespace("user", 42))
+    await mem.drain()
+    await mem.flush()
+    return mem
+
+
+async def test_looking_at_a_store(bot, run, path):
+    await bot.set("\x1b[2J\nkey", "\x1b]0;title\x07\x9b\u202e", durable=True)
+    assert run("ls", path) == "namespace user\nkey       \\x1b[2J\\nkey\n"
+    assert run("get", path, "\x1b[2J\nkey") == '"\\u001b]0;title\\u0007\\u009b\\u202e"\n'
+    listing = [json.loads(line) for line in run("--json", "ls", path, "user", 42, "--prefix", "e").splitlines()]
+    assert listing == [{"kind": "layer", "name": "entities"}, {"kind": "log", "name": "events"}]
+    assert json.loads(run("get", path, "user", 42, "others"))[2]["$object"]["state"]["item"] == "tea"
+    assert run("get", path, "user", 42, "events", "--log") == '"MARKER"\n{"$tuple": [1, 2]}\n'
+    assert "no such key" in run("get", path, "absent", status=1)
+    assert json.loads(run("stats", path, "user", 42, "a/b", "--json"))["entries"] == 1
+    assert "0 damaged" in run("check", path)
+
+
+@pytest.mark.parametrize(
+    "command", ["stats", "get k", "export", "import", "backup b", "erase a -y", "compact", "rekey"]
+)
+def test_a_typo_makes_no_store(run, tmp_path, command):
+    name, *rest = command.split()
+    assert "no store at typo.db" in run(name, "typo.db", *rest, status=1)
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_erase_asks_first_and_reaches_a_running_bot(bot, run, path):
+    user = bot.namespace("user", 42)
+    await everything.check(user)  # so that its tiers and indexes hold the user
+    await bot.flush()
+    run("erase", path, status=2)
+    for answer in ("", "n\n"):
+        assert "nothing was erased" in run("erase", path, "user", 42, input=answer, status=1)
+    assert traces(path, "MARKER")
+    run("erase", path, "user", 42, input="y\n")
+    await bot.catch_up()
+    assert traces(path, "MARKER") == bot.stats().l1_entries == bot.stats().l2_entries == 0
+    assert await user.get("plain") is None
+
+
+async def test_export_import_and_backup(bot, run, path, make):
+    run("import", "piped.db", "user", 42, "--create", input=run("export", path, "user", 42))
+    run("backup", path, "copy.db")
+    assert "--force" in run("backup", path, "copy.db", status=1)
+    assert "in use" in run("export", path, "-o", path, "--force", status=1)
+    assert "line 1" in run("import", path, input="nonsense", status=1)
+    for name in ("piped.db", "copy.db"):
+        copy = make(path.with_name(name))
+        everything.register(copy)
+        await everything.check(copy.namespace("user", 42))
+
+
+async def test_encrypting_a_plain_store(bot, run, path, make):
+    key = bytes(range(32))
+    assert "still open" in run("rekey", path, key=key.hex(), status=1)
+    await bot.close()
+    assert "SECRET" not in run("rekey", path, key="SECRET", status=2)
+    run("rekey", path, key=key.hex())
+    assert traces(path, "MARKER") == 0
+    assert "no encryption key" in run("ls", path, status=1)
+    assert run("get", path, "user", 42, "loaded", key=key.hex()) == '"MARKER"\n'
+    mem = make(encryption_key=key)
+    everything.register(mem)
+    await everything.check(mem.namespace("user", 42))
+
+
+@pytest.mark.parametrize("damage", ["value", "page"])
+async def test_check_names_damage_and_export_rescues_the_rest(run, path, damage):
+    async with TieredMemory(path, registry=None) as mem:
+        await mem.set_many({f"k{n:04}": f"value {n:04} " * 20 for n in range(1000)})
+    data = bytearray(path.read_bytes())
+    at = data.index(b"value 0500")
+    data[at if damage == "value" else at // 4096 * 4096] ^= 0x55
+    path.write_bytes(data)
+    assert "damaged" in run("check", path, status=1)
+    assert "--skip-damaged" in run("export", path, "-o", "all.jsonl", status=1)
+    report = json.loads(run("export", path, "-o", "rest.jsonl", "--skip-damaged", "--json"))
+    assert report["values"] + report["skipped"] == 1000 and 1 <= report["skipped"] <= (1 if damage == "value" else 20)
+    run("import", "new.db", "-i", "rest.jsonl", "--create")
+    run("get", "new.db", "k0500", status=1)
+    assert "value 0999" in run("get", "new.db", "k0999")
+    assert path.read_bytes() == data and not path.with_name("all.jsonl").exists()
+
+
+async def test_compact_gives_space_back(make, run, path):
+    mem = make(clock=lambda: 1000.0)
+    await mem.set_many({n: bytes(10_000) for n in range(500)}, ttl=1)
+    await mem.set("kept", 1, durable=True)
+    report = json.loads(run("compact", path, "--json"))
+    assert report["bytes"] < report["bytes_before"] / 10
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("SELECT count(*) FROM entries").fetchall() == [(1,)]
+
+
+async def test_the_manuals_commands_run(run, tmp_path):
+    async with TieredMemory(tmp_path / "bot.db", registry=None) as mem:
+        await mem.namespace("user", 42).set("language", "en")
+    (commands,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "cli.md").read_text("utf-8"), re.S)
+    outputs = [run(*shlex.split(line)[1:]) for line in commands.splitlines()]
+    assert json.loads(outputs[-1]) == {"ok": True, "values": 1, "damaged_values": 0}

@@ -1,0 +1,72 @@
+"""The commands that change the store."""
+
+import asyncio
+import os
+import sys
+from argparse import Namespace as Arguments
+from contextlib import suppress
+
+from .._api.memory import TieredMemory
+from .._engine import rekeying
+from .._text.showing import json_line
+from .._transfer import importing
+from .terminal import KEY_VARIABLE, Failure, Terminal
+
+
+async def import_(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
+    """Add an export to a store or a namespace."""
+    path, source = memory.namespace(*args.segments)._path, sys.stdin.buffer if args.input == "-" else args.input
+    if args.input == "-" and sys.stdin.isatty():
+        raise Failure("name the export with --input, or pipe it in", 2)
+    with terminal.progress("importing") as progress:
+        values = await importing.import_(memory._engine, path, source, progress)
+    terminal.show({"values": values}, f"imported {values:,} values")
+
+
+def confirm_erasure(args: Arguments) -> None:
+    """Before any event loop runs, which would keep Ctrl-C from ending the question."""
+    if bool(args.segments) == args.all:
+        raise Failure("name a namespace, or pass --all for the whole store", 2)
+    if not args.yes:
+        what = "the whole store" if args.all else f"the namespace {json_line(args.segments)} and all below it"
+        print(f"Erase {what}? This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise Failure("nothing was erased; --yes skips the question")
+
+
+async def erase(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
+    """Delete a namespace and all below it, and wipe them from the files."""
+    space, store = memory.namespace(*args.segments), memory._engine.store
+    found = bool(await store.walk(space._path, None) or await store.walk_logs(space._path, None))
+    await space.erase()  # even so: an earlier try may have failed to wipe the files
+    terminal.show({"erased": True, "was_empty": not found}, "erased" if found else "erased, though it held nothing")
+
+
+async def compact(memory: TieredMemory, _args: Arguments, terminal: Terminal) -> None:
+    """Sweep what has expired, and give free space back to the file system."""
+    store = memory._engine.store
+
+    def size() -> int:
+        total = 0
+        for suffix in ("", "-wal") if store.file else ():
+            with suppress(FileNotFoundError):
+                total += os.path.getsize(f"{store.file}{suffix}")
+        return total
+
+    before = size()
+    with terminal.progress("compacting", " steps") as progress:
+        await memory.drain()
+        while await store.shrink():
+            progress(1)
+            await asyncio.sleep(0.005)  # another writer's turn
+        await store.scrub()
+    terminal.show({"bytes_before": before, "bytes": size()}, f"from {before:,} to {size():,} bytes")
+
+
+async def rekey(memory: TieredMemory, _args: Arguments, terminal: Terminal) -> None:
+    """Encrypt every value with the first key; also for a store that is not encrypted yet."""
+    if (cipher := memory._engine.cipher) is None:
+        raise Failure(f"put the new key, and then any old ones, in {KEY_VARIABLE}", 2)
+    with terminal.progress("encrypting") as progress:
+        values = await rekeying.rekey(memory._engine, cipher, progress)
+    terminal.show({"values": values}, f"encrypted {values:,} values; only the first key is needed now")

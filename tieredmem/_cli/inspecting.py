@@ -1,0 +1,154 @@
+"""The commands that leave the store as it is."""
+
+import asyncio
+import os
+import sys
+from argparse import Namespace as Arguments
+from typing import Any
+
+from .. import _checks as checks
+from .._api.memory import TieredMemory
+from .._codec import paths
+from .._codec.jsonable import CODEC, to_json
+from .._engine import scans, walks
+from .._stores.keyuse import PLAIN
+from .._stores.protocol import NEVER
+from .._text.showing import json_line
+from .._transfer import exporting, lines
+from ..errors import DecodeError
+from .terminal import Failure, Terminal
+
+
+async def count(memory: TieredMemory, path: bytes, terminal: Terminal) -> dict[str, int]:
+    totals = dict.fromkeys(("entries", "logs", "log_values", "value_bytes"), 0)
+    address, now = None, memory.clock()
+    with terminal.progress("counting") as progress:
+        async for page in walks.pages(memory._engine.store, path):
+            for value in page:
+                if walks.is_users(value, now):
+                    totals["entries" if value.record else "log_values"] += 1
+                    totals["value_bytes"] += len(value.data)
+                    totals["logs"] += not value.record and value.address != address
+                    address = value.address
+            progress(len(page))
+    return totals
+
+
+async def stats(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
+    """Count what a store or a namespace holds."""
+    store = memory._engine.store
+    use = await store.key_use()
+    keys = [key.hex() for key in (*use.current, *use.fading) if key != PLAIN]
+    result = {
+        **await count(memory, memory.namespace(*args.segments)._path, terminal),
+        "store_bytes": (await store.survey(0)).used_bytes,
+        "encryption_keys": keys,
+    }
+    if terminal.json:
+        terminal.show(result, "")
+    else:
+        for name, value in result.items():
+            print(f"{name:16}{value:,}" if isinstance(value, int) else f"{name:16}{', '.join(keys) or 'none'}")
+
+
+async def ls(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
+    """List a namespace's children, layers, logs and keys."""
+    engine, space = memory._engine, memory.namespace(*args.segments)
+
+    def show(kind: str, name: str) -> None:
+        if name.startswith(args.prefix):
+            terminal.show({"kind": kind, "name": to_json(name)}, f"{kind:10}{name}")
+
+    async for child in scans.children(engine, space._path):
+        if paths.is_users(child):
+            show("namespace", paths.segment_name(child))
+        elif child != paths.LOGS:
+            show("layer", child[1:-1].decode())
+    async for name in scans.log_names(engine, space._path + paths.LOGS):
+        if await space.log(name).size():
+            show("log", name)
+    async for key in space.keys(args.prefix):
+        show("key", key)
+
+
+async def get(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
+    """Print a value as JSON, whatever its class."""
+    engine, path, key = memory._engine, memory.namespace(*args.segments)._path, checks.key(args.key)
+    found = False
+    if args.log:
+        async for page in engine.logs.pages(path + paths.LOGS, key, 0, None, False, None):
+            found = True
+            for item in page:
+                value = to_json(CODEC.decode(item.data))
+                terminal.show({"position": item.position, "value": value}, json_line(value))
+    elif (record := await engine.reads.peek(path, key)) is not None and record.expires > engine.clock():
+        found, value = True, to_json(CODEC.decode(record.data))
+        expires_at = None if record.expires == NEVER else record.expires
+        about = {"expires_at": expires_at, "importance": record.importance, "tags": to_json(list(record.tags))}
+        terminal.show({"value": value, **about}, json_line(value))
+    if not found:
+        raise Failure(f"there is no such {'log' if args.log else 'key'}")
+
+
+def _refuse_to_replace(args: Arguments) -> None:
+    if os.path.exists(args.output) and not args.force:
+        raise Failure(f"{args.output} exists; pass --force to replace it")
+
+
+async def export(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
+    """Write a store or a namespace as JSON Lines, unencrypted."""
+    path, piped, skipped = memory.namespace(*args.segments)._path, args.output == "-", 0
+    if not piped:
+        _refuse_to_replace(args)
+
+    def skip(place: dict[str, Any]) -> None:
+        nonlocal skipped
+        skipped += 1
+        terminal.show({"damaged": place}, f"damaged: {json_line(place)}", aside=True)
+
+    target = sys.stdout.buffer if piped else args.output
+    try:
+        with terminal.progress("exporting") as progress:
+            values = await exporting.export(memory._engine, path, target, skip if args.skip_damaged else None, progress)
+    except DecodeError as error:
+        raise Failure(f"{error}, and --skip-damaged exports the rest") from None
+    text = f"exported {values:,} values" + f", and skipped {skipped:,}" * bool(skipped)
+    terminal.show({"values": values, "skipped": skipped}, text, aside=piped)
+
+
+async def backup(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
+    """Copy a store's file as it is at one moment."""
+    _refuse_to_replace(args)
+    with terminal.progress("copying", " s") as progress:
+        copying = asyncio.ensure_future(memory.backup(args.output))
+        while not (await asyncio.wait([copying], timeout=1))[0]:
+            progress(1)
+    copying.result()
+    size = os.path.getsize(args.output)
+    terminal.show({"bytes": size}, f"copied {size:,} bytes")
+
+
+async def check(memory: TieredMemory, _args: Arguments, terminal: Terminal) -> None:
+    """Verify the store's structure and every value, and name what is damaged."""
+    store, now, values, damaged = memory._engine.store, memory.clock(), 0, 0
+    problems = await store.check()
+    for problem in problems:
+        terminal.show({"problem": problem}, f"problem: {problem}")
+    with terminal.progress("checking") as progress:
+        async for page in walks.pages(store, paths.ROOT, salvage=True):
+            for value in page:
+                if walks.is_users(value, now):
+                    values += 1
+                    try:
+                        CODEC.decode(value.data)
+                    except DecodeError:
+                        damaged += 1
+                        place = lines.place(value, paths.ROOT) | (
+                            {"position": value.position} if value.position else {}
+                        )
+                        terminal.show({"damaged": place}, f"damaged: {json_line(place)}")
+            progress(len(page))
+    result = {"ok": not (problems or damaged), "values": values, "damaged_values": damaged}
+    terminal.show(result, f"checked {values:,} values: {damaged:,} damaged")
+    if not result["ok"]:
+        raise Failure("the store is damaged; `tieredmem export --skip-damaged` rescues the rest")

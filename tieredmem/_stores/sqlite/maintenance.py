@@ -1,0 +1,118 @@
+"""Work on a store as a whole: walking it, changing its keys, copying, checking and shrinking it."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from zlib import crc32
+
+from ..._codec import paths
+from ..keyuse import KeyUse, Ring, unpack_ring
+from ..protocol import DAMAGED, NEVER, Address, Record, Rewrite
+from . import checkpoints, queries
+from .files import PATIENCE, WritingConnection
+from .schema import RECORD_COLUMNS, pack_address, to_record, unpack_address
+
+_ROWS, _BYTES = 512, 2**20
+_PAGES_A_STEP = 2048
+
+
+def _bounds(path: bytes, after: Address | None) -> tuple[bytes, bytes, int]:
+    return path if after is None else pack_address(*after), path + paths.END, _ROWS
+
+
+def walk(db: sqlite3.Connection, path: bytes, after: Address | None) -> list[tuple[Address, Record]]:
+    sql = "SELECT {} FROM entries WHERE address > ? AND address < ? ORDER BY address LIMIT ?"
+    page, size = [], 0
+    try:
+        with closing(db.execute(sql.format(f"address, {RECORD_COLUMNS}"), _bounds(path, after))) as cursor:
+            for row in cursor:
+                page.append((unpack_address(row[0]), to_record(row)))
+                if (size := size + len(page[-1][1].data)) > _BYTES:
+                    break
+        return page
+    except (sqlite3.DatabaseError, ValueError, TypeError) as error:
+        if not _is_damage(error):
+            raise
+    # The index alone names the rows of a page that cannot be read, and leads past it.
+    addresses = [unpack_address(address) for (address,) in db.execute(sql.format("address"), _bounds(path, after))]
+    return [(address, _salvage(db, address)) for address in addresses[: len(page) + 16]]
+
+
+def _is_damage(error: Exception) -> bool:
+    return not isinstance(error, sqlite3.Error) or getattr(error, "sqlite_errorcode", 0) & 255 == sqlite3.SQLITE_CORRUPT
+
+
+def _salvage(db: sqlite3.Connection, address: Address) -> Record:
+    try:
+        return queries.read(db, [address])[address]
+    except (sqlite3.DatabaseError, ValueError, TypeError, KeyError) as error:
+        if not _is_damage(error):
+            raise
+        return Record(DAMAGED, 0, NEVER, 0.5)
+
+
+def walk_logs(db: sqlite3.Connection, path: bytes, after: Address | None) -> list[Address]:
+    sql = "SELECT address FROM logs WHERE address > ? AND address < ? ORDER BY address LIMIT ?"
+    return [unpack_address(address) for (address,) in db.execute(sql, _bounds(path, after)).fetchall()]
+
+
+def key_use(db: sqlite3.Connection) -> KeyUse:
+    return KeyUse.unpack(db.execute("SELECT value FROM meta WHERE name = 'keys'").fetchall()[0][0])
+
+
+def rings_in_use(db: sqlite3.Connection, within: float) -> list[Ring]:
+    rows = db.execute("SELECT ring FROM writers WHERE seen > ? AND ring IS NOT NULL", (time.time() - within,))
+    return [unpack_ring(ring) for (ring,) in rows.fetchall()]
+
+
+@contextmanager
+def _synced_transaction(db: WritingConnection) -> Iterator[None]:
+    db.execute("PRAGMA synchronous = FULL")
+    db.synchronous = True
+    with db.turn():
+        db.execute("BEGIN IMMEDIATE")
+        with db:
+            yield
+        checkpoints.bound_log(db)
+
+
+def swap_key_use(db: WritingConnection, old: KeyUse, new: KeyUse) -> bool:
+    with _synced_transaction(db):
+        sql = "UPDATE meta SET value = ? WHERE name = 'keys' AND value = ?"
+        return bool(db.execute(sql, (new.pack(), old.pack())).rowcount)
+
+
+def rewrite(db: WritingConnection, rewrites: Sequence[Rewrite]) -> None:
+    with _synced_transaction(db):
+        for address, position, old, new in rewrites:
+            table, column = ("entries", "address") if position is None else ("items", "position")
+            sql = f"UPDATE {table} SET checksum = ?, value = ? WHERE {column} = ? AND value = ?"
+            db.execute(sql, (crc32(new), new, position or pack_address(*address), old))
+
+
+def copy(db: sqlite3.Connection, target: str) -> None:
+    db.execute("VACUUM INTO ?", (target,))  # one snapshot; a stepped backup starts again at every write
+
+
+def copy_file(path: str, target: str) -> None:
+    with closing(sqlite3.connect(Path(path).as_uri() + "?mode=ro", PATIENCE, isolation_level=None, uri=True)) as db:
+        copy(db, target)
+
+
+def check(db: sqlite3.Connection) -> list[str]:
+    try:
+        return [line for (line,) in db.execute("PRAGMA integrity_check(20)").fetchall() if line != "ok"]
+    except sqlite3.DatabaseError as error:
+        if not _is_damage(error):
+            raise
+        return [str(error)]
+
+
+def shrink(db: WritingConnection) -> bool:
+    with db.turn():
+        before = db.execute("PRAGMA freelist_count").fetchall()[0][0]
+        db.executescript(f"PRAGMA incremental_vacuum({_PAGES_A_STEP})")
+        checkpoints.bound_log(db)
+        return bool(0 < db.execute("PRAGMA freelist_count").fetchall()[0][0] < before)

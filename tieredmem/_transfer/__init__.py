@@ -1,0 +1,1 @@
+"""Data into and out of a store as files: exports, imports and backups."""

@@ -1,0 +1,55 @@
+"""Files that appear whole or not at all, readable by their owner only, and never in a store's place."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import IO, Any
+
+File = str | os.PathLike[str] | IO[Any]
+
+
+def refuse_store(path: str, store: str | None) -> None:
+    """Even reading a store's file would drop this process's locks on it."""
+    own = () if store is None else (os.path.realpath(store) + suffix for suffix in ("", "-wal", "-shm", "-lock"))
+    if os.path.realpath(path) in own or os.path.exists(path + "-wal"):
+        raise ValueError(f"{path} belongs to a store that is in use")
+
+
+def _begin(path: str, store: str | None) -> str:
+    refuse_store(path, store)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ValueError(f"{path} is not an ordinary file")
+    folder, name = os.path.split(path)
+    if not os.path.isdir(folder):
+        raise FileNotFoundError(f"the folder {folder} does not exist")
+    descriptor, draft = tempfile.mkstemp(".partial", name[:100] + ".", folder)
+    os.close(descriptor)
+    return draft
+
+
+def _publish(draft: str, path: str) -> None:
+    with open(draft, "r+b") as file:
+        os.fsync(file.fileno())
+    os.replace(draft, path)
+    with suppress(OSError):  # Windows cannot open a folder, and has no need to
+        folder = os.open(os.path.dirname(path), os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+@asynccontextmanager
+async def drafting(target: str | os.PathLike[str], store: str | None) -> AsyncIterator[str]:
+    """Gives the path of an empty file, which takes the target's place if the block succeeds."""
+    path = os.path.realpath(os.path.expanduser(target))
+    draft = _begin(path, store)  # not on a thread, where a cancellation would orphan it
+    try:
+        yield draft
+        await asyncio.to_thread(_publish, draft, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise

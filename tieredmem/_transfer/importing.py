@@ -1,0 +1,86 @@
+"""Reads an export twice: first to check every line, and then to write it, a page at a time."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import IO, Any
+
+from .._codec.values import MAX_BYTES
+from .._engine.engine import Engine
+from .._engine.walks import Progress
+from .._stores.protocol import Append, Op, Put
+from ..errors import ExportFormatError
+from . import lines
+from .files import File, refuse_store
+
+_LINES, _CHARACTERS = 256, 2**20
+_LONGEST_LINE = 8 * MAX_BYTES  # an escape takes six characters for one byte
+
+
+async def import_(engine: Engine, path: bytes, source: File, progress: Progress = lambda _count: None) -> int:
+    await engine.lifecycle.ready()
+    with ExitStack() as stack:
+        if isinstance(source, str | os.PathLike):
+            refuse_store(name := os.path.expanduser(source), engine.store.file)
+            source = stack.enter_context(await asyncio.to_thread(open, name, "rb"))
+        elif not hasattr(source, "readline"):
+            raise TypeError(f"import_ takes a path or a file, not {type(source).__name__}")
+        start, spool = 0, None
+        try:
+            start = source.tell()
+            source.seek(start)
+        except (OSError, AttributeError):  # a pipe can be read only once
+            spool = stack.enter_context(tempfile.TemporaryFile())
+        now = engine.clock()
+        pages = _pages(source, path, now, spool)
+        while await asyncio.to_thread(next, pages, None) is not None:
+            progress(0)
+        source = spool or source
+        source.seek(start)
+        pages, values = _pages(source, path, now, None), 0
+        while (ops := await asyncio.to_thread(next, pages, None)) is not None:
+            if (waiter := engine.writer.write_all(ops, durable=False)) is not None:
+                await waiter
+            values += (count := sum(isinstance(op, Put | Append) for op in ops))
+            progress(count)
+    if (waiter := engine.writer.write_all((), durable=True)) is not None:
+        await waiter
+    return values
+
+
+def _pages(file: IO[Any], path: bytes, now: float, copy: IO[bytes] | None) -> Iterator[list[Op]]:
+    page: list[Op] = []
+    begun = ended = False
+    size = number = 0
+    try:
+        while (number := number + 1) and (read := file.readline(_LONGEST_LINE)):
+            if len(read) == _LONGEST_LINE:
+                raise ValueError("it is too long")
+            text = (read if isinstance(read, str) else read.decode(errors="surrogateescape")).removeprefix("\ufeff")
+            if copy is not None:
+                copy.write(text.encode(errors="surrogateescape"))
+            if not text.strip():
+                continue
+            line = lines.parse(text)
+            if not begun or ended:  # exports can be joined end to end
+                lines.check_header(line)
+                begun, ended = True, False
+            elif line == lines.FOOTER:
+                ended = True
+            else:
+                page += lines.ops_for(line, path, now)
+            if len(page) >= _LINES or (size := size + len(text)) > _CHARACTERS:
+                yield page
+                page, size = [], 0
+    except (ValueError, TypeError) as error:
+        cause = "it is not text in the file's encoding" if isinstance(error, UnicodeError) else error
+        raise ExportFormatError(f"line {number}: {cause}") from None
+    if not ended:
+        raise ExportFormatError(
+            f"line {number}: the export is cut short: its last line is missing"
+            if begun
+            else "line 1: the file is empty"
+        )
+    yield page
