@@ -1,8 +1,11 @@
+import inspect
 import os
+import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from bench import servers
 from tests.fakes import Rig
 from tieredmem import TieredMemory
 from tieredmem.testing import FakeClock
@@ -12,6 +15,49 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=1500)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+SERVERS = ("postgres", "redis", "cluster")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that uses `make`, `mem` or `location` runs on every kind of store, unless it also takes `path`."""
+    chosen = metafunc.definition.iter_markers("parametrize")
+    if "kind" in metafunc.fixturenames and not any(mark.args[0] == "kind" for mark in chosen):
+        one_file = "path" in inspect.signature(metafunc.function).parameters
+        marked = metafunc.definition.get_closest_marker("sqlite_only")
+        metafunc.parametrize("kind", ["sqlite"] if one_file or marked else ["sqlite", *SERVERS])
+
+
+def started(server, *arguments, **options):
+    """Without its program the test is skipped, except in CI, where that would go unnoticed."""
+    try:
+        return server(*arguments, **options)
+    except servers.Missing as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with started(servers.Postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pooler(postgres):
+    with started(servers.Pooler, postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with started(servers.Redis) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with started(servers.Cluster) as server:
+        yield server
 
 
 @pytest.fixture
@@ -25,11 +71,25 @@ def path(tmp_path):
 
 
 @pytest.fixture
-async def make(path, clock):
-    """Makes memories on the test's file, each with a `Rig` around its store, and closes them afterwards."""
+def new_location(request, kind, tmp_path):
+    """Names another empty store of the test's kind."""
+    if kind == "sqlite":
+        return lambda: tmp_path / f"{uuid.uuid4().hex}.db"
+    url = request.getfixturevalue(kind).url
+    return lambda: f"{url}?prefix=t{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def location(kind, path, new_location):
+    return path if kind == "sqlite" else new_location()
+
+
+@pytest.fixture
+async def make(location, clock):
+    """Makes memories on the test's store, each with a `Rig` around it, and closes them afterwards."""
     made = []
 
-    def make(store=path, **options):
+    def make(store=location, **options):
         memory = TieredMemory(store, **{"clock": clock, "registry": None, **options})
         made.append((memory, Rig.install(memory)))
         return memory

@@ -1,13 +1,12 @@
 """Random histories, on two instances with tiny tiers and a store that stalls and fails, against plain dicts."""
 
 import asyncio
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from tests.audit import audit
 from tests.fakes import Rig, listed, turns
@@ -21,7 +20,7 @@ class Badge:
     level: int
 
 
-PATHS = [(), ("a",), ("a", "b"), ("ab",)]
+PATHS = [(), ("a",), ("a", "b"), ("ab",)]  # each is a partition of its own
 KEYS = ["k", "k\0", "é"]
 NAMES = ["k", "l"]
 
@@ -108,9 +107,9 @@ async def perform(memory, name, path, arguments):
 
 
 class Histories(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, location):
         super().__init__()
-        self.folder = tempfile.TemporaryDirectory()
+        self.location = location
         self.runner = asyncio.Runner()
         self.run = self.runner.run
         self.clock = FakeClock()
@@ -125,9 +124,7 @@ class Histories(RuleBasedStateMachine):
     )
     def start(self, l1, l2):
         for _ in range(2):
-            memory = TieredMemory(
-                f"{self.folder.name}/m.db", clock=self.clock, registry=None, flush_interval=60, **l1, **l2
-            )
+            memory = TieredMemory(self.location, clock=self.clock, registry=None, flush_interval=60, **l1, **l2)
             memory.register(Badge, immutable=True)
             Rig.install(memory)
             self.memories.append(memory)
@@ -158,7 +155,6 @@ class Histories(RuleBasedStateMachine):
                 Rig.of(memory).heal()
                 self.run(memory.close())
             self.runner.close()
-            self.folder.cleanup()
 
     @rule(steps=st.lists(plain_steps, min_size=1, max_size=4))
     def write(self, steps):
@@ -281,5 +277,7 @@ class Histories(RuleBasedStateMachine):
             audit(memory)
 
 
-TestHistories = Histories.TestCase
-TestHistories.settings = settings(stateful_step_count=40, phases=["generate"])  # shrinking takes many minutes
+def test_any_history_matches_the_model(kind, new_location):
+    examples = settings().max_examples // (1 if kind == "sqlite" else 3)
+    chosen = settings(max_examples=examples, stateful_step_count=40, phases=["generate"])  # shrinking takes minutes
+    run_state_machine_as_test(lambda: Histories(new_location()), settings=chosen)

@@ -14,6 +14,7 @@ Duration = float | timedelta
 
 MAX_KEY_BYTES = 1024
 MAX_PATH_BYTES = 512
+MAX_NAME_BYTES = 256
 MAX_TAGS = 256
 
 
@@ -34,6 +35,14 @@ def key(value: Any, what: str = "key") -> str:
         if len(text) > MAX_KEY_BYTES or len(paths.to_bytes(text)) > MAX_KEY_BYTES:
             raise _too_long(what)
     return text
+
+
+def layer_name(value: Any) -> str:
+    """With the longest path and key, it must still fit an entry of PostgreSQL's index."""
+    name = key(value, "name")
+    if len(name) > MAX_NAME_BYTES // 4 and len(paths.to_bytes(name)) > MAX_NAME_BYTES:
+        raise LimitError(f"the name of a conversation or a memory may take at most {MAX_NAME_BYTES} bytes")
+    return name
 
 
 def _too_long(what: str) -> LimitError:

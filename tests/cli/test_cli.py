@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shlex
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 from tests import everything
 from tests.engine.test_erase import traces
+from tests.fakes import until
 from tests.processes.scripts import ROOT
 from tieredmem import TieredMemory
 
@@ -60,7 +62,7 @@ async def test_looking_at_a_store(bot, run, path):
 )
 def test_a_typo_makes_no_store(run, tmp_path, command):
     name, *rest = command.split()
-    assert "no store at typo.db" in run(name, "typo.db", *rest, status=1)
+    assert "typo.db: there is no store" in run(name, "typo.db", *rest, status=1)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -138,3 +140,28 @@ async def test_the_manuals_commands_run(run, tmp_path):
     (commands,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "cli.md").read_text("utf-8"), re.S)
     outputs = [run(*shlex.split(line)[1:]) for line in commands.splitlines()]
     assert json.loads(outputs[-1]) == {"ok": True, "values": 1, "damaged_values": 0}
+
+
+async def test_a_segment_may_look_like_an_option(mem, run, path):
+    for name in ("--", "-x", "kept"):
+        await mem.namespace("user", name).set("--", name, durable=True)
+    assert run("get", path, "--", "user", "--", "--") == '"--"\n'
+    run("erase", path, "--yes", "--", "user", "--")
+    run("erase", path, "--yes", "user", "--", "-x")
+    assert run("ls", path, "user") == "namespace kept\n"
+    run("ls", path, "", status=2)
+
+
+async def test_a_signal_ends_an_import_that_waits_for_input(tmp_path):
+    command = [sys.executable, "-m", "tieredmem", "import", tmp_path / "new.db", "--create"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=ROOT) as process:
+        await until((tmp_path / "new.db-wal").exists)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(30) == 143
+
+
+async def test_a_damaged_name_does_not_stop_the_rescue(run, path):
+    async with TieredMemory(path, registry=None) as mem:
+        await mem.set_many({f"key{n:04}": n for n in range(1000)})
+    path.write_bytes(path.read_bytes().replace(b"key0500", b"key050\xff"))
+    assert json.loads(run("export", path, "-o", "rest.jsonl", "--skip-damaged", "--json"))["values"] >= 990

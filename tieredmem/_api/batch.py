@@ -122,6 +122,9 @@ class Batch(Handle):
         if not isinstance(lease, Lease) or lease._engine is not self._engine:
             raise TypeError("lease must come from a lock of the same memory")
 
+        if self._engine.store.shards > 1 and paths.partition(lease._hold.address[0]) != paths.partition(self._path):
+            raise ValueError("on a cluster, the lock's namespace must have the same first two segments as the batch's")
+
         def check(state: State) -> None:
             if not lease._hold.holds(state):
                 raise LockLostError("the lock is no longer held")

@@ -66,9 +66,11 @@ class Namespace(Loading, Atomics):
         if session is not None and session.serves():
             session.chores.cancel_under(self._path)
             session.locks.erasing(self._path)
-        await self._write("erase", (Erase(self._path),), durable=True)
+        # Shards can refuse a commit apart, and an erasure that reaches them all must not be sent to one twice.
+        alone = self._engine.store.shards != 1 and paths.spans_partitions(self._path)
+        await self._write("erase", (Erase(self._path, alone * self._engine.settings.max_pending_bytes),), durable=True)
         await self._engine.lifecycle.ready()
-        await self._engine.store.scrub()
+        await self._engine.store.scrub(self._path)
 
     async def export(self, target: File, *, skip_damaged: bool = False) -> int:
         """Write this namespace and all below it as JSON Lines, unencrypted. Returns the number of values."""

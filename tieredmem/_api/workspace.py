@@ -78,7 +78,7 @@ class Workspace(Namespace):
             raise TypeError(f"expected a TieredMemory or a Namespace, not {type(owner).__name__}")
         path = owner._path + paths.RESERVED + layer + b"\0"
         if name is not None:
-            path += paths.segment(checks.key(name, "name"))
+            path += paths.segment(checks.layer_name(name))
         super().__init__(owner._engine, path, owner._readonly)
         self._logs = path + paths.LOGS
         self._owner = owner._path

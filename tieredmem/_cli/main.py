@@ -4,19 +4,26 @@ import argparse
 import asyncio
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from .. import _checks as checks
 from .._api.memory import TieredMemory
-from .._api.signals import exit_on_sigterm
 from .._text.showing import one_line
 from ..errors import TieredMemError
 from . import changing, inspecting
 from .terminal import KEY_VARIABLE, Failure, Terminal, keys_from_environment
 
+_STORE_VARIABLE = "TIEREDMEM_STORE"
 
-def parser() -> argparse.ArgumentParser:
+
+def _literal(argument: str) -> str:
+    return argument.removeprefix("\0")
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     top = argparse.ArgumentParser(
         prog="tieredmem",
         description="Inspect and maintain a store, also while a bot is using it.",
@@ -28,17 +35,21 @@ def parser() -> argparse.ArgumentParser:
 
     def command(name: str, run: object, below: bool = False) -> argparse.ArgumentParser:
         each = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
-        each.add_argument("store", metavar="STORE")
+        each.add_argument(
+            "store", type=_literal, metavar="STORE", help=f"a path or a URL; - takes it from {_STORE_VARIABLE}"
+        )
         if below:
-            each.add_argument("segments", nargs="*", metavar="SEGMENT", help="a namespace, such as: user 42")
-        each.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
+            each.add_argument(
+                "segments", type=_literal, nargs="*", metavar="SEGMENT", help="a namespace, such as: user 42"
+            )
+        each.add_argument("--json", action="store_true", help="print JSON, a line for each result")
         each.set_defaults(run=run)
         return each
 
     command("stats", inspecting.stats, below=True)
     command("ls", inspecting.ls, below=True).add_argument("--prefix", default="", help="only names that start so")
     get = command("get", inspecting.get, below=True)
-    get.add_argument("key", metavar="KEY")
+    get.add_argument("key", type=_literal, metavar="KEY")
     get.add_argument("--log", action="store_true", help="KEY names a log: print its values")
     export = command("export", inspecting.export, below=True)
     export.add_argument("-o", "--output", metavar="FILE", default="-", help="default: standard output")
@@ -47,7 +58,7 @@ def parser() -> argparse.ArgumentParser:
     import_.add_argument("-i", "--input", metavar="FILE", default="-", help="default: standard input")
     import_.add_argument("--create", action="store_true", help="make the store if there is none")
     backup = command("backup", inspecting.backup)
-    backup.add_argument("output", metavar="FILE")
+    backup.add_argument("output", type=_literal, metavar="FILE")
     for each in (export, backup):
         each.add_argument("--force", action="store_true", help="replace FILE if it exists")
     command("check", inspecting.check)
@@ -56,15 +67,23 @@ def parser() -> argparse.ArgumentParser:
     erase.add_argument("-y", "--yes", action="store_true", help="do not ask")
     command("compact", changing.compact)
     command("rekey", changing.rekey)
-    return top
+
+    # argparse drops a second `--`, which would turn a segment's erasure into its parent's; no argument has a NUL. And
+    # with subcommands it allows no option between positional arguments.
+    end = argv.index("--") if "--" in argv else len(argv)
+    words = [*argv[:end], *("\0" + each for each in argv[end + 1 :])]
+    name = next((each for each in words if each != "--json"), None)
+    if name not in commands.choices:
+        return top.parse_args(words)
+    words.remove(name)
+    return commands.choices[name].parse_intermixed_args(words, argparse.Namespace(command=name))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = parser().parse_args(argv)
+    args = _parse(sys.argv[1:] if argv is None else argv)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    exit_on_sigterm()  # so that a half-written file is removed
     try:
         memory = _memory(args)
         if args.command == "erase":
@@ -75,7 +94,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would complain
         return 141
     except (Failure, TieredMemError, OSError, ValueError, ModuleNotFoundError) as error:
-        print(f"tieredmem: {one_line(str(error))}", file=sys.stderr)
+        hint = "; pass --create to make one" * (args.command == "import" and "there is no store" in str(error))
+        print(f"tieredmem: {one_line(str(error))}{hint}", file=sys.stderr)
         return error.status if isinstance(error, Failure) else 1
     except KeyboardInterrupt:
         return 130
@@ -83,16 +103,38 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _memory(args: argparse.Namespace) -> TieredMemory:
-    memory = TieredMemory(args.store, l1_bytes=0, l2_bytes=0, encryption_key=keys_from_environment(), registry=None)
-    engine, file = memory._engine, memory._engine.store.file
+    if args.store == "-" and not os.environ.get(_STORE_VARIABLE):
+        raise Failure(f"for STORE to be -, {_STORE_VARIABLE} must hold a path or a URL", 2)
+    store = os.environ[_STORE_VARIABLE] if args.store == "-" else args.store
+    memory = TieredMemory(store, l1_bytes=0, l2_bytes=0, encryption_key=keys_from_environment(), registry=None)
+    engine = memory._engine
+    engine.bare_store.may_create = getattr(args, "create", False)
     engine.sweeps = False  # looking must change nothing, least of all in a damaged store
-    if not (getattr(args, "create", False) or (file and os.path.isfile(file) and os.path.getsize(file))):
-        raise Failure(f"there is no store at {args.store}" + "; pass --create to make one" * (args.command == "import"))
     if args.command == "rekey" and engine.cipher is not None:
         engine.cipher.accept_plain()
+    if getattr(args, "input", "-") != "-" and not os.path.exists(args.input):
+        raise Failure(f"{args.input} does not exist")
+    try:
+        memory.namespace(*getattr(args, "segments", ()))
+        checks.key(getattr(args, "key", "none"))
+    except ValueError as error:
+        raise Failure(str(error), 2) from None
     return memory
 
 
 async def _run(memory: TieredMemory, args: argparse.Namespace) -> None:
-    async with memory:
-        await args.run(memory, args, Terminal(args.json))
+    loop, task, caught = asyncio.get_running_loop(), asyncio.current_task(), []
+    assert task is not None
+
+    def stop(number: int, _frame: object) -> None:
+        caught.append(number)
+        loop.call_soon_threadsafe(task.cancel)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    try:
+        async with memory:
+            await args.run(memory, args, Terminal(args.json))
+    finally:
+        if caught:  # all is cleaned up, but a thread that is stuck on a pipe would keep the interpreter from ending
+            os._exit(128 + caught[0])

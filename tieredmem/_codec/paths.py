@@ -62,6 +62,25 @@ def order(address: tuple[bytes, str]) -> bytes:
     return address[0] + b"\0" + to_bytes(address[1])
 
 
+def address_of(ordered: bytes) -> tuple[bytes, str]:
+    end = 0 if ordered[0] == 0 else ordered.index(b"\0\0") + 1
+    return ordered[:end], to_text(ordered[end + 1 :])
+
+
+def partition(path: bytes) -> bytes:
+    """Its first two segments, as far as they are the user's. So a namespace's logs and layers are in its partition."""
+    end = 0
+    for _ in range(2):
+        if end < len(path) and path[end] < BOOKKEEPING[0]:
+            end = path.index(b"\0", end) + 1
+    return path[:end]
+
+
+def spans_partitions(path: bytes) -> bool:
+    """Whether what is below it can be in others."""
+    return path.count(b"\0") < 2 and partition(path) == path
+
+
 def split(path: bytes) -> list[bytes]:
     return [part + b"\0" for part in path.split(b"\0")[:-1]]
 

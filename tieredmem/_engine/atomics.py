@@ -4,9 +4,9 @@ The commit carries those beliefs, and the store refuses it if one is wrong. So n
 and any number of atomics on a key cost one comparison.
 """
 
-import asyncio
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from .._stores.protocol import Address, Commit, LogPage, Op, Put, Record, Refusal, Remove
@@ -23,8 +23,16 @@ if TYPE_CHECKING:
 class Plan:
     commit: Commit
     effects: list[Op] = field(default_factory=list)  # what the atomics wrote, which the tiers have yet to hear of
-    outcomes: list[tuple[asyncio.Future[Any], Any, BaseException | None]] = field(default_factory=list)
+    outcomes: list[tuple[Atomic, Any, BaseException | None]] = field(default_factory=list)
     deltas: tuple[Delta, ...] = ()
+
+    def part(self, wanted: Callable[[bytes], bool]) -> "Plan":
+        return Plan(
+            replace(self.commit, ops=[op for op in self.commit.ops if wanted(op.path)]),
+            [op for op in self.effects if wanted(op.path)],
+            [outcome for outcome in self.outcomes if wanted(outcome[0].path)],
+            self.deltas,
+        )
 
 
 class State:
@@ -134,12 +142,12 @@ class Planner:
                 try:
                     effects, result = step.compute(state)
                 except BaseException as error:  # whatever a user's function raises is for its caller alone
-                    plan.outcomes.append((step.future, None, error))  # true only if the expectations are
+                    plan.outcomes.append((step, None, error))  # true only if the expectations are
                     continue
                 for op in effects:
                     state.planned.add(op, op_size(op))
                 plan.effects += effects
-                plan.outcomes.append((step.future, result, None))
+                plan.outcomes.append((step, result, None))
         ops += state.planned.ops()
         commit.expected, commit.expected_logs, plan.deltas = state.expected, state.expected_logs, state.deltas
         return plan

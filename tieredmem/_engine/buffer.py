@@ -19,6 +19,8 @@ from .watches import Watch
 if TYPE_CHECKING:
     from .atomics import Plan, State
 
+Paths = Callable[[bytes], bool]  # tells those that are meant
+
 
 @dataclass(slots=True, eq=False)
 class Atomic:
@@ -30,6 +32,11 @@ class Atomic:
     writes: Sequence[Address] = ()  # the keys it may write
     logs: Sequence[Address] = ()  # the logs it reads
     size: int = OP_BYTES
+
+    @property
+    def path(self) -> bytes:
+        """Of something that it touches. On a store with several shards, the rest is in the same one."""
+        return (self.reads or self.logs)[0][0]
 
 
 class Stretch:
@@ -130,7 +137,7 @@ class Buffer:
     def withdraw_atomics(self, stretch: Stretch) -> None:
         """Leave only its plain writes."""
         if stretch.tail is not None:
-            self._uncontest(stretch)
+            self._uncontest(stretch.atomics)
             stretch.head.absorb(stretch.tail)
             stretch.script, stretch.script_bytes, stretch.tail = [], 0, None
             self._changed()
@@ -138,12 +145,24 @@ class Buffer:
     def retire(self) -> None:
         """The sealed stretch is in the store."""
         if self.sealed is not None:
-            self._uncontest(self.sealed)
+            self._uncontest(self.sealed.atomics)
         self.sealed = self.sent = None
         self._changed()
 
-    def _uncontest(self, stretch: Stretch) -> None:
-        for atomic in stretch.atomics:
+    def retire_part(self, landed: Paths) -> None:
+        """What the sealed stretch does to these paths is in the store."""
+        stretch = self.sealed
+        assert stretch is not None
+        self._uncontest([atomic for atomic in stretch.atomics if landed(atomic.path)])
+        stretch.head = stretch.head.without(landed)
+        stretch.tail = stretch.tail and stretch.tail.without(landed)
+        stretch.script = [step for step in stretch.script if not landed(step.path)]
+        stretch.guards = [guard for guard in stretch.guards if not landed(guard.path)]
+        self.sent = None
+        self._changed()
+
+    def _uncontest(self, atomics: Sequence[Atomic]) -> None:
+        for atomic in atomics:
             for address in atomic.writes:
                 self.contested[address] -= 1
                 if not self.contested[address]:

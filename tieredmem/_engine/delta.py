@@ -5,7 +5,7 @@ What is left can be applied in a fixed order (erasures, clears, invalidations, k
 that already includes it changes no key. So a read need not know whether a commit under way had landed.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +29,8 @@ def op_size(op: Op) -> int:
         return size + sum(OP_BYTES + len(tag) for tag in record.tags) if record.tags else size
     if type(op) is Append:
         return OP_BYTES + len(op.key) + sum(_ITEM_BYTES + len(item.data) for item in op.items)
+    if type(op) is Erase:
+        return OP_BYTES + op.weight
     return OP_BYTES + len(getattr(op, "key", None) or getattr(op, "tag", ""))
 
 
@@ -48,7 +50,7 @@ class Delta:
 
     def __init__(self) -> None:
         self.spaces: dict[bytes, _Changes] = {}
-        self.erased: set[bytes] = set()
+        self.erased: dict[bytes, Erase] = {}
         self.bytes = self.count = 0
 
     def add(self, op: Op, size: int) -> None:
@@ -63,7 +65,7 @@ class Delta:
         if isinstance(op, Erase):
             for below in [below for below in self.spaces if below.startswith(path)]:
                 self._refund_all(self.spaces.pop(below))
-            self.erased.add(path)
+            self.erased[path] = op
             return
         assert changes is not None
         if isinstance(op, Put):
@@ -115,8 +117,16 @@ class Delta:
         self.count -= changes.cleared
         self.bytes -= OP_BYTES * changes.cleared
 
+    def without(self, unwanted: Callable[[bytes], bool]) -> "Delta":
+        rest = Delta()
+        rest._add_all(op for op in self.ops() if not unwanted(op.path))
+        return rest
+
     def absorb(self, later: "Delta") -> None:
-        for op in later.ops():
+        self._add_all(later.ops())
+
+    def _add_all(self, ops: Iterable[Op]) -> None:
+        for op in ops:
             if type(op) is Put and op.under is not None:
                 self.add(op.under, op_size(op.under))
             self.add(op, op_size(op))
@@ -124,7 +134,7 @@ class Delta:
     def ops(self) -> list[Op]:
         """In an order that may be applied, with operations of a kind together."""
         spaces = self.spaces.items()
-        ops: list[Op] = [Erase(path) for path in self.erased]
+        ops: list[Op] = list(self.erased.values())
         ops += [Clear(path) for path, changes in spaces if changes.cleared]
         ops += [Invalidate(path, tag) for path, changes in spaces for tag in changes.invalidated]
         touches: list[Op] = []
@@ -139,7 +149,7 @@ class Delta:
         return ops
 
     def erases(self, path: bytes) -> bool:
-        return bool(self.erased) and not self.erased.isdisjoint(paths.lineage(path))
+        return bool(self.erased) and not self.erased.keys().isdisjoint(paths.lineage(path))
 
 
 def _standing(op: Put | Touch | None) -> Put | Touch | None:

@@ -4,7 +4,7 @@ import asyncio
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from .._stores.protocol import NEVER
+from .._stores.protocol import NEVER, Position
 from ..errors import ClosedError, StoreError
 from .waiting import at_most, fail, release
 
@@ -30,14 +30,14 @@ class Feed:
         self._failure: StoreError | None = None
         self._reads = 0.0
         self._quiet = 0
-        self.position = 0
+        self.position: Position = 0
         self.overdue_at = NEVER
 
     @property
     def lag(self) -> float:
         return max(0.0, monotonic() - self._heard)
 
-    def start(self, position: int) -> None:
+    def start(self, position: Position) -> None:
         self.position = position
         self._heard_at(monotonic())
         self._poll_later()
@@ -114,9 +114,9 @@ class Feed:
 
     async def _fetch(self) -> None:
         engine, buffer = self._engine, self._engine.buffer
-        served, started = len(self._waiters), monotonic()
+        served, started, asked = len(self._waiters), monotonic(), self.position
         try:
-            news = await engine.store.news(self.position, buffer.writer)
+            news = await engine.store.news(asked, buffer.writer)
             # Until our own commit is retired the buffer answers for its keys, and would hide what came after it.
             while news.changes != [] and news.applied > buffer.settled and buffer.sent is not None:
                 await self._session.flusher.progress()
@@ -134,7 +134,8 @@ class Feed:
             else:
                 for change in news.changes:
                     engine.coherence.invalidate(change, foreign=True)
-                self.position = max(self.position, news.position)
+                # `skip_own` may have moved it meanwhile, but only where positions are numbers.
+                self.position = news.position if self.position is asked else max(self.position, news.position)
             self._failure = None
             self._heard_at(started)
             release(self._waiters[:served])

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from time import monotonic, perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -124,7 +124,9 @@ class Flusher:
         try:
             if buffer.sent is not None:
                 await self._resolve(buffer.sent)
-            if buffer.sealed is not None and buffer.sealed.script:  # it was interrupted, or has only now been refused
+            if (
+                buffer.sealed is not None and buffer.sealed.tail is not None
+            ):  # it was interrupted, or has only now been refused
                 await self._commit(buffer.sealed)
             stretch = buffer.seal()
             stretch.sync |= sync or monotonic() >= self._synced_by
@@ -203,19 +205,28 @@ class Flusher:
                 engine.meter.commit(len(plan.commit.ops), perf_counter() - started)
             self._settle(plan, outcome)
             return None
+        if outcome.landed:
+
+            def landed(path: bytes) -> bool:
+                return engine.store.shard_of(path) in outcome.landed
+
+            self._settle(plan.part(landed), Receipt(outcome.positions, None), landed)
         self._buffer.sent = None
         engine.counts.conflicts += 1
         for path, key in (*outcome.entries, *outcome.logs):
             engine.coherence.invalidate(Change(Cause.DROPPED, path, (key,)), foreign=True)
         return outcome
 
-    def _settle(self, plan: Plan, receipt: Receipt | None) -> None:
+    def _settle(self, plan: Plan, receipt: Receipt | None, only: Callable[[bytes], bool] | None = None) -> None:
+        """With `only`, just those paths' part has been applied, and the rest stays sealed."""
         engine, buffer, commit = self._engine, self._buffer, plan.commit
         stretch = buffer.sealed
         assert stretch is not None
-        if receipt is not None and (commit.ops or commit.sync or commit.tidy):
+        if receipt is not None:
             buffer.settled = commit.number
-            buffer.unsynced = not commit.sync and (buffer.unsynced or bool(commit.ops))
+            buffer.unsynced = (buffer.unsynced and (only is not None or not commit.sync)) or (
+                bool(commit.ops) and not commit.sync
+            )
             engine.counts.commits += bool(commit.ops)
             self._session.feed.skip_own(receipt.feed)
             if receipt.positions:
@@ -225,11 +236,16 @@ class Flusher:
                         item.position = first + offset
             engine.logs.committed(plan.deltas, commit.number)
         for guard in stretch.guards:
-            engine.coherence.watches.remove(guard)
+            if only is None or only(guard.path):
+                engine.coherence.watches.remove(guard)
         later = (*stretch.deltas[1:], *buffer.open.deltas)
-        buffer.retire()
+        if only is None:
+            buffer.retire()
+        else:
+            buffer.retire_part(only)
         self._publish(plan, later)
-        for future, result, error in plan.outcomes:
+        for atomic, result, error in plan.outcomes:
+            future = atomic.future
             if future.done() or future.get_loop().is_closed():
                 continue
             if error is None:
@@ -238,7 +254,8 @@ class Flusher:
                 future.set_exception(RuntimeError(f"the update function raised {type(error).__name__}"))
             else:
                 future.set_exception(error)
-        release(stretch.waiters)
+        if only is None:
+            release(stretch.waiters)
         release(self._progress)
 
     def _publish(self, plan: Plan, later: tuple[Delta, ...]) -> None:

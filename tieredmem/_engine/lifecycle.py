@@ -104,8 +104,11 @@ class Lifecycle:
         store, buffer = self._engine.store, self._engine.buffer
         if not (store.shared and self._engine.buffer.unfinished):
             return
-        if buffer.sent is not None and not isinstance(store.commit_blocking(buffer.sent.commit), Refusal):
-            buffer.retire()
+        if buffer.sent is not None:
+            if not isinstance(outcome := store.commit_blocking(buffer.sent.commit), Refusal):
+                buffer.retire()
+            elif outcome.landed:
+                buffer.retire_part(lambda path: store.shard_of(path) in outcome.landed)
         self._engine.coherence.watches.break_all()  # loaders' results are not worth checking the feed for
         ops = [op for delta in buffer.deltas for op in delta.ops()]
         store.commit_blocking(Commit(buffer.writer, buffer.numbered + 1, ops, sync=True, seen=0))

@@ -2,18 +2,32 @@
 
 import os
 import re
+from typing import cast
 
+from .._extras import needs_extra
 from .protocol import Store
+from .servers.urls import ServerURL
 from .sqlite.store import SQLiteStore
+
+_REDIS = ("redis", "rediss", "redis+cluster", "rediss+cluster")
 
 
 def make_store(location: str | os.PathLike[str], disk_bytes: int | None) -> Store:
     """Does no I/O."""
     path = os.fspath(location) if isinstance(location, os.PathLike) else location
     if not isinstance(path, str):
-        raise TypeError(f"store must be a path or ':memory:', not {type(path).__name__}")
+        raise TypeError(f"store must be a path, a URL or ':memory:', not {type(path).__name__}")
     if not path or "\0" in path:
-        raise ValueError("store must be a path or ':memory:'")
-    if url := re.match(r"([a-zA-Z][a-zA-Z0-9+.-]+)://", path):  # the rest may hold a password, so it is not quoted
-        raise ValueError(f"there is no store for {url[1]}:// URLs; pass a file's path or ':memory:'")
-    return SQLiteStore(None if path == ":memory:" else os.path.abspath(os.path.expanduser(path)), disk_bytes)
+        raise ValueError("store must be a path, a URL or ':memory:'")
+    if not (url := re.match(r"\s*([a-zA-Z][a-zA-Z0-9+.-]+)://", path)):
+        return SQLiteStore(None if path == ":memory:" else os.path.abspath(os.path.expanduser(path)), disk_bytes)
+    if url[1] in ("postgresql", "postgres"):
+        with needs_extra("postgresql"):
+            from .postgres.store import PostgresStore
+        return cast(Store, PostgresStore(ServerURL(path.strip())))
+    if url[1] in _REDIS:
+        with needs_extra("redis"):
+            from .redis.store import RedisStore
+        return cast(Store, RedisStore(ServerURL(path.strip())))
+    # The rest may hold a password, so it is not quoted.
+    raise ValueError(f"there is no store for {url[1]}:// URLs; use postgresql, {', '.join(_REDIS)} or a file's path")

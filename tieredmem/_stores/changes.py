@@ -44,3 +44,13 @@ def without(data: bytes, path: bytes) -> bytes:
         return pack_changes([row for row in rows if not row[1].startswith(path) or row[0] == Cause.ERASED])
     except (ValueError, TypeError, LookupError, AttributeError):
         return b""
+
+
+def unpack_records(records: Sequence[bytes] | None) -> list[Change] | None:
+    """None for a gap."""
+    changes: list[Change] = []
+    for data in records or ():
+        if (record := unpack_changes(data)) is None:
+            return None
+        changes += record
+    return None if records is None else changes

@@ -6,7 +6,9 @@ that spreads partitions over servers can apply a commit partition by partition.
 
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
+
+from msgpack import packb, unpackb
 
 from .changes import Change
 from .keyuse import PLAIN, KeyUse, Ring
@@ -15,6 +17,7 @@ NEVER = float("inf")
 DAMAGED = b""  # stands in for a value whose checksum failed; no value encodes to it
 
 Address = tuple[bytes, str]  # a namespace's path, and a key or a log's name in it
+Position = Any  # in the feed. Only the store knows what it means
 
 
 class Record(NamedTuple):
@@ -27,6 +30,14 @@ class Record(NamedTuple):
     stale: float = 0.0  # how long after it expires a loader may still serve it
     tags: tuple[str, ...] = ()
     rank: float | None = None  # its place in the order of eviction from disk; None if it may not be evicted
+
+
+def pack_tags(tags: Sequence[str]) -> bytes | None:
+    return packb(tags, unicode_errors="surrogatepass") if tags else None
+
+
+def unpack_tags(data: bytes | None) -> tuple[str, ...]:
+    return unpackb(data, use_list=False, unicode_errors="surrogatepass") if data else ()
 
 
 class Guard(Protocol):
@@ -75,6 +86,7 @@ class Erase:
     """Deletes everything at and below this path, and every mention of it in the feed."""
 
     path: bytes
+    weight: int = 0  # charged to the write buffer. As much as that holds makes it commit alone
 
 
 @dataclass(slots=True, eq=False)
@@ -117,6 +129,16 @@ LogOp = Append | Trim | Remove
 Op = Put | Touch | Clear | Invalidate | Erase | LogOp
 
 
+def first_positions(ops: Sequence[object], issued: int) -> list[int]:
+    """Where each Append starts, given the last position issued before their commit."""
+    positions = []
+    for op in ops:
+        if type(op) is Append:
+            positions.append(issued + 1)
+            issued += len(op.items)
+    return positions
+
+
 class Candidate(NamedTuple):
     """An entry that may be evicted from the store."""
 
@@ -140,13 +162,13 @@ class Tidy:
 
 @dataclass(slots=True)
 class Commit:
-    """All or nothing, and at most once: a store remembers each writer's last number."""
+    """All or nothing on each shard, and at most once: a store remembers each writer's last number."""
 
     writer: int
     number: int
     ops: Sequence[Op]
     sync: bool
-    seen: int  # the feed position that the guards have been checked up to
+    seen: Position  # the feed position that the guards have been checked up to
     guards: Sequence[Guard] = ()
     expected: dict[Address, Record | None] = field(default_factory=dict)  # compared by version and expiry
     expected_logs: dict[Address, int] = field(default_factory=dict)
@@ -163,15 +185,17 @@ class Receipt(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """A commit was not applied, because an expectation or a guard did not hold."""
+    """A commit was not applied, or not on every shard, because an expectation or a guard did not hold."""
 
     entries: dict[Address, Record | None]  # what is stored where the expectation was wrong
     logs: Sequence[Address]
     behind: bool  # the feed holds a change that breaks a guard
+    landed: frozenset[int] = frozenset()  # the shards that did apply their part
+    positions: Sequence[int] = ()  # as in a receipt, for those
 
 
 class News(NamedTuple):
-    position: int
+    position: Position
     changes: Sequence[Change] | None  # None if the feed no longer reaches back to the position asked for
     applied: int  # the asking writer's last commit, in the same snapshot
 
@@ -205,8 +229,12 @@ class Store(Protocol):
 
     shared: bool  # whether anyone else can write to it
     file: str | None  # its path, if it is a file
+    shards: int  # into which its partitions are divided, once it is open. A commit is atomic within one
+    may_create: bool  # whether opening makes the store if there is none
 
-    async def open(self) -> int:
+    def shard_of(self, path: bytes) -> int: ...
+
+    async def open(self) -> Position:
         """Connect, creating the schema if need be. Returns the feed's position."""
 
     async def close(self) -> None: ...
@@ -240,7 +268,7 @@ class Store(Protocol):
         self, address: Address, writer: int, limit: int, after: int = 0, before: int | None = None, reverse: bool = True
     ) -> Awaitable[LogPage]: ...
 
-    def news(self, position: int, writer: int) -> Awaitable[News]:
+    def news(self, position: Position, writer: int) -> Awaitable[News]:
         """What others have committed since `position`."""
 
     def survey(self, expired_before: float) -> Awaitable[Survey]: ...
@@ -248,8 +276,8 @@ class Store(Protocol):
     def candidates(self, limit: int) -> Awaitable[list[Candidate]]:
         """The evictable entries of lowest rank."""
 
-    def scrub(self) -> Awaitable[None]:
-        """Remove from the store's files what has been deleted."""
+    def scrub(self, erased: bytes | None = None) -> Awaitable[None]:
+        """Remove from the store's files what has been deleted, or at least the last mentions of an erased path."""
 
     def walk(self, path: bytes, after: Address | None) -> Awaitable[list[tuple[Address, Record]]]:
         """The next entries at or below `path`, or none at the end. Those of a path come together, ahead of its logs."""

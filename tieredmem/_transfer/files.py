@@ -13,8 +13,9 @@ File = str | os.PathLike[str] | IO[Any]
 def refuse_store(path: str, store: str | None) -> None:
     """Even reading a store's file would drop this process's locks on it."""
     own = () if store is None else (os.path.realpath(store) + suffix for suffix in ("", "-wal", "-shm", "-lock"))
-    if os.path.realpath(path) in own or os.path.exists(path + "-wal"):
-        raise ValueError(f"{path} belongs to a store that is in use")
+    beside = path.endswith(("-wal", "-shm", "-lock")) and os.path.exists(path.rpartition("-")[0])
+    if os.path.realpath(path) in own or beside or os.path.exists(path + "-wal"):
+        raise ValueError(f"{path} belongs to a store that is in use, or that was not closed")
 
 
 def _begin(path: str, store: str | None) -> str:

@@ -125,7 +125,7 @@ def _path(found: Any, base: bytes) -> bytes:
         raise ValueError("namespace goes on too far below a layer")
     for each in found[own:]:
         if type(each) is not dict:
-            path += paths.segment(checks.key(each, "namespace segment"))
+            path += paths.segment(checks.layer_name(each))
         elif each.keys() == {"layer"} and each["layer"] in _LAYERS:
             path += paths.RESERVED + each["layer"].encode() + b"\0"
         else:

@@ -11,11 +11,25 @@ from ..._codec import paths
 from ...errors import OutcomeUnknownError, StoreError
 from ..changes import Cause, Change
 from ..keyuse import KeyUse, pack_ring
-from ..protocol import Append, Clear, Commit, Erase, Invalidate, Put, Receipt, Record, Refusal, Remove, Touch, Trim
+from ..protocol import (
+    Append,
+    Clear,
+    Commit,
+    Erase,
+    Invalidate,
+    Put,
+    Receipt,
+    Record,
+    Refusal,
+    Remove,
+    Touch,
+    Trim,
+    first_positions,
+)
 from . import checkpoints, entries, feed, queries, tidy
 from .files import WritingConnection
-from .logs import LogWriter, first_positions
-from .schema import pack_address, unpack_address
+from .logs import LogWriter
+from .schema import pack_address
 
 _LONGEST_CLAIM = 2.0
 _PATIENCE_AT_CLOSE = 0.5
@@ -102,7 +116,7 @@ class Committer:
         changes = _run(db, commit, logs, version=head + 1)
         new_head = feed.publish(db, head, commit.writer, changes, self._feed_bytes) if changes else head
         if commit.tidy is not None and (dropped := tidy.tidy(db, commit.tidy)):
-            changes = _by_path(Cause.DROPPED, map(unpack_address, dropped))
+            changes = _by_path(Cause.DROPPED, map(paths.address_of, dropped))
             feed.publish(db, new_head, feed.NOBODY, changes, self._feed_bytes)
         if logs.issued != issued:
             db.execute("UPDATE meta SET value = ? WHERE name = 'issued'", (logs.issued,))

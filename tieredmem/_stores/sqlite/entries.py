@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 from zlib import crc32
 
-from ..protocol import Invalidate, Put, Touch
-from .schema import insert_values, pack_address, pack_tags, run_in_bulk, span
+from ..protocol import Invalidate, Put, Touch, pack_tags
+from .schema import insert_values, pack_address, run_in_bulk, span
 
 _REPLACE = """ ON CONFLICT (address) DO UPDATE SET version = excluded.version, expires = excluded.expires,
     importance = excluded.importance, stale = excluded.stale, tags = excluded.tags, rank = excluded.rank,

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from ..._codec import paths
-from ..changes import Cause, Change, pack_changes, unpack_changes, without
+from ..changes import Cause, Change, pack_changes, unpack_records, without
 from ..protocol import Guard, News
 
 FEED_BYTES = 4 * 2**20  # a few seconds of the fastest writer, against a poll every 40 ms
@@ -43,13 +43,7 @@ def news(db: sqlite3.Connection, since: int, writer: int) -> News:
     ).fetchall()
     if head != since and oldest != since:
         return News(head, None, applied)
-    changes: list[Change] = []
-    for data, _, _ in records:
-        record = unpack_changes(data)
-        if record is None:
-            return News(head, None, applied)
-        changes += record
-    return News(head, changes, applied)
+    return News(head, unpack_records([data for data, _, _ in records]), applied)
 
 
 def breaks_any(changes: Sequence[Change] | None, guards: Sequence[Guard]) -> bool:

@@ -91,13 +91,3 @@ class LogWriter:
         if self._unwritten:
             insert_values(self._db, "INSERT INTO items VALUES {}", 4, self._unwritten)
             self._unwritten = []
-
-
-def first_positions(ops: Sequence[object], issued: int) -> list[int]:
-    """Where each Append starts, given the last position issued before their commit."""
-    positions = []
-    for op in ops:
-        if type(op) is Append:
-            positions.append(issued + 1)
-            issued += len(op.items)
-    return positions

@@ -12,7 +12,7 @@ from ..keyuse import KeyUse, Ring, unpack_ring
 from ..protocol import DAMAGED, NEVER, Address, Record, Rewrite
 from . import checkpoints, queries
 from .files import PATIENCE, WritingConnection
-from .schema import RECORD_COLUMNS, pack_address, to_record, unpack_address
+from .schema import RECORD_COLUMNS, pack_address, to_record
 
 _ROWS, _BYTES = 512, 2**20
 _PAGES_A_STEP = 2048
@@ -28,7 +28,7 @@ def walk(db: sqlite3.Connection, path: bytes, after: Address | None) -> list[tup
     try:
         with closing(db.execute(sql.format(f"address, {RECORD_COLUMNS}"), _bounds(path, after))) as cursor:
             for row in cursor:
-                page.append((unpack_address(row[0]), to_record(row)))
+                page.append((paths.address_of(row[0]), to_record(row)))
                 if (size := size + len(page[-1][1].data)) > _BYTES:
                     break
         return page
@@ -36,8 +36,18 @@ def walk(db: sqlite3.Connection, path: bytes, after: Address | None) -> list[tup
         if not _is_damage(error):
             raise
     # The index alone names the rows of a page that cannot be read, and leads past it.
-    addresses = [unpack_address(address) for (address,) in db.execute(sql.format("address"), _bounds(path, after))]
-    return [(address, _salvage(db, address)) for address in addresses[: len(page) + 16]]
+    page = []
+    for (stored,) in db.execute(sql.format("address"), _bounds(path, after)).fetchall():
+        try:
+            address = paths.address_of(stored)
+        except ValueError:  # the next page cannot start from such a name, so it goes before the last
+            page.insert(0, ((path, stored.decode(errors="replace")), Record(DAMAGED, 0, NEVER, 0.5)))
+            continue
+        page.append((address, _salvage(db, address)))
+        after = address
+        if sum(len(record.data) for _, record in page) > _BYTES:
+            break
+    return page if page and page[-1][0] == after else []
 
 
 def _is_damage(error: Exception) -> bool:
@@ -55,7 +65,7 @@ def _salvage(db: sqlite3.Connection, address: Address) -> Record:
 
 def walk_logs(db: sqlite3.Connection, path: bytes, after: Address | None) -> list[Address]:
     sql = "SELECT address FROM logs WHERE address > ? AND address < ? ORDER BY address LIMIT ?"
-    return [unpack_address(address) for (address,) in db.execute(sql, _bounds(path, after)).fetchall()]
+    return [paths.address_of(address) for (address,) in db.execute(sql, _bounds(path, after)).fetchall()]
 
 
 def key_use(db: sqlite3.Connection) -> KeyUse:

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from ..._codec import paths
 from ..protocol import NEVER, Address, Candidate, Item, LogPage, Record, Survey
-from .schema import RECORD_COLUMNS, in_bulk, pack_address, span, to_record, unpack_address, verified
+from .schema import RECORD_COLUMNS, in_bulk, pack_address, span, to_record, verified
 
 _PAGE_BYTES = 2**20  # a page of a scan ends early past this, so that large values are not all in RAM at once
 _LAST = 2**63 - 1
@@ -69,7 +69,7 @@ def children(db: sqlite3.Connection, path: bytes, after: bytes | None, limit: in
 def log_names(db: sqlite3.Connection, path: bytes, after: str | None, limit: int) -> list[str]:
     sql = "SELECT address FROM logs WHERE address > ? AND address < ? ORDER BY address LIMIT ?"
     rows = db.execute(sql, (pack_address(path, after or ""), path + b"\1", limit)).fetchall()
-    return [unpack_address(address)[1] for (address,) in rows]
+    return [paths.address_of(address)[1] for (address,) in rows]
 
 
 def read_log(
@@ -77,7 +77,7 @@ def read_log(
 ) -> LogPage:
     # One statement, hence one snapshot.
     (issued, applied, size, expires, version), *rows = db.execute(
-        f"""SELECT meta.value, ifnull((SELECT number FROM writers WHERE id = ?2), 0), size, expires, version
+        f"""SELECT meta.value, ifnull((SELECT number FROM writers WHERE ?2 AND id = ?2), 0), size, expires, version
             FROM meta LEFT JOIN logs ON address = ?1 WHERE name = 'issued'
             UNION ALL SELECT * FROM (
                 SELECT position, checksum, value, 0, 0 FROM items
@@ -115,6 +115,6 @@ def candidates(db: sqlite3.Connection, limit: int) -> list[Candidate]:
                  SELECT total(3 * length(tag) + 2 * length(address) + 16) FROM tags WHERE address = entries.address)
              FROM entries WHERE rank IS NOT NULL ORDER BY rank LIMIT ?"""
     return [
-        Candidate(*unpack_address(address), version, rank, size, int(footprint))
+        Candidate(*paths.address_of(address), version, rank, size, int(footprint))
         for address, version, rank, size, footprint in db.execute(sql, (limit,)).fetchall()
     ]

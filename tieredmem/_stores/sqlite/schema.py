@@ -6,10 +6,8 @@ from contextlib import suppress
 from typing import Any
 from zlib import crc32
 
-from msgpack import packb, unpackb
-
 from ..._codec import paths
-from ..protocol import DAMAGED, Address, Record
+from ..protocol import DAMAGED, Record, unpack_tags
 
 APPLICATION_ID = int.from_bytes(b"TMEM", "big")
 FORMAT = 1
@@ -82,17 +80,8 @@ def pack_address(path: bytes, key: str) -> bytes:
     return path + b"\0" + key.encode("utf-8", "surrogatepass")
 
 
-def unpack_address(address: bytes) -> Address:
-    split = 0 if address[0] == 0 else address.index(b"\0\0") + 1
-    return address[:split], paths.to_text(address[split + 1 :])
-
-
 def span(prefix: bytes) -> tuple[bytes, bytes]:
     return prefix, prefix + paths.END
-
-
-def pack_tags(tags: Sequence[str]) -> bytes | None:
-    return packb(tags, unicode_errors="surrogatepass") if tags else None
 
 
 def verified(checksum: int, value: Any) -> bytes:
@@ -103,7 +92,7 @@ def verified(checksum: int, value: Any) -> bytes:
 def to_record(row: Sequence[Any]) -> Record:
     """From a row of one leading column and then RECORD_COLUMNS."""
     _, version, expires, importance, stale, tags, rank, checksum, value = row
-    tags = unpackb(tags, use_list=False, unicode_errors="surrogatepass") if tags else ()
+    tags = unpack_tags(tags) if tags else ()
     return tuple.__new__(Record, (verified(checksum, value), version, expires, importance, stale, tags, rank))
 
 

@@ -24,6 +24,8 @@ _inherited: set[str] = set()
 class SQLiteStore:
     def __init__(self, path: str | None, disk_bytes: int | None) -> None:
         self.shared = path is not None
+        self.shards = 1
+        self.may_create = True
         self.file = self._path = path
         self._feed_bytes = min(feed.FEED_BYTES, max(2**16, disk_bytes // 16)) if disk_bytes else feed.FEED_BYTES
         self._committer = Committer(self._feed_bytes)
@@ -31,6 +33,9 @@ class SQLiteStore:
         self._reader: Worker | None = None
         self._memory_name = uuid4().hex
         self._memory_keeper: _Keeper | None = None
+
+    def shard_of(self, path: bytes) -> int:
+        return 0
 
     async def open(self) -> int:
         try:
@@ -56,6 +61,8 @@ class SQLiteStore:
             return files.connect_memory(self._memory_name)
         # SQLite puts its side files beside a link's target, and every process must agree on the lock's place.
         self._path = os.path.realpath(self._path)
+        if not (self.may_create or (os.path.isfile(self._path) and os.path.getsize(self._path))):
+            raise StoreError("there is no store there")
         if self._path in _inherited:
             raise StoreError("it was open in the parent when this process was forked; open it only after forking")
         return files.connect_writer(self._path)
@@ -95,7 +102,7 @@ class SQLiteStore:
         except (sqlite3.Error, OSError, StoreError) as error:
             raise self._failure("write to", error) from error
 
-    def scrub(self) -> Awaitable[None]:
+    def scrub(self, erased: bytes | None = None) -> Awaitable[None]:
         return self._run(self._writer, "scrub", checkpoints.scrub)
 
     def read(self, addresses: Sequence[Address]) -> Awaitable[dict[Address, Record]]:

@@ -1,0 +1,233 @@
+-- A whole commit as one statement, so that no lock is ever held across a round trip. `steps.py` says what a step's
+-- columns mean for each kind.
+
+CREATE TYPE @.step AS (
+    kind text, part bytea, rest bytea, shard int, whole bigint, bound bigint, expires float8, other float8,
+    stale float8, rank float8, tags bytea, value bytea, number bigint
+);
+
+CREATE FUNCTION @.as_numbers(marks bytea) RETURNS SETOF bigint IMMUTABLE LANGUAGE sql AS $$
+    SELECT ('x' || encode(substr(marks, at, 8), 'hex'))::bit(64)::bigint
+    FROM generate_series(1, length(marks), 8) AS at
+$$;
+
+-- Returns where each append starts.
+CREATE FUNCTION @.apply_to_logs(steps @.step[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE
+    step @.step;
+    head @.logs;
+    item @.items;
+    unwritten @.items[] := '{}';
+    positions bigint[] := '{}';
+    counters bigint[] := array_fill(NULL::bigint, ARRAY[1024]);
+    issued_before bigint[] := counters;
+    gone bigint;
+BEGIN
+    FOREACH step IN ARRAY steps || NULL::@.step LOOP
+        IF step.kind IS NULL OR (step.part, step.rest) IS DISTINCT FROM (head.part, head.rest) THEN
+            IF head.size > 0 THEN
+                INSERT INTO @.logs VALUES (head.*) ON CONFLICT (part, rest) DO UPDATE
+                    SET id = head.id, version = head.version, size = head.size, expires = head.expires;
+            END IF;
+            EXIT WHEN step.kind IS NULL;
+            SELECT * INTO head FROM @.logs WHERE part = step.part AND rest = step.rest;
+            IF NOT FOUND THEN
+                head := (step.part, step.rest, step.shard, 0, 0, 0, 'infinity');
+            END IF;
+            head.version := pg_current_xact_id()::text::bigint;
+            IF counters[step.shard] IS NULL THEN
+                counters[step.shard] := (SELECT issued FROM @.shards WHERE id = step.shard);
+                issued_before[step.shard] := counters[step.shard];
+            END IF;
+        END IF;
+
+        IF step.kind = 'item' THEN
+            counters[step.shard] := counters[step.shard] + 1;
+            head.id := coalesce(nullif(head.id, 0), counters[step.shard]);
+            head.size := head.size + 1;
+            item := (step.part, head.id, counters[step.shard], step.shard, step.value);
+            unwritten := unwritten || item;
+            CONTINUE;
+        END IF;
+
+        IF head.size > 0 AND (step.kind != 'append' OR head.expires <= step.other) THEN
+            INSERT INTO @.items SELECT * FROM unnest(unwritten);
+            unwritten := '{}';
+            IF step.kind = 'append' OR (step.kind = 'trim' AND (step.whole = 0 OR step.bound > issued_before[step.shard]))
+            THEN
+                DELETE FROM @.items WHERE part = head.part AND log = head.id;
+                head.size := 0;
+            ELSIF step.kind = 'trim' THEN
+                DELETE FROM @.items WHERE part = head.part AND log = head.id AND position <= step.bound;
+                GET DIAGNOSTICS gone = ROW_COUNT;
+                head.size := head.size - gone;
+                IF head.size > step.whole THEN
+                    DELETE FROM @.items WHERE part = head.part AND log = head.id AND position <= (
+                        SELECT position FROM @.items WHERE part = head.part AND log = head.id
+                        ORDER BY position OFFSET head.size - step.whole - 1 LIMIT 1);
+                    head.size := step.whole;
+                END IF;
+            ELSIF step.bound IS NULL OR step.bound <= issued_before[step.shard] THEN
+                DELETE FROM @.items WHERE part = head.part AND log = head.id AND position = coalesce(
+                    step.bound, (SELECT max(position) FROM @.items WHERE part = head.part AND log = head.id));
+                GET DIAGNOSTICS gone = ROW_COUNT;
+                head.size := head.size - gone;
+            END IF;
+            IF head.size = 0 THEN
+                DELETE FROM @.logs WHERE part = head.part AND rest = head.rest;
+                head.id := 0;
+                head.expires := 'infinity';
+            END IF;
+        END IF;
+
+        IF step.kind = 'append' THEN
+            positions := positions || counters[step.shard] + 1;
+            IF head.size + step.whole > 0 THEN
+                head.expires := coalesce(step.expires, head.expires);
+            END IF;
+        END IF;
+    END LOOP;
+    INSERT INTO @.items SELECT * FROM unnest(unwritten);
+    UPDATE @.shards SET issued = counter FROM unnest(counters) WITH ORDINALITY AS changed (counter, shard)
+        WHERE counter IS NOT NULL AND id = shard AND issued != counter;
+    RETURN positions;
+END $$;
+
+CREATE FUNCTION @.apply_to_entries(kind_of_run text, steps @.step[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    step @.step;
+BEGIN
+    CASE kind_of_run
+    WHEN 'put' THEN
+        INSERT INTO @.entries
+            SELECT part, rest, shard, whole, expires, other, stale, rank, substr(tags, 8 * bound::int + 1),
+                CASE WHEN bound > 0 THEN ARRAY(SELECT @.as_numbers(substr(tags, 1, 8 * bound::int))) END, value
+            FROM unnest(steps)
+        ON CONFLICT (part, rest) DO UPDATE SET version = excluded.version, expires = excluded.expires,
+            importance = excluded.importance, stale = excluded.stale, rank = excluded.rank, tags = excluded.tags,
+            marks = excluded.marks, value = excluded.value;
+    WHEN 'delete' THEN
+        DELETE FROM @.entries AS e USING unnest(steps) AS s WHERE (e.part, e.rest) = (s.part, s.rest)
+            AND (s.whole IS NULL OR e.version = s.whole) AND (s.other IS NULL OR e.expires + e.stale <= s.other);
+    WHEN 'sweep log' THEN
+        DELETE FROM @.logs AS l USING unnest(steps) AS s WHERE (l.part, l.rest) = (s.part, s.rest)
+            AND l.expires <= s.other;
+    WHEN 'touch' THEN
+        UPDATE @.entries AS e SET expires = s.expires FROM unnest(steps) AS s
+            WHERE (e.part, e.rest) = (s.part, s.rest) AND e.expires > s.other;
+    WHEN 'rerank' THEN
+        UPDATE @.entries AS e SET rank = s.rank FROM unnest(steps) AS s
+            WHERE (e.part, e.rest) = (s.part, s.rest) AND e.version = s.whole;
+    WHEN 'invalidate' THEN
+        FOREACH step IN ARRAY steps LOOP
+            -- The path is compared so that no index can serve it: the tag is the narrower way in.
+            DELETE FROM @.entries WHERE marks IS NOT NULL AND marks @> ARRAY[step.whole]
+                AND substr(part || rest, 1, length(step.value)) = step.value;
+        END LOOP;
+    WHEN 'range' THEN
+        FOREACH step IN ARRAY steps LOOP
+            DELETE FROM @.entries WHERE part = step.part AND rest >= step.rest AND rest < step.value;
+            DELETE FROM @.logs WHERE part = step.part AND rest >= step.rest AND rest < step.value;
+        END LOOP;
+    WHEN 'partitions' THEN
+        FOREACH step IN ARRAY steps LOOP
+            DELETE FROM @.entries WHERE part >= step.part AND part < step.value;
+            DELETE FROM @.logs WHERE part >= step.part AND part < step.value;
+        END LOOP;
+    END CASE;
+END $$;
+
+-- The planner's settings keep plans that were made while the tables were empty from scanning them when they are not.
+CREATE FUNCTION @.commit(
+    me bigint, commit_number bigint, my_ring bytea, noted bigint, locks int[], seen text, seen_epoch text,
+    guards bytea, claim float8, expectations int, run_ends int[],
+    kinds text[], parts bytea[], rests bytea[], shard_ids int[], wholes bigint[], bounds bigint[], expiries float8[],
+    others float8[], stales float8[], ranks float8[], tag_lists bytea[], stored_values bytea[],
+    my_changes bytea, my_marks bytea, dropped bytea,
+    OUT verdict int, OUT numbers bigint[], OUT behind boolean)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off
+SET plan_cache_mode = force_generic_plan SET lock_timeout = '8s' AS $$
+DECLARE
+    steps @.step[] := ARRAY(
+        SELECT given::@.step FROM unnest(kinds, parts, rests, shard_ids, wholes, bounds, expiries, others, stales, ranks,
+            tag_lists, stored_values) WITH ORDINALITY AS given);
+    earlier @.writers;
+    done int := expectations;
+    run_end int;
+BEGIN
+    numbers := '{}';
+    behind := false;
+    IF current_setting('transaction_isolation') != 'read committed' THEN
+        RAISE 'its role needs default_transaction_isolation = ''read committed''';
+    END IF;
+    -- Every commit is synced: a crash of the server could otherwise undo one without this writer's knowing.
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    INSERT INTO @.writers (id) VALUES (me) ON CONFLICT (id) DO UPDATE SET seen = now() RETURNING * INTO earlier;
+    IF earlier.number >= commit_number THEN
+        verdict := 0;
+        numbers := earlier.positions;
+        RETURN;
+    END IF;
+    PERFORM FROM @.shards WHERE id = ANY (locks) ORDER BY id FOR NO KEY UPDATE;
+
+    IF expectations > 0 THEN
+        IF EXISTS (SELECT FROM unnest(steps[:expectations]) AS s JOIN @.shards ON id = s.shard
+                   WHERE claimant NOT IN (0, me) AND claimed_until > clock_timestamp()) THEN
+            verdict := 2;
+            RETURN;
+        END IF;
+        UPDATE @.shards SET claimant = 0 WHERE id = ANY (locks) AND claimant = me;
+        numbers := ARRAY(
+            SELECT s.number - 1 FROM unnest(steps[:expectations]) AS s
+                LEFT JOIN @.entries AS e ON s.kind = 'expect' AND (e.part, e.rest) = (s.part, s.rest)
+                LEFT JOIN @.logs AS l ON s.kind = 'expect log' AND (l.part, l.rest) = (s.part, s.rest)
+            WHERE (coalesce(e.version, l.version), e.expires) IS DISTINCT FROM (s.whole, s.expires));
+    END IF;
+    IF guards != '' THEN
+        behind := NOT @.reaches(seen::pg_snapshot, seen_epoch) OR EXISTS (
+            SELECT substr(f.marks, at, 8) FROM @.unseen(seen::pg_snapshot, me) AS f,
+                generate_series(1, length(f.marks), 8) AS at
+            INTERSECT SELECT substr(guards, at, 8) FROM generate_series(1, length(guards), 8) AS at);
+    END IF;
+    -- A refusal is for good, or a delayed copy of this commit could apply beside its successor.
+    IF numbers != '{}' OR behind OR earlier.refused >= commit_number THEN
+        UPDATE @.writers SET refused = greatest(refused, commit_number) WHERE id = me;
+        UPDATE @.shards SET claimant = me, claimed_until = clock_timestamp() + make_interval(secs => claim)
+            WHERE claim > 0 AND id = ANY (ARRAY(SELECT shard FROM unnest(steps[:expectations])));
+        PERFORM set_config('synchronous_commit', 'off', true);
+        verdict := 1;
+        RETURN;
+    END IF;
+    IF my_changes != '' AND noted != (SELECT generation FROM @.meta) THEN
+        verdict := 3;
+        RETURN;
+    END IF;
+
+    FOREACH run_end IN ARRAY run_ends LOOP
+        IF (steps[run_end]).kind IN ('append', 'item', 'trim', 'remove') THEN
+            numbers := numbers || @.apply_to_logs(steps[done + 1 : run_end]);
+        ELSE
+            PERFORM @.apply_to_entries((steps[run_end]).kind, steps[done + 1 : run_end]);
+        END IF;
+        done := run_end;
+    END LOOP;
+    INSERT INTO @.feed (writer, marks, changes) SELECT * FROM (VALUES (me, my_marks, my_changes), (0, '', dropped))
+        AS records WHERE column3 != '';
+    UPDATE @.writers SET number = commit_number, positions = numbers, ring = my_ring WHERE id = me;
+    verdict := 0;
+END $$;
+
+ALTER TABLE @.feed ALTER COLUMN marks SET STORAGE EXTERNAL; -- or each `substr` would decompress it
+
+CREATE FUNCTION @.rewrite(locks int[], parts bytea[], rests bytea[], positions bigint[], olds bytea[], news bytea[])
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET jit = off AS $$
+BEGIN
+    PERFORM FROM @.shards WHERE id = ANY (locks) ORDER BY id FOR NO KEY UPDATE;
+    UPDATE @.entries SET value = after FROM unnest(parts, rests, positions, olds, news) AS given (p, r, at, before, after)
+        WHERE at IS NULL AND part = p AND rest = r AND value = before;
+    UPDATE @.items SET value = after FROM unnest(parts, rests, positions, olds, news) AS given (p, r, at, before, after)
+        WHERE part = p AND log = (SELECT id FROM @.logs WHERE part = p AND rest = r) AND position = at AND value = before;
+END $$;

@@ -1,0 +1,47 @@
+"""One connection. Every call is a single statement that leaves no state behind, so a pooler may stand in between."""
+
+from contextlib import suppress
+from typing import Any
+
+import asyncpg
+
+from ...errors import StoreError
+from ..servers.urls import ServerURL
+
+_CONNECTION_TROUBLE = ("08", "57P", "58", "XX")  # SQLSTATEs after which a statement's outcome is not known
+
+
+class Connection:
+    def __init__(self, connection: "asyncpg.Connection[Any]") -> None:
+        self._connection = connection
+
+    @classmethod
+    async def open(cls, url: ServerURL) -> "Connection":
+        try:
+            made = await asyncpg.connect(url.for_driver("postgresql"), statement_cache_size=0, timeout=url.timeout + 1)
+        except ValueError:  # it would quote the URL
+            raise StoreError("asyncpg does not accept its URL") from None
+        return cls(made)
+
+    async def fetch(self, sql: str, arguments: tuple[Any, ...] | None) -> list[Any]:
+        """Without `arguments`, `sql` is a script, which runs as one transaction."""
+        try:
+            if arguments is None:
+                await self._connection.execute(sql)
+                return []
+            return await self._connection.fetch(sql, *arguments)
+        except asyncpg.PostgresError as error:
+            state = getattr(error, "sqlstate", None) or "XX"
+            message = f"{getattr(error, 'message', None) or type(error).__name__} ({state})"  # its detail quotes rows
+            raise (ConnectionError if state.startswith(_CONNECTION_TROUBLE) else StoreError)(message) from None
+
+    async def is_open(self) -> bool:
+        return not self._connection.is_closed()
+
+    async def close(self) -> None:
+        with suppress(Exception):
+            await self._connection.close(timeout=1)
+
+    def drop(self) -> None:
+        with suppress(RuntimeError):  # its loop may be closed
+            self._connection.terminate()

@@ -1,0 +1,1 @@
+"""L3 on Redis or Valkey, alone or in a cluster."""

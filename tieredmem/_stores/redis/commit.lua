@@ -1,0 +1,226 @@
+-- One shard's part of a commit. A script that fails keeps what it has written, so all checks come first.
+
+local me, commit_number, ring, noted, seen, seen_epoch, guards, claim, expected, ops, record, dropped, feed_bytes, shards =
+    unpack(cmsgpack.unpack(ARGV[1]))
+local APPLIED, REFUSED, WAIT, UNKNOWN_KEY = 0, 1, 2, 3
+
+create(shards)
+local applied, refused, issued_then = writer_row(me)
+
+local function note_writer()
+    call('HSET', writers, me, struct.pack(WRITER, applied, refused, issued_then, now()) .. ring)
+end
+
+if applied >= commit_number then
+    note_writer() -- so that there is a write for WAITAOF to wait for
+    return {APPLIED, {issued_then}, 0}
+end
+
+local head = number('head')
+
+local function breaks_a_guard()
+    if guards == '' then return false end
+    if not reaches(seen, seen_epoch, epoch()) then return true end
+    local guarded = {}
+    for at = 1, #guards, 8 do guarded[guards:sub(at, at + 7)] = true end
+    for position = seen + 1, head do
+        local found = call('HGET', meta, 'f' .. digits(position))
+        local writer, length = struct.unpack('>c8I4', found)
+        for at = 13, writer == me and 0 or 12 + length, 8 do
+            if guarded[found:sub(at, at + 7)] then return true end
+        end
+    end
+    return false
+end
+
+local wrong = {}
+if #expected > 0 then
+    local claimant = call('HGET', meta, 'claimant')
+    if claimant then
+        local left = number('claimed_until') - now()
+        if claimant ~= me and left > 0 and left <= 2 then return {WAIT, {}, 0} end
+        call('HDEL', meta, 'claimant')
+    end
+    for at, each in ipairs(expected) do -- what a field must start with, or '' if it must be absent
+        if (call('HGET', data, each[1]) or ''):sub(each[2], each[3]) ~= each[4] then wrong[#wrong + 1] = at - 1 end
+    end
+end
+local behind = breaks_a_guard()
+-- A refusal is for good, or a delayed copy of this commit could apply beside its successor.
+if #wrong > 0 or behind or refused >= commit_number then
+    refused = math.max(refused, commit_number)
+    note_writer()
+    if claim > 0 then call('HSET', meta, 'claimant', me, 'claimed_until', string.format('%.6f', now() + claim)) end
+    return {REFUSED, wrong, behind and 1 or 0}
+end
+if record ~= '' and noted < math.max(1, number('least_generation')) then return {UNKNOWN_KEY, {}, 0} end
+
+local issued_before = number('issued')
+local issued, grown = issued_before, 0
+
+local function footprint(field, length)
+    return 2 * #field + length + 150
+end
+
+local function unindex(field, entry)
+    local _, expires, _, _, its_rank, tags = struct.unpack(ENTRY, entry)
+    if expires < NEVER then call('ZREM', expiry, field) end
+    if its_rank == its_rank then call('ZREM', rank, field) end
+    for at = ENTRY_BYTES + 1, ENTRY_BYTES + 8 * tags, 8 do call('ZREM', names, 't' .. entry:sub(at, at + 7) .. field) end
+    grown = grown - footprint(field, #entry) - tags * footprint(field, 0)
+end
+
+local function put(field, entry)
+    local earlier = call('HGET', data, field)
+    if earlier then unindex(field, earlier) else call('ZADD', names, 0, field) end
+    call('HSET', data, field, entry)
+    local _, expires, _, stale, its_rank, tags = struct.unpack(ENTRY, entry)
+    if expires < NEVER then call('ZADD', expiry, expires + stale, field) end
+    if its_rank == its_rank then call('ZADD', rank, its_rank, field) end
+    for at = ENTRY_BYTES + 1, ENTRY_BYTES + 8 * tags, 8 do call('ZADD', names, 0, 't' .. entry:sub(at, at + 7) .. field) end
+    grown = grown + footprint(field, #entry) + tags * footprint(field, 0)
+end
+
+local function delete(field)
+    local entry = call('HGET', data, field)
+    if entry then
+        unindex(field, entry)
+        call('HDEL', data, field)
+        call('ZREM', names, field)
+    end
+end
+
+-- Calls `remove`, which must take it out of names, with up to `most` of the fields between two bounds. Counts them.
+local function remove_range(low, high, remove, most)
+    local count = 0
+    repeat
+        local fields = call('ZRANGE', names, low, high, 'BYLEX', 'LIMIT', 0, math.min(500, (most or NEVER) - count))
+        for _, field in ipairs(fields) do remove(field) end
+        count = count + #fields
+    until #fields < 500 or count == most
+    return count
+end
+
+local function delete_item(field)
+    grown = grown - footprint(field, call('HSTRLEN', data, field))
+    call('HDEL', data, field)
+    call('ZREM', names, field)
+end
+
+local function delete_items(log, first, last, most)
+    return remove_range('[' .. item_field(log, first), '[' .. item_field(log, math.min(last, issued)), delete_item, most)
+end
+
+local function log_head(field)
+    local found = call('HGET', data, field)
+    if not found then return 0, 0, NEVER end
+    local id, _, size, expires = struct.unpack(HEAD, found)
+    return id, size, expires
+end
+
+local function drop_log(field)
+    delete_items((log_head(field)), 0, issued)
+    call('HDEL', data, field)
+    call('ZREM', names, field)
+    call('ZREM', expiry, field)
+end
+
+local function save_log(field, id, size, expires)
+    if size == 0 then return drop_log(field) end
+    if call('HSET', data, field, struct.pack(HEAD, id, head + 1, size, expires)) == 1 then call('ZADD', names, 0, field) end
+    if expires < NEVER then call('ZADD', expiry, expires, field) else call('ZREM', expiry, field) end
+end
+
+local apply = {put = put, delete = delete}
+
+function apply.touch(field, at, expires)
+    local entry = call('HGET', data, field)
+    if entry and struct.unpack('>d', entry, 9) > at then
+        put(field, entry:sub(1, 8) .. struct.pack('>d', expires) .. entry:sub(17))
+    end
+end
+
+function apply.range(start)
+    remove_range('[e' .. start, '(e' .. start .. '\255', delete)
+    remove_range('[l' .. start, '(l' .. start .. '\255', drop_log)
+end
+
+function apply.invalidate(start)
+    remove_range('[t' .. start, '(t' .. start .. '\255', function(name)
+        call('ZREM', names, name)
+        delete(name:sub(10))
+    end)
+end
+
+function apply.append(field, at, new_expiry, items)
+    local id, size, expires = log_head(field)
+    if expires <= at then
+        drop_log(field)
+        id, size, expires = 0, 0, NEVER
+    end
+    if id == 0 then id = issued + 1 end
+    for _, item in ipairs(items) do
+        issued = issued + 1
+        local name = item_field(id, issued)
+        call('HSET', data, name, item)
+        call('ZADD', names, 0, name)
+        grown = grown + footprint(name, #item)
+    end
+    save_log(field, id, size + #items, new_expiry or expires)
+end
+
+function apply.trim(field, keep, through)
+    local id, size, expires = log_head(field)
+    if keep == 0 or (through and through > issued_before) then return drop_log(field) end
+    if through then size = size - delete_items(id, 0, through) end
+    if keep and size > keep then size = size - delete_items(id, 0, issued, size - keep) end
+    save_log(field, id, size, expires)
+end
+
+function apply.remove(field, position)
+    local id, size, expires = log_head(field)
+    if size == 0 or (position and position > issued_before) then return end
+    if position then
+        size = size - delete_items(id, position, position)
+    else
+        local bounds = {'[' .. item_field(id, issued), '[' .. item_field(id, 0)}
+        delete_item(call('ZRANGE', names, bounds[1], bounds[2], 'BYLEX', 'REV', 'LIMIT', 0, 1)[1])
+        size = size - 1
+    end
+    save_log(field, id, size, expires)
+end
+
+function apply.sweep(field, before)
+    if (tonumber(call('ZSCORE', expiry, field)) or NEVER) <= before then
+        (field:sub(1, 1) == 'l' and drop_log or delete)(field)
+    end
+end
+
+function apply.evict(field, version)
+    if (call('HGET', data, field) or ''):sub(1, 8) == version then delete(field) end
+end
+
+function apply.rerank(field, version, new_rank)
+    local entry = call('HGET', data, field) or ''
+    if entry:sub(1, 8) == version then put(field, entry:sub(1, 32) .. struct.pack('>d', new_rank) .. entry:sub(41)) end
+end
+
+for _, op in ipairs(ops) do apply[op[1]](unpack(op, 2)) end
+
+local kept, tail, RECORD_BYTES = number('feed_bytes'), number('tail'), 100
+for _, published in ipairs({record, dropped}) do
+    if published ~= '' then
+        head, kept = head + 1, kept + #published + RECORD_BYTES
+        call('HSET', meta, 'f' .. digits(head), published)
+    end
+end
+while kept > feed_bytes and tail < head - 1 do
+    tail = tail + 1
+    kept = kept - call('HSTRLEN', meta, 'f' .. digits(tail)) - RECORD_BYTES
+    call('HDEL', meta, 'f' .. digits(tail))
+end
+call('HSET', meta, 'head', digits(head), 'tail', digits(tail), 'feed_bytes', digits(kept), 'issued', digits(issued))
+call('HINCRBY', meta, 'bytes', digits(grown))
+applied, issued_then = commit_number, issued_before
+note_writer()
+return {APPLIED, {issued_before}, 0}

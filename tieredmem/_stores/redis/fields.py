@@ -1,0 +1,105 @@
+"""Records and parcels as the Lua scripts take them. `layout.lua` describes the fields."""
+
+from math import isnan, nan
+from struct import Struct
+from typing import Any
+
+from msgpack import packb
+
+from ..._codec import paths
+from ..changes import Cause
+from ..protocol import Address, Append, Clear, Erase, Invalidate, Op, Put, Record, Touch, Trim, pack_tags, unpack_tags
+from ..servers.parcels import Parcel, mark, sealed, tag_marks, unsealed
+
+ENTRY = Struct(">qddddHI")
+HEAD = Struct(">QQQd")
+LARGEST = 2**53  # Lua's numbers are floats
+
+
+def pack(*arguments: Any) -> bytes:
+    """The server's msgpack predates the type for bytes."""
+    data: bytes = packb(arguments, use_bin_type=False)
+    return data
+
+
+def entry_field(address: Address) -> bytes:
+    return b"e" + paths.order(address)
+
+
+def log_field(address: Address) -> bytes:
+    return b"l" + paths.order(address)
+
+
+def eight(number: int) -> bytes:
+    return number.to_bytes(8, "big")
+
+
+def unpack_record(stored: bytes) -> Record:
+    version, expires, importance, stale, rank, count, length = ENTRY.unpack_from(stored)
+    start = ENTRY.size + 8 * count
+    tags, data = unpack_tags(stored[start : start + length]), unsealed(stored[start + length :])
+    return Record(data, version, expires, importance, stale, tags, None if isnan(rank) else rank)
+
+
+def _pack_record(path: bytes, record: Record) -> bytes:
+    data, version, expires, importance, stale, tags, rank = record
+    packed = pack_tags(tags) or b""
+    header = ENTRY.pack(version, expires, importance, stale, nan if rank is None else rank, len(tags), len(packed))
+    return b"".join((header, tag_marks(path, tags), packed, sealed(data)))
+
+
+def _maybe(number: float | None) -> float | bool:
+    """Lua's lists cannot hold nil."""
+    return False if number is None else min(number, LARGEST) if type(number) is int else number
+
+
+def _step(op: Op) -> tuple[Any, ...]:
+    if isinstance(op, Put):
+        field = entry_field((op.path, op.key))
+        return ("delete", field) if op.record is None else ("put", field, _pack_record(op.path, op.record))
+    if isinstance(op, Erase | Clear):
+        return "range", op.path + b"\0" * isinstance(op, Clear)
+    if isinstance(op, Invalidate):
+        return "invalidate", mark(Cause.INVALIDATED, op.path, op.tag) + entry_field((op.path, ""))
+    if isinstance(op, Touch):
+        return "touch", entry_field((op.path, op.key)), op.now, op.expires
+    field = log_field((op.path, op.key))
+    if isinstance(op, Append):
+        return "append", field, op.now, _maybe(op.expires), [sealed(item.data) for item in op.items]
+    if isinstance(op, Trim):
+        return "trim", field, _maybe(op.keep), _maybe(op.through)
+    return "remove", field, _maybe(op.position)
+
+
+def steps(parcel: Parcel) -> list[tuple[Any, ...]]:
+    return [
+        *map(_step, parcel.ops),
+        *(("sweep", (log_field if each.is_log else entry_field)(each.address), each.before) for each in parcel.sweeps),
+        *(("evict", entry_field((each.path, each.key)), eight(each.version)) for each in parcel.evict),
+        *(("rerank", entry_field((each.path, each.key)), eight(each.version), each.rank) for each in parcel.rerank),
+    ]
+
+
+def expectations(parcel: Parcel) -> list[tuple[bytes, int, int, bytes]]:
+    """Each is a field, the first and last of its bytes to compare, and what they must be."""
+    return [
+        *(
+            (
+                entry_field(at),
+                1,
+                16,
+                b"" if each is None else ENTRY.pack(each.version, each.expires, 0, 0, 0, 0, 0)[:16],
+            )
+            for at, each in parcel.expected
+        ),
+        *((log_field(at), 9, 16, eight(version) if version else b"") for at, version in parcel.expected_logs),
+    ]
+
+
+def feed_record(writer: int, changes: bytes, marks: bytes = b"") -> bytes:
+    return changes and eight(writer) + len(marks).to_bytes(4, "big") + marks + changes
+
+
+def only_removes(parcel: Parcel) -> bool:
+    """Such a parcel is let through when the server's memory is full."""
+    return not any(type(op) is Append or (type(op) is Put and op.record is not None) for op in parcel.ops)

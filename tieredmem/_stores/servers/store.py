@@ -1,0 +1,266 @@
+"""The store protocol in terms of the few things that a server has to do its own way."""
+
+import asyncio
+import copy
+import random
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar
+from zlib import crc32
+
+from ..._codec import paths
+from ...errors import EncryptionKeyError, OutcomeUnknownError, StoreError
+from ..changes import without
+from ..keyuse import KeyUse, Ring
+from ..protocol import Address, Append, Commit, Receipt, Record, Refusal, Survey
+from .parcels import Outcome, Parcel, Sweep, Verdict, split
+from .urls import ServerURL
+
+FORMAT = 1
+PAGE_BYTES = 2**20
+
+Rows = tuple[list[tuple[Address, Record]], bool]  # and whether more may follow
+
+_PAGE = 512
+
+
+class _LoopWithoutThreads(asyncio.SelectorEventLoop):
+    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+        return socket.getaddrinfo(host, port, **options)
+
+
+class ServerStore(ABC):
+    """A *shard* is what one request can change atomically. Each partition lies in one."""
+
+    shared: ClassVar[bool] = True
+    file: ClassVar[str | None] = None
+
+    def __init__(self, url: ServerURL) -> None:
+        self.url = url
+        self.shards = 1
+        self.may_create = True
+        self._writer = 0
+
+    def shard_of(self, path: bytes) -> int:
+        return 0 if self.shards == 1 else crc32(paths.partition(path)) % self.shards
+
+    @contextmanager
+    def failing_to(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except EncryptionKeyError:
+            raise
+        except StoreError as error:
+            if str(error).startswith("cannot "):
+                raise
+            raise type(error)(f"cannot {verb} the store {self.url.name}: {self.url.hide(str(error))}") from None
+
+    def check_format(self, found: int | None) -> None:
+        if found is None:
+            raise StoreError("there is no store under that prefix")
+        if found > FORMAT:
+            raise StoreError(f"it has format {found}, and this release reads up to format {FORMAT}; upgrade tieredmem")
+
+    async def open(self) -> Any:
+        try:
+            with self.failing_to("open"):
+                return await self._open()
+        except BaseException:
+            await self._disconnect()
+            raise
+
+    async def close(self) -> None:
+        try:
+            if self._writer:
+                with suppress(StoreError, TimeoutError):
+                    async with asyncio.timeout(1):
+                        await self._leave(self._writer)
+        finally:
+            self._writer = 0
+            await self._disconnect()
+
+    def forked(self) -> None:  # noqa: B027
+        """A child may make connections of its own."""
+
+    def commit_blocking(self, commit: Commit) -> Receipt | Refusal:
+        async def reopen_and_commit() -> Receipt | Refusal:
+            await fresh.open()
+            try:
+                return await fresh.commit(commit)
+            finally:
+                await fresh.close()
+
+        fresh, loop = copy.copy(self), _LoopWithoutThreads()
+        try:
+            return loop.run_until_complete(reopen_and_commit())
+        finally:
+            loop.close()
+
+    async def commit(self, commit: Commit) -> Receipt | Refusal:
+        with self.failing_to("write to"):
+            sweeps = [] if commit.tidy is None else await self._expired(commit.tidy.expired_before, commit.tidy.limit)
+            parcels = split(commit, sweeps, self.shards, self.shard_of)
+            self._add_what_a_sync_needs(commit, parcels)
+            outcomes: dict[int, Outcome] = {}
+            try:
+                await self._deliver_all(commit, parcels, outcomes)
+                return await self._conclude(commit, parcels, outcomes)
+            except StoreError as error:
+                if any(outcome.verdict is Verdict.APPLIED for outcome in outcomes.values()):
+                    raise OutcomeUnknownError(*error.args) from None
+                raise
+
+    async def _deliver_all(self, commit: Commit, parcels: dict[int, Parcel], outcomes: dict[int, Outcome]) -> None:
+        noted = 0
+        while parcels:
+            self._writer = commit.writer
+            await self._deliver(commit, parcels, noted, outcomes)
+            parcels = {shard: each for shard, each in parcels.items() if outcomes[shard].verdict > Verdict.REFUSED}
+            if any(outcomes[shard].verdict is Verdict.UNKNOWN_KEY for shard in parcels):
+                noted = await self._note_key(commit.ring)
+            elif parcels:
+                await asyncio.sleep(random.uniform(0.001, 0.004))
+
+    async def _note_key(self, ring: Ring) -> int:
+        """Returns the generation of the record of keys that has it."""
+        while True:
+            use, generation = await self._key_use()
+            if (changed := use.written_with(ring)) is None:
+                return generation
+            with suppress(OutcomeUnknownError):  # about this record, and not about the commit
+                await self.swap_key_use(use, changed)
+
+    async def _conclude(
+        self, commit: Commit, parcels: dict[int, Parcel], outcomes: dict[int, Outcome]
+    ) -> Receipt | Refusal:
+        starts = {shard: iter(each.numbers) for shard, each in outcomes.items() if each.verdict is Verdict.APPLIED}
+        shards = (self.shard_of(op.path) for op in commit.ops if type(op) is Append)
+        positions = [next(starts[shard]) for shard in shards if shard in starts]
+        if len(starts) == len(outcomes):
+            return Receipt(positions, None)
+        wrong: list[Address] = []
+        wrong_logs: list[Address] = []
+        for shard in outcomes.keys() - starts.keys():
+            expected = [*parcels[shard].expected, *parcels[shard].expected_logs]
+            for number in outcomes[shard].numbers:
+                if number < len(expected):
+                    (wrong if number < len(parcels[shard].expected) else wrong_logs).append(expected[number][0])
+        stored = await self.read(wrong) if wrong else {}
+        behind = any(outcome.behind for outcome in outcomes.values())
+        return Refusal({at: stored.get(at) for at in wrong}, wrong_logs, behind, frozenset(starts), positions)
+
+    async def scan(
+        self, path: bytes, prefix: str, after: str | None, limit: int, values: bool
+    ) -> tuple[list[tuple[str, Record]], bool]:
+        start = paths.order((path, prefix))
+        low = start if after is None else paths.order((path, after)) + b"\0"
+        rows, more = await self._range(False, path + b"\0", low, start + paths.END, limit, values)
+        return [(key, record) for (_, key), record in rows], more
+
+    async def count(self, path: bytes, prefix: str, now: float) -> int:
+        total, after, more = 0, None, True
+        while more:
+            page, more = await self.scan(path, prefix, after, 4 * _PAGE, False)
+            total += sum(record.expires > now for _, record in page)
+            after = page[-1][0] if page else None
+        return total
+
+    async def children(self, path: bytes, after: bytes | None, limit: int, now: float) -> list[bytes]:
+        found: set[bytes] = set()
+        for logs in (False, True):
+            low, more = path + (b"\1" if after is None else after + paths.END), True
+            own: set[bytes] = set()
+            while more and len(own) < limit:
+                rows, more = await self._range(logs, path, low, path + paths.END, _PAGE // 4, False)
+                live = (at for (at, _), record in rows if record.expires > now and paths.BOOKKEEPING not in at)
+                own.update(paths.child_towards(path, at) for at in live)
+                if rows:  # skip the rest of a child that is known to be occupied
+                    last = paths.child_towards(path, rows[-1][0][0])
+                    low = path + last + paths.END if last in own else paths.order(rows[-1][0]) + b"\0"
+            found |= own
+        return sorted(found)[:limit]
+
+    async def log_names(self, path: bytes, after: str | None, limit: int) -> list[str]:
+        low = paths.order((path, after or "")) + b"\0"
+        return [name for (_, name), _ in (await self._range(True, path + b"\0", low, path + b"\1", limit, False))[0]]
+
+    async def walk(self, path: bytes, after: Address | None) -> list[tuple[Address, Record]]:
+        low = path if after is None else paths.order(after) + b"\0"
+        return (await self._range(False, path, low, path + paths.END, _PAGE, True))[0]
+
+    async def walk_logs(self, path: bytes, after: Address | None) -> list[Address]:
+        low = path if after is None else paths.order(after) + b"\0"
+        return [address for address, _ in (await self._range(True, path, low, path + paths.END, _PAGE, False))[0]]
+
+    async def survey(self, expired_before: float) -> Survey:
+        return Survey(await self._used_bytes(), bool(await self._expired(expired_before, 1)), False)
+
+    async def scrub(self, erased: bytes | None = None) -> None:
+        """Only the feed is ours to clean. The server's files and logs are its own affair."""
+        while erased is not None:
+            found = await self._records_naming(erased)
+            changed = [(at, old, new) for at, old in found if (new := without(old, erased)) != old]
+            if not changed:
+                return
+            await self._replace_records(changed)
+
+    async def key_use(self) -> KeyUse:
+        return (await self._key_use())[0]
+
+    async def backup(self, target: str) -> None:
+        raise StoreError("backup is for SQLite stores; use the server's own tools, or export")
+
+    async def check(self) -> list[str]:
+        return []
+
+    async def shrink(self) -> bool:
+        return False
+
+    def _add_what_a_sync_needs(self, commit: Commit, parcels: dict[int, Parcel]) -> None:  # noqa: B027
+        """For a server that does not sync every commit anyway."""
+
+    @abstractmethod
+    async def _open(self) -> Any:
+        """Makes all state that belongs to an event loop anew."""
+
+    @abstractmethod
+    async def _disconnect(self) -> None: ...
+
+    @abstractmethod
+    async def _leave(self, writer: int) -> None: ...
+
+    @abstractmethod
+    async def _deliver(
+        self, commit: Commit, parcels: dict[int, Parcel], noted: int, outcomes: dict[int, Outcome]
+    ) -> None:
+        """Fills in the outcomes that are known, also if it raises. `noted` is from `_note_key`, or 0."""
+
+    @abstractmethod
+    def read(self, addresses: Sequence[Address]) -> Awaitable[dict[Address, Record]]: ...
+
+    @abstractmethod
+    async def _range(self, logs: bool, under: bytes, low: bytes, high: bytes, limit: int, values: bool) -> Rows:
+        """Entries, or logs as records with only an expiry, from `low` up to `high`. All start with `under`."""
+
+    @abstractmethod
+    async def _expired(self, before: float, limit: int) -> list[Sweep]: ...
+
+    @abstractmethod
+    async def _used_bytes(self) -> int: ...
+
+    @abstractmethod
+    async def _records_naming(self, path: bytes) -> list[tuple[Any, bytes]]:
+        """The feed's records that hold these bytes, each with its place."""
+
+    @abstractmethod
+    async def _replace_records(self, changed: Sequence[tuple[Any, bytes, bytes]]) -> None:
+        """Each is a place, the record that must still be there, and its successor."""
+
+    @abstractmethod
+    async def _key_use(self) -> tuple[KeyUse, int]:
+        """With its generation, which every swap raises."""
+
+    @abstractmethod
+    async def swap_key_use(self, old: KeyUse, new: KeyUse) -> bool: ...

@@ -1,0 +1,50 @@
+"""A server's URL: the options that are ours, the rest for its driver, and a name that is safe to show."""
+
+import re
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+
+_TRUTH = {"1": True, "true": True, "0": False, "false": False}
+
+
+class ServerURL:
+    """Errors quote no part of it, since a misplaced password can be anywhere."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            self._options = dict(parse_qsl(parts.query, keep_blank_values=True))
+        except ValueError:
+            raise ValueError("the store's URL is malformed") from None
+        login, _, self.hosts = parts.netloc.rpartition("@")
+        stray = "@" in url.partition(parts.netloc)[2].replace(self._options.get("password", ""), "")
+        if stray or "#" in url or not re.fullmatch(r"(?:(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d{1,5})?(?:,|$))+", self.hosts):
+            raise ValueError("the store's URL is malformed; percent-encode any of / ? # @ in its password")
+        self.scheme = parts.scheme
+        self._rest = f"://{parts.netloc}{parts.path}"
+        passwords = (login.partition(":")[2], *(value for name, value in self._options.items() if "password" in name))
+        self._secrets = sorted({*passwords, *map(unquote, passwords)} - {""}, key=len, reverse=True)
+        self.prefix = self._options.pop("prefix", "tieredmem")
+        if not re.fullmatch(r"[A-Za-z0-9_.:-]{1,60}", self.prefix):
+            raise ValueError("prefix must be up to 60 letters, digits or any of _ . : -")
+        self.name = f"{parts.scheme}://{self.hosts}{parts.path} (prefix {self.prefix})"
+        self.timeout = self.number("timeout", 10, 0.01, 3600)
+        self.allow_data_loss = self.flag("allow_data_loss")
+
+    def flag(self, name: str) -> bool:
+        if (value := self._options.pop(name, "0").lower()) not in _TRUTH:
+            raise ValueError(f"{name} must be 1 or 0")
+        return _TRUTH[value]
+
+    def number(self, name: str, default: float, least: float, most: float) -> float:
+        text = self._options.pop(name, str(default))
+        if not (re.fullmatch(r"\d+(\.\d+)?", text) and least <= float(text) <= most):
+            raise ValueError(f"{name} must be a number from {least:g} to {most:g}")
+        return float(text)
+
+    def for_driver(self, scheme: str) -> str:
+        return scheme + self._rest + (f"?{urlencode(self._options)}" if self._options else "")
+
+    def hide(self, text: str) -> str:
+        for secret in self._secrets:
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+        return text
