@@ -26,7 +26,7 @@ from tieredmem import EncodeError, StoreError
 from tieredmem.integrations._changes import same
 from tieredmem.integrations.telegram import TieredPersistence
 
-KINDS = ["user_data", "chat_data", "bot_data"]
+DATA = ["user_data", "chat_data", "bot_data"]
 
 
 class Transport(BaseRequest):
@@ -95,11 +95,11 @@ class Worker:
         await self.say("/do", **where)
         return self.result
 
-    async def put(self, kind, values, **where):
-        await self.do(lambda context: getattr(context, kind).update(values), **where)
+    async def put(self, data, values, **where):
+        await self.do(lambda context: getattr(context, data).update(values), **where)
 
-    async def see(self, kind, **where):
-        return await self.do(lambda context: deepcopy(getattr(context, kind)), **where)
+    async def see(self, data, **where):
+        return await self.do(lambda context: deepcopy(getattr(context, data)), **where)
 
     async def save(self):
         await self.app.update_persistence()
@@ -165,28 +165,28 @@ async def test_every_workers_buttons_work_after_a_restart(start):
         assert restarted.result == ("buy", number)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-async def test_a_handler_sees_another_workers_changes_and_keeps_its_own(start, kind):
+@pytest.mark.parametrize("data", DATA)
+async def test_a_handler_sees_another_workers_changes_and_keeps_its_own(start, data):
     one, two = await start(), await start()
-    await one.put(kind, {"a": 1, "gone": 1, "both": 1})
+    await one.put(data, {"a": 1, "gone": 1, "both": 1})
     await one.save()
-    await two.put(kind, {"b": 2, "both": 2})
-    await one.put(kind, {"a": True, "both": 3})
-    await one.do(lambda context: getattr(context, kind).pop("gone"))
+    await two.put(data, {"b": 2, "both": 2})
+    await one.put(data, {"a": True, "both": 3})
+    await one.do(lambda context: getattr(context, data).pop("gone"))
     await one.save()
-    seen = await two.see(kind)
+    seen = await two.see(data)
     assert seen == {"a": 1, "b": 2, "both": 2} and seen["a"] is True
     await two.save()
-    assert await one.see(kind) == seen
+    assert await one.see(data) == seen
 
 
-@pytest.mark.parametrize("kind", KINDS)
-async def test_workers_that_save_together_keep_each_others_keys(start, kind):
+@pytest.mark.parametrize("data", DATA)
+async def test_workers_that_save_together_keep_each_others_keys(start, data):
     workers = [await start() for _ in range(3)]
     for number, worker in enumerate(workers):
-        await worker.put(kind, {number: number})
+        await worker.put(data, {number: number})
     await asyncio.gather(*(worker.save() for worker in workers))
-    assert await workers[0].see(kind) == {0: 0, 1: 1, 2: 2}
+    assert await workers[0].see(data) == {0: 0, 1: 1, 2: 2}
 
 
 async def test_a_change_inside_a_value_is_saved_and_no_change_writes_nothing(start):
