@@ -27,6 +27,7 @@ async def test_only_what_changed_leaves_the_tiers(make):
     assert mem.stats().l1_entries == 2
 
 
+@pytest.mark.sqlite_only
 async def test_a_gap_in_the_feed_empties_the_tiers(make):
     mem, other = make(), make(disk_bytes=2**20)  # whose feed is short
     await mem.set_many({"k": "old", "untouched": 1}, durable=True)

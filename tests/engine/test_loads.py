@@ -27,6 +27,7 @@ class Loader:
 
 
 async def started(space, loader, callers=1, **options):
+    await space.contains("k")  # so that no caller is still asking the store when the load ends
     tasks = [asyncio.create_task(space.get_or_set("k", loader, **options)) for _ in range(callers)]
     await loader.pause.reached.wait()
     await turns()

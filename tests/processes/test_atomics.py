@@ -27,24 +27,24 @@ async def transfer_until_killed(test, path, seed):
             test.send()
 
 
-async def test_transfers_keep_the_total_while_processes_are_killed(path, start):
-    async with TieredMemory(path, registry=None) as mem:
+async def test_transfers_keep_the_total_while_processes_are_killed(location, start):
+    async with TieredMemory(location, registry=None) as mem:
         await mem.namespace("bank").set_many(ACCOUNTS)
     rng = random.Random(0)
-    workers = [start(transfer_until_killed, path, seed) for seed in range(8)]
+    workers = [start(transfer_until_killed, location, seed) for seed in range(8)]
     acknowledged = len(await gather(workers))
     for seed in range(8, 20):
         await asyncio.sleep(rng.uniform(0, 0.15))
         victim = workers.pop(rng.randrange(8))
         victim.kill()
         acknowledged += len(victim.last_words())
-        workers.append(start(transfer_until_killed, path, seed))
+        workers.append(start(transfer_until_killed, location, seed))
     acknowledged += len(await gather(workers))
     for worker in workers:
         worker.kill()
         acknowledged += len(worker.last_words())
 
-    async with TieredMemory(path, registry=None) as mem:
+    async with TieredMemory(location, registry=None) as mem:
         balances = await mem.namespace("bank").get_many(ACCOUNTS)
         ledger = [entry.value async for entry in mem.namespace("bank").log("ledger").entries()]
     assert sum(balances.values()) == sum(ACCOUNTS.values())
@@ -70,8 +70,8 @@ async def increment_thrice(mem, me, number):
     return await asyncio.gather(mem.incr("n"), mem.incr("n", durable=False), mem.update("n", (1).__add__, default=0))
 
 
-async def test_concurrent_increments_each_get_a_number_of_their_own(path, start, make):
-    results = await results_of(start, path, increment_thrice)
+async def test_concurrent_increments_each_get_a_number_of_their_own(location, start, make):
+    results = await results_of(start, location, increment_thrice)
     total = 3 * PROCESSES * EACH
     assert sorted(n for process in results for three in process for n in three) == list(range(1, total + 1))
     assert await make().get("n") == total
@@ -81,8 +81,8 @@ async def add(mem, me, number):
     return await mem.add(number, me)
 
 
-async def test_of_concurrent_adds_exactly_one_wins(path, start, make):
-    results = await results_of(start, path, add)
+async def test_of_concurrent_adds_exactly_one_wins(location, start, make):
+    results = await results_of(start, location, add)
     stored = await make().get_many(range(EACH))
     for number in range(EACH):
         assert [me for me in range(PROCESSES) if results[me][number]] == [stored[number]]
@@ -92,9 +92,9 @@ async def pop_key(mem, me, number):
     return await mem.pop(number)
 
 
-async def test_of_concurrent_pops_exactly_one_gets_the_value(path, start, mem):
+async def test_of_concurrent_pops_exactly_one_gets_the_value(location, start, mem):
     await mem.set_many({number: number for number in range(EACH)}, durable=True)
-    results = await results_of(start, path, pop_key)
+    results = await results_of(start, location, pop_key)
     assert sorted(value for process in results for value in process if value is not None) == list(range(EACH))
 
 
@@ -102,9 +102,9 @@ async def pop_log(mem, me, number):
     return await mem.log("jobs").pop()
 
 
-async def test_concurrent_log_pops_hand_out_each_item_once(path, start, mem):
+async def test_concurrent_log_pops_hand_out_each_item_once(location, start, mem):
     await mem.log("jobs").append(*range(PROCESSES * EACH), durable=True)
-    results = await results_of(start, path, pop_log)
+    results = await results_of(start, location, pop_log)
     assert sorted(value for process in results for value in process) == list(range(PROCESSES * EACH))
 
 
@@ -112,8 +112,8 @@ async def append_pair(mem, me, number):
     await mem.log("log").append((me, number, "call"), (me, number, "result"), durable=number % 3 == 0)
 
 
-async def test_concurrent_appends_land_once_adjacent_and_in_each_process_order(path, start, make):
-    await results_of(start, path, append_pair)
+async def test_concurrent_appends_land_once_adjacent_and_in_each_process_order(location, start, make):
+    await results_of(start, location, append_pair)
     log = make().log("log")
     values = [entry.value async for entry in log.entries()]
     assert await log.size() == len(values)
@@ -134,7 +134,7 @@ async def increment_until_told(test, path):
         return count
 
 
-async def test_slow_update_is_not_starved_by_a_process_that_keeps_incrementing(path, start, mem):
+async def test_slow_update_is_not_starved_by_a_process_that_keeps_incrementing(location, start, mem):
     attempts = 0
 
     def slow(number):
@@ -144,7 +144,7 @@ async def test_slow_update_is_not_starved_by_a_process_that_keeps_incrementing(p
         time.sleep(0.05)
         return number + 1_000_000
 
-    rival = start(increment_until_told, path)
+    rival = start(increment_until_told, location)
     await rival.receive()
     for _ in range(3):
         await mem.update("n", slow)

@@ -33,11 +33,13 @@ async def view(user):
     ],
     ids=lambda value: value[0] if isinstance(value[0], str) else "",
 )
-async def test_another_process_write_becomes_visible_without_flush_or_catch_up(path, start, make, tier, call, expected):
+async def test_another_process_write_becomes_visible_without_flush_or_catch_up(
+    location, start, make, tier, call, expected
+):
     user = make(**tier).namespace("user", 17)
     await user.set("key", 1, tags=["tag"])
     await user.log("log").append(1, durable=True)
-    writer = start(change_when_told, path)
+    writer = start(change_when_told, location)
     await writer.receive()
     assert await view(user) == (1, None, [1])
 
@@ -47,9 +49,9 @@ async def test_another_process_write_becomes_visible_without_flush_or_catch_up(p
             await asyncio.sleep(0.005)
 
 
-async def test_catch_up_shows_every_commit_made_before_it(path, start, mem):
+async def test_catch_up_shows_every_commit_made_before_it(location, start, mem):
     user = mem.namespace("user", 17)
-    writer = start(change_when_told, path)
+    writer = start(change_when_told, location)
     await writer.receive()
     for number in range(1, 21):
         await writer.ask(("incr", "key"))

@@ -1,7 +1,5 @@
 import asyncio
 import random
-import sqlite3
-from contextlib import closing
 from itertools import islice
 
 import pytest
@@ -70,23 +68,22 @@ def states(seed, user_id):
 
 
 @pytest.mark.parametrize("seed", range(16))
-async def test_kill_leaves_each_partition_at_a_moment_no_earlier_than_the_last_durable_write(path, start, seed):
+async def test_kill_leaves_each_partition_at_a_moment_no_earlier_than_the_last_durable_write(location, start, seed):
     rng = random.Random(seed)
-    worker = start(write_until_killed, path, seed)
+    worker = start(write_until_killed, location, seed)
     acknowledged = [await worker.receive() for _ in range(rng.randint(1, 10))]
     await asyncio.sleep(rng.uniform(0, 0.03))
     worker.kill()
     acknowledged += worker.last_words()
 
-    async with TieredMemory(path, registry=None) as mem:
+    async with TieredMemory(location, registry=None) as mem:
         for user_id in range(USERS):
             user = mem.namespace("user", user_id)
             found = {key: value async for key, value in user.items()}, await user.log("log").tail(WRITES)
             is_a_past_moment = found in islice(states(seed, user_id), acknowledged[-1], None)
             assert is_a_past_moment
             assert await user.log("log").size() == len(found[1])
-    with closing(sqlite3.connect(path)) as db:
-        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert await mem._engine.store.check() == []
 
 
 async def create_stores_until_killed(test, folder):

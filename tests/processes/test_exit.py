@@ -72,10 +72,10 @@ async def assert_written_once(path):
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-async def test_program_that_omits_close_exits_quietly_with_its_writes_on_disk(path, ending):
-    with Script(program(ENDINGS[ending]), path) as script:
+async def test_program_that_omits_close_exits_quietly_with_its_writes_on_disk(location, ending):
+    with Script(program(ENDINGS[ending]), location) as script:
         status, _, errors = script.ends()
-    await assert_written_once(path)
+    await assert_written_once(location)
     assert (status, errors) == (0, "")
 
 
@@ -129,7 +129,7 @@ async def test_signal_in_a_stream_of_writes_keeps_every_write_that_returned(path
         assert await mem.log("log").tail(written + 5) in (list(range(written)), list(range(written + 1)))
 
 
-def test_module_level_memory_serves_successive_event_loops(path):
+def test_module_level_memory_serves_successive_event_loops(location):
     main = """
         @mem.cached()
         async def double(number):
@@ -145,4 +145,4 @@ def test_module_level_memory_serves_successive_event_loops(path):
         asyncio.run(run())
         asyncio.run(run())
     """
-    assert output_of(program(main), path).splitlines() == ["loading", "1 1 8", "2 3 8"]
+    assert output_of(program(main), location).splitlines() == ["loading", "1 1 8", "2 3 8"]

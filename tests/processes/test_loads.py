@@ -18,8 +18,8 @@ async def load_under_lock(test, path, me):
         return values, mem.stats().loads
 
 
-async def test_locked_load_runs_once_across_processes(path, start):
-    results = await race([start(load_under_lock, path, me) for me in range(4)])
+async def test_locked_load_runs_once_across_processes(location, start):
+    results = await race([start(load_under_lock, location, me) for me in range(4)])
     (loader,) = [me for me, (_, loads) in enumerate(results) if loads]
     assert [values for values, _ in results] == [[loader] * 3] * 4
 
@@ -47,8 +47,8 @@ async def load_until_told(test, path):
         pytest.param(lambda mem: mem.set("unrelated", 1), "loaded", id="unrelated"),
     ],
 )
-async def test_slow_load_does_not_undo_another_process_write(path, start, mem, write, survivor):
-    loader = start(load_until_told, path)
+async def test_slow_load_does_not_undo_another_process_write(location, start, mem, write, survivor):
+    loader = start(load_until_told, location)
     assert await loader.receive() == "loading"
     await write(mem)
     await mem.flush()
@@ -58,7 +58,7 @@ async def test_slow_load_does_not_undo_another_process_write(path, start, mem, w
     assert await mem.get("key") == survivor
 
 
-def test_cached_call_with_equal_sets_loads_once_under_two_hash_seeds(path):
+def test_cached_call_with_equal_sets_loads_once_under_two_hash_seeds(location):
     program = """
         mem = TieredMemory(sys.argv[1])
 
@@ -70,6 +70,6 @@ def test_cached_call_with_equal_sets_loads_once_under_two_hash_seeds(path):
         print(*words)
         print(asyncio.run(lookup(words, {word: frozenset({(word, 1), *words}) for word in words})))
     """
-    first, second = (output_of(program, path, env={"PYTHONHASHSEED": seed}).splitlines() for seed in "12")
+    first, second = (output_of(program, location, env={"PYTHONHASHSEED": seed}).splitlines() for seed in "12")
     assert first[0] != second[0], "the seeds must order the set differently"
     assert first[1] == second[1] == "1"

@@ -15,11 +15,10 @@ def clock():
     return time.time
 
 
-async def count_under_lock(test, path):
+async def count_under_lock(test, path, inside):
     async def count():
         for _ in range(5):
             async with mem.lock("counter"):
-                inside = path.with_name("inside")
                 inside.touch(exist_ok=False)
                 number = await mem.get("n", 0)
                 await asyncio.sleep(0.002)
@@ -31,8 +30,8 @@ async def count_under_lock(test, path):
         await asyncio.gather(count(), count())
 
 
-async def test_lock_excludes_other_processes_and_its_holder_sees_earlier_holders_writes(path, start, mem):
-    await race([start(count_under_lock, path) for _ in range(4)])
+async def test_lock_excludes_other_processes_and_its_holder_sees_earlier_holders_writes(location, tmp_path, start, mem):
+    await race([start(count_under_lock, location, tmp_path / "inside") for _ in range(4)])
     assert await mem.get("n") == 4 * 2 * 5
 
 
@@ -50,14 +49,14 @@ async def keep_a_line_at_the_lock(test, path):
         await hogs
 
 
-async def test_neither_of_two_processes_with_tasks_in_line_starves_the_other(path, start, mem):
+async def test_neither_of_two_processes_with_tasks_in_line_starves_the_other(location, start, mem):
     async def take_turns():
         for _ in range(10):
             async with mem.lock("door", timeout=HANG / 3):
                 await mem.log("turns").append("test")
                 await asyncio.sleep(0.005)
 
-    hog = start(keep_a_line_at_the_lock, path)
+    hog = start(keep_a_line_at_the_lock, location)
     await hog.receive()
     await asyncio.gather(*(take_turns() for _ in range(4)))
     await hog.ask("stop")
@@ -73,8 +72,8 @@ async def hold_until_told(test, path, ttl):
         await test.ask()
 
 
-async def test_killed_holders_lease_runs_out(path, start, mem):
-    holder = start(hold_until_told, path, 600)
+async def test_killed_holders_lease_runs_out(location, start, mem):
+    holder = start(hold_until_told, location, 600)
     await holder.receive()
     holder.kill()
 
@@ -98,8 +97,8 @@ async def write_fenced_when_told(test, path):
                         batch.set("owner", "stalled")
 
 
-async def test_stalled_holders_fenced_batch_is_refused(path, start, mem):
-    holder = start(write_fenced_when_told, path)
+async def test_stalled_holders_fenced_batch_is_refused(location, start, mem):
+    holder = start(write_fenced_when_told, location)
     await holder.receive()
     holder.signal(signal.SIGSTOP)
 

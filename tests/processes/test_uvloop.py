@@ -7,13 +7,13 @@ from tieredmem import TieredMemory
 uvloop = pytest.importorskip("uvloop")
 
 
-def test_core_api_works_under_uvloop(path):
+def test_core_api_works_under_uvloop(location):
     async def loader():
         await asyncio.sleep(0.01)
         return {"loaded": True}
 
     async def main():
-        async with TieredMemory(path, l1_entries=2, l2_entries=2) as mem, TieredMemory(path) as other:
+        async with TieredMemory(location, l1_entries=2, l2_entries=2) as mem, TieredMemory(location) as other:
             await mem.set_many({number: (number,) for number in range(10)})
             await mem.delete(0, durable=True)
             assert [await mem.get(number) for number in range(10)] == [None, *((n,) for n in range(1, 10))]

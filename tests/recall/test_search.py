@@ -5,7 +5,7 @@ import pytest
 
 from tests.recall.models import Embedder, Scripted, texts
 from tieredmem import LimitError
-from tieredmem.recall import LongTermMemory, _models
+from tieredmem.recall import LongTermMemory, _models, _search
 
 DAY = 86400
 
@@ -158,6 +158,7 @@ async def test_reranking_by_scores_or_by_a_language_model(mem):
 
 
 async def test_an_index_that_outgrows_the_budgets_still_finds_and_names_the_setting(make, caplog):
+    _search._warned_at.clear()
     vectors = np.random.default_rng(1).standard_normal((1000, 256))
 
     async def embedder(texts):

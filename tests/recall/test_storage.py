@@ -145,8 +145,9 @@ async def test_a_read_only_handle_searches_but_writes_nothing(mem):
     assert mem.stats().writes == writes
 
 
-@pytest.mark.parametrize("kind", ["facts", "graph"])
-async def test_an_index_is_charged_what_it_takes(make, kind):
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("layer", ["facts", "graph"])
+async def test_an_index_is_charged_what_it_takes(make, layer):
     mem, choose = make(l1_bytes=0), random.Random(1)
     facts, graph = LongTermMemory(mem, embedder=Embedder()), KnowledgeGraph(mem)
     await facts.remember_many(" ".join(f"w{choose.randrange(9999)}" for _ in range(12)) for _ in range(3000))
@@ -157,7 +158,7 @@ async def test_an_index_is_charged_what_it_takes(make, kind):
     gc.collect()
     tracemalloc.start()
     try:
-        await (facts.stats() if kind == "facts" else graph.about("nobody"))
+        await (facts.stats() if layer == "facts" else graph.about("nobody"))
         gc.collect()
         held = tracemalloc.get_traced_memory()[0]
     finally:

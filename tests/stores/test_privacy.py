@@ -16,9 +16,8 @@ async def test_new_files_are_for_their_owner_only(make, path):
     assert modes == dict.fromkeys(["", "-wal", "-shm", "-lock"], 0o600)
 
 
-async def test_debug_logging_shows_no_keys_or_values(make, caplog):
-    caplog.set_level(logging.DEBUG, logger="aiosqlite")
-    caplog.set_level(logging.DEBUG, logger="tieredmem")
+async def test_debug_logging_shows_no_keys_or_values(make, kind, caplog):
+    caplog.set_level(logging.DEBUG)
     mem = make(l1_bytes=0, l2_bytes=0)
     user = mem.namespace("classified segment")
     await user.set("classified key", "classified value", tags=["classified tag"], durable=True)
@@ -29,5 +28,5 @@ async def test_debug_logging_shows_no_keys_or_values(make, caplog):
     await user.erase()
     await mem.close()
 
-    assert any(record.name == "aiosqlite" for record in caplog.records)
+    assert kind != "sqlite" or any(record.name == "aiosqlite" for record in caplog.records)
     assert "classified" not in caplog.text.lower()

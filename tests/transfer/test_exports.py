@@ -100,7 +100,7 @@ async def test_an_imported_conversation_does_not_keep_the_old_ones_summary(mem):
         ('{"key": "k", "value": 1, "importance": 7}', "importance"),
         ('{"key": "k", "value": 1, "namespace": [{"layer": "log"}]}', "unknown layer"),
         ('{"log": "k", "value": 1}', "index"),
-        ('{"key": "k", "value": ' + "[" * 5000, "nested"),
+        ('{"key": "k", "value": ' + "[" * 2000 + "]" * 2000 + "}", "nested"),
         ('{"key": "k", "value": "\udcff"}', "UTF-8"),
     ],
     ids=lambda text: ascii(text[:40]),

@@ -174,6 +174,7 @@ class Loads:
                     await self._store(load, Put(path, key, record), value, recipe)
             return self._copyable(value, data)
         finally:
+            _running.set(None)  # or the task and its result would be in a cycle, and wait for the collector
             if load.watch is not None and load.watch.role is Role.LOAD:
                 watches.remove(load.watch)
             if load.hold is not None:
