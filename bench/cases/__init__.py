@@ -26,4 +26,7 @@ CASES = (
     "encryption",
     "erase",
     "transfer",
+    "frameworks",
+    "server_mix",
+    "server_costs",
 )

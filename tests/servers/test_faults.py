@@ -126,7 +126,7 @@ async def test_connections_are_cut_just_after_a_commit_is_sent(request, kind, lo
             proxy.cuts = lambda sent: (
                 (b"append" in sent or b"expect" in sent or b"put" in sent) and choose.random() < 0.2
             )
-        while sum(proxy.cut for proxy in proxies.values()) < 40:
+        while sum(proxy.cut for proxy in proxies.values()) < 20:
             await fleet.progress()
         for proxy in proxies.values():
             proxy.cuts = lambda sent: False

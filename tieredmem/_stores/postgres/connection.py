@@ -11,6 +11,14 @@ from ..servers.urls import ServerURL
 _CONNECTION_TROUBLE = ("08", "57P", "58", "XX")  # SQLSTATEs after which a statement's outcome is not known
 
 
+def _as_argument(value: Any) -> Any:
+    """An array goes as text. For any other kind asyncpg would query the catalogs, and change a setting to do so."""
+    if type(value) is not list and type(value) is not tuple:
+        return value
+    items = ["NULL" if x is None else f"\\\\x{x.hex()}" if type(x) is bytes else str(x) for x in value]
+    return "{" + ",".join(items) + "}"
+
+
 class Connection:
     def __init__(self, connection: "asyncpg.Connection[Any]") -> None:
         self._connection = connection
@@ -29,7 +37,7 @@ class Connection:
             if arguments is None:
                 await self._connection.execute(sql)
                 return []
-            return await self._connection.fetch(sql, *arguments)
+            return await self._connection.fetch(sql, *map(_as_argument, arguments))
         except asyncpg.PostgresError as error:
             state = getattr(error, "sqlstate", None) or "XX"
             message = f"{getattr(error, 'message', None) or type(error).__name__} ({state})"  # its detail quotes rows

@@ -23,6 +23,11 @@ TRIM_EVERY = 30.0  # seconds. A record stays in the feed for one to two of these
 _SCHEMA = re.compile(r"@(?=[.;])")
 _RECORD = "part || rest, version, expires, importance, stale, tags, rank"
 _LAST = 2**63 - 1
+_COMMIT = """SELECT verdict, numbers::text[], behind FROM @.commit(
+    $1, $2, $3, $4, $5::text::int[], $6, $7, $8, $9, $10, $11::text::int[],
+    $12::text::text[], $13::text::bytea[], $14::text::bytea[], $15::text::int[], $16::text::bigint[],
+    $17::text::bigint[], $18::text::float8[], $19::text::float8[], $20::text::float8[], $21::text::float8[],
+    $22::text::bytea[], $23::text::bytea[], $24, $25, $26)"""
 
 
 def _record(row: Any) -> tuple[Address, Record]:
@@ -105,16 +110,15 @@ class PostgresStore(ServerStore):
             *(commit.seen if parcel.guards else ("", "")),
             *(parcel.guard_marks(), min(commit.claim, 2.0), *columns, *parcel.record(), parcel.dropped()),
         )
-        sql = f"SELECT * FROM @.commit({', '.join(f'${number + 1}' for number in range(len(arguments)))})"
-        ((verdict, numbers, behind),) = await self._fetch("write to", sql, *arguments)
-        outcomes[0] = Outcome(Verdict(verdict), numbers, behind)
+        ((verdict, numbers, behind),) = await self._fetch("write to", _COMMIT, *arguments)
+        outcomes[0] = Outcome(Verdict(verdict), list(map(int, numbers)), behind)
 
     async def read(self, addresses: Sequence[Address]) -> dict[Address, Record]:
         if len(addresses) == 1:
             sql = f"SELECT {_RECORD}, value FROM @.entries WHERE part = $1 AND rest = $2"
             return dict(map(_record, await self._fetch("read", sql, *steps.place(addresses[0]))))
         # The LIMIT makes it a look-up for each address, whatever the statistics say.
-        sql = f"""SELECT found.* FROM unnest($1::bytea[], $2::bytea[]) AS wanted (p, r),
+        sql = f"""SELECT found.* FROM unnest($1::text::bytea[], $2::text::bytea[]) AS wanted (p, r),
                   LATERAL (SELECT {_RECORD}, value FROM @.entries WHERE part = p AND rest = r LIMIT 1) AS found"""
         places = list(map(steps.place, addresses))
         return dict(map(_record, await self._fetch("read", sql, [p for p, _ in places], [r for _, r in places])))
@@ -141,25 +145,27 @@ class PostgresStore(ServerStore):
         self, address: Address, writer: int, limit: int, after: int = 0, before: int | None = None, reverse: bool = True
     ) -> LogPage:
         order = "ORDER BY position DESC" if reverse else "ORDER BY position"
-        sql = f"""SELECT issued, coalesce((SELECT number FROM @.writers WHERE id = $4), 0),
-                size, expires, version, page.*
-            FROM @.shards LEFT JOIN @.logs ON part = $1 AND rest = $2, LATERAL (
-                SELECT array_agg(position {order}), array_agg(value {order}) FROM (
-                    SELECT position, value FROM @.items WHERE part = $1 AND log = logs.id
-                    AND position > $5 AND position < $6 {order} LIMIT $7) AS found) AS page
-            WHERE shards.id = $3"""
+        sql = f"""SELECT issued, coalesce((SELECT number FROM @.writers WHERE id = $4), 0), size, expires, version,
+                      position, value
+            FROM @.shards LEFT JOIN @.logs ON part = $1 AND rest = $2 LEFT JOIN LATERAL (
+                SELECT position, value FROM @.items WHERE part = $1 AND log = logs.id
+                AND position > $5 AND position < $6 {order} LIMIT $7) AS page ON true
+            WHERE shards.id = $3 {order}"""
         bounds = min(after, _LAST), min(_LAST if before is None else before, _LAST), min(limit, _LAST)
         rows = await self._fetch("read", sql, *steps.place(address), steps.lock_of(address[0]), writer, *bounds)
-        issued, applied, size, expires, version, positions, values = rows[0]
+        issued, applied, size, expires, version, _, _ = rows[0]
         if version is None:
             return LogPage([], 0, NEVER, 0, issued, applied)
-        items = [Item(unsealed(value), at) for at, value in zip(positions or (), values or (), strict=True)]
+        items = [Item(unsealed(value), at) for *_, at, value in rows if at is not None]
         return LogPage(items, size, expires, version, issued, applied)
 
     async def news(self, position: Any, writer: int) -> News:
         while True:
-            rows = await self._fetch("read", "SELECT * FROM @.news($1, $2, $3)", *position, writer)
-            snapshot, epoch, applied, records = rows[0]
+            sql = """SELECT snapshot, epoch, applied, records IS NOT NULL, record
+                     FROM @.news($1, $2, $3) LEFT JOIN unnest(records) AS record ON true"""
+            rows = await self._fetch("read", sql, *position, writer)
+            snapshot, epoch, applied, whole, _ = rows[0]
+            records = [row[4] for row in rows if row[4] is not None] if whole else None
             if epoch is not None:
                 return News((snapshot, epoch), unpack_records(records), applied)
             await self._fetch("read", "SELECT @.renew_epoch()")
@@ -190,8 +196,9 @@ class PostgresStore(ServerStore):
     async def _replace_records(self, changed: Sequence[tuple[Any, bytes, bytes]]) -> None:
         # Locked in order, so that two erasures cannot deadlock.
         sql = """UPDATE @.feed SET changes = chosen.new FROM (
-                     SELECT xid, writer, new FROM unnest($1::text[], $2::bigint[], $3::bytea[], $4::bytea[])
-                         AS given (x, w, old, new) JOIN @.feed ON xid = x::xid8 AND writer = w AND changes = old
+                     SELECT xid, writer, new FROM unnest($1::text::text[], $2::text::bigint[], $3::text::bytea[],
+                         $4::text::bytea[]) AS given (x, w, old, new)
+                     JOIN @.feed ON xid = x::xid8 AND writer = w AND changes = old
                      ORDER BY xid, writer FOR UPDATE OF feed) AS chosen
                  WHERE (feed.xid, feed.writer) = (chosen.xid, chosen.writer)"""
         await self._fetch("scrub", sql, *zip(*((*at, old, new) for at, old, new in changed), strict=True))
@@ -214,4 +221,6 @@ class PostgresStore(ServerStore):
     async def rewrite(self, rewrites: Sequence[Rewrite]) -> None:
         rows = [(*steps.place(each.address), each.position, sealed(each.old), sealed(each.new)) for each in rewrites]
         locks = list({steps.lock_of(each.address[0]) for each in rewrites})
-        await self._fetch("write to", "SELECT @.rewrite($1, $2, $3, $4, $5, $6)", locks, *zip(*rows, strict=True))
+        sql = """SELECT @.rewrite($1::text::int[], $2::text::bytea[], $3::text::bytea[], $4::text::bigint[],
+                                  $5::text::bytea[], $6::text::bytea[])"""
+        await self._fetch("write to", sql, locks, *zip(*rows, strict=True))
