@@ -20,7 +20,7 @@ class Coherence:
     def written(self, op: Op, value: Any = NO_VALUE) -> None:
         """Our own write has been accepted."""
         if type(op) is Put:
-            if op.path in self.watches.by_path:
+            if op.key in self.watches.by_path.get(op.path, ()):
                 self.watches.notify(Change(Cause.WRITTEN, op.path, (op.key,)), foreign=False)
             if op.path.endswith(paths.INDEXED):
                 self.following.written(op.path, (op.key,))
