@@ -1,0 +1,113 @@
+import asyncio
+import enum
+import io
+
+import pytest
+from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGeneration, Generation
+from langchain_tests.integration_tests.cache import AsyncCacheTestSuite
+from langsmith import tracing_context
+
+from tests.fakes import listed
+from tieredmem.integrations.langchain import TieredCache
+
+ANSWER = [Generation(text="answer")]
+
+
+@pytest.fixture(autouse=True)
+def no_tracing():
+    with tracing_context(enabled=False):
+        yield
+
+
+class TestStandardSuite(AsyncCacheTestSuite):
+    @pytest.fixture
+    async def cache(self, mem):
+        return TieredCache(mem)
+
+
+def model(memory, next_response=0):
+    return FakeListChatModel(responses=["first", "second"], i=next_response, cache=TieredCache(memory))
+
+
+async def test_model_is_not_called_again_after_a_restart(make):
+    async with make() as memory:
+        assert (await model(memory).ainvoke("hi")).content == "first"
+    restarted = model(make(), next_response=1)
+    assert [(await restarted.ainvoke(prompt)).content for prompt in ("hi", "other")] == ["first", "second"]
+
+
+async def test_messages_come_back_whole(mem):
+    message = AIMessage(
+        [{"type": "text", "text": "hi"}],
+        id="1",
+        tool_calls=[{"name": "f", "args": {"lc": 1, "type": "constructor", "id": ["os", "system"]}, "id": "c"}],
+        usage_metadata={"input_tokens": 1, "output_tokens": 2, "total_tokens": 3},
+    )
+    answer = [ChatGeneration(message=message, generation_info={"n": 1}), ChatGeneration(message=AIMessageChunk("a"))]
+    await TieredCache(mem).aupdate("p", "m", answer)
+    assert await TieredCache(mem).alookup("p", "m") == answer
+
+
+async def test_providers_own_types_are_kept_as_json(mem):
+    reason = enum.Enum("Reason", {"STOP": "stop"}).STOP
+    await TieredCache(mem).aupdate("p", "m", [Generation(text="a", generation_info={"reason": reason})])
+    assert (await TieredCache(mem).alookup("p", "m"))[0].generation_info == {"reason": "stop"}
+
+
+async def test_odd_prompts_stay_apart(mem):
+    cache, pairs = TieredCache(mem), [("", ""), ("ab", "c"), ("b", "ca"), ("a", "bc"), ("鸭" * 9999, "\0\ud800")]
+    await asyncio.gather(*(cache.aupdate(*pair, [Generation(text=str(n))]) for n, pair in enumerate(pairs)))
+    assert [(await cache.alookup(*pair))[0].text for pair in pairs] == list("01234")
+
+
+async def test_keys_do_not_identify_a_prompt(mem):
+    keys = []
+    for user in (mem.namespace(1), mem.namespace(2)):
+        await TieredCache(user).aupdate("p", "m", ANSWER)
+        keys.append(set(await listed(user.namespace("llm-cache").keys())))
+    assert keys[0] & keys[1] == {"salt"}
+
+
+async def test_responses_expire(mem, clock):
+    cache = TieredCache(mem, ttl=60)
+    await cache.aupdate("p", "m", ANSWER)
+    clock.advance(59)
+    assert await cache.alookup("p", "m") == ANSWER
+    clock.advance(2)
+    assert await cache.alookup("p", "m") is None
+    with pytest.raises(ValueError, match="ttl"):
+        TieredCache(mem, ttl=0)
+
+
+async def test_another_workers_response_is_a_hit_at_once(make):
+    ours, theirs = TieredCache(make()), TieredCache(make())
+    for prompt in "abc":
+        assert await ours.alookup(prompt, "m") is None
+        await theirs.aupdate(prompt, "m", ANSWER)
+        assert await ours.alookup(prompt, "m") == ANSWER
+
+
+async def test_clear_leaves_the_programs_own_keys(mem):
+    await mem.set("mine", 1)
+    await TieredCache(mem).aclear()
+    assert await mem.get("mine") == 1
+
+
+async def test_cache_is_exported_and_erased(mem, path):
+    user, file = mem.namespace("user", 1), io.BytesIO()
+    await TieredCache(user).aupdate("p", "m", [Generation(text="marker")])
+    await user.export(file)
+    await user.erase()
+    assert await TieredCache(user).alookup("p", "m") is None
+    assert not any(b"marker" in each.read_bytes() for each in path.parent.iterdir())
+    await user.import_(io.BytesIO(file.getvalue()))
+    assert await TieredCache(user).alookup("p", "m") == [Generation(text="marker")]
+
+
+async def test_synchronous_calls_need_another_thread(mem):
+    chat = model(mem)
+    assert [(await asyncio.to_thread(chat.invoke, "hi")).content for _ in range(2)] == ["first", "first"]
+    with pytest.raises(RuntimeError, match="own event loop"):
+        chat.invoke("hi")

@@ -1,0 +1,40 @@
+"""What the LangGraph and LangChain adapters need from the memory behind a namespace: its feed and its loop."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, ParamSpec, TypeVar
+
+from .. import Namespace
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def checked(namespace: Namespace) -> Namespace:
+    if not isinstance(namespace, Namespace):
+        raise TypeError(f"expected a TieredMemory or one of its namespaces, not {type(namespace).__name__}")
+    return namespace
+
+
+async def catch_up(namespace: Namespace) -> None:
+    await (await namespace._engine.lifecycle.ready()).feed.poll()
+
+
+def blocking(namespace: Namespace, call: Callable[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Run `call` on the memory's loop, and wait for it in this thread."""
+    session = namespace._engine.session
+    if session is None or not session.loop.is_running():
+        raise RuntimeError(
+            "a synchronous call needs the memory to be open on an event loop that runs in another thread; "
+            "await its open() there first, or use the async methods, such as ainvoke"
+        )
+    here = None
+    with suppress(RuntimeError):
+        here = asyncio.get_running_loop()
+    if here is session.loop:
+        raise RuntimeError(
+            "a synchronous call would block the memory's own event loop; "
+            "use the async methods, such as ainvoke, or call from another thread"
+        )
+    return asyncio.run_coroutine_threadsafe(call(*args, **kwargs), session.loop).result()
