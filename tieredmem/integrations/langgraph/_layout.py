@@ -1,0 +1,39 @@
+"""Fits LangGraph's names, which may be empty or of any length, into segments and keys."""
+
+from collections.abc import AsyncIterator
+from hashlib import blake2b
+
+from ... import Batch, Namespace
+
+DIGESTED = "#"
+_LONGEST_NAME = 128  # bytes; it leaves most of a path to the namespace that the adapter was given
+
+
+def digest(*texts: str) -> str:
+    joined = "".join(f"{len(text)}:{text}" for text in texts)
+    return blake2b(joined.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()
+
+
+def name(text: str) -> str:
+    if len(text.encode("utf-8", "surrogatepass")) > _LONGEST_NAME or text.startswith(DIGESTED):
+        return DIGESTED + digest(text)
+    return text
+
+
+def child(namespace: Namespace, kind: str, text: str) -> Namespace:
+    """The kind keeps threads, items and the program's own namespaces apart under one parent."""
+    return namespace.namespace(f"{kind}:{name(text)}")
+
+
+async def children(namespace: Namespace, kind: str) -> AsyncIterator[Namespace]:
+    async for segment in namespace.namespaces():
+        if segment.startswith(f"{kind}:"):
+            yield namespace.namespace(segment)
+
+
+def committed_batch(namespace: Namespace, durable: bool) -> Batch:
+    """One that other workers can read once it ends, synced or not."""
+    batch = namespace.batch(durable)
+    if not durable:
+        batch.require("never set", None)  # without a requirement it would be written behind
+    return batch

@@ -1,0 +1,281 @@
+"""LangGraph's checkpointer interface: configs and serialisation, over `Thread`."""
+
+import random
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from ... import Namespace
+from ..._extras import needs_extra
+from .._bridge import blocking, catch_up, checked
+from . import _upkeep as upkeep
+from ._layout import child, children
+from ._thread import Point, Thread
+
+with needs_extra("langgraph"):
+    from langchain_core.runnables import RunnableConfig
+    from langgraph.checkpoint.base import (
+        WRITES_IDX_MAP,
+        BaseCheckpointSaver,
+        ChannelVersions,
+        Checkpoint,
+        CheckpointMetadata,
+        CheckpointTuple,
+        DeltaChannelHistory,
+        get_checkpoint_id,
+        get_checkpoint_metadata,
+    )
+    from langgraph.checkpoint.serde.base import SerializerProtocol
+
+_KIND = "thread"
+
+
+class TieredSaver(BaseCheckpointSaver[str]):
+    """Every write is committed before it returns, and unless `durable` is false, synced."""
+
+    def __init__(self, namespace: Namespace, *, durable: bool = True, serde: SerializerProtocol | None = None) -> None:
+        super().__init__(serde=serde)
+        self._space = checked(namespace)
+        self._durable = durable
+
+    def thread_namespace(self, thread_id: object) -> Namespace:
+        """Where a thread is kept, to export it or to import into it."""
+        return child(self._space, _KIND, str(thread_id))
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        thread_id, ns = _place(config)
+        thread, wanted = self._thread(thread_id), get_checkpoint_id(config)
+        absent = None
+        while True:
+            await catch_up(self._space)
+            id = str(wanted) if wanted else await thread.latest(ns)
+            if id is None or id == absent:
+                return None
+            if (point := await thread.point(ns, id)) is None:
+                if wanted:
+                    return None
+                absent = id  # pruned since the head was read, which has then moved
+            elif found := await self._tuple(thread, point, thread_id):
+                return found
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        given = (config or {}).get("configurable", {})
+        thread_id, ns, only = given.get("thread_id"), given.get("checkpoint_ns"), given.get("checkpoint_id")
+        bound = get_checkpoint_id(before) if before else None
+        await catch_up(self._space)
+        threads = await self._threads() if thread_id is None else [self._thread(thread_id)]
+        places = [
+            (id, key, thread)
+            for thread in threads
+            async for id, key in thread.listing(ns)
+            if (not only or id == str(only)) and (not bound or id < str(bound))
+        ]
+        count = 0
+        for _, key, thread in sorted(places, key=lambda place: place[0], reverse=True):
+            if limit is not None and count >= limit:
+                return
+            while (point := await thread.space.get(key)) and self._matches(point, filter):
+                if found := await self._tuple(thread, point, point["thread"] if thread_id is None else thread_id):
+                    count += 1
+                    yield found
+                    break
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        thread_id, ns = _place(config)
+        dumps, values, parent = self.serde.dumps_typed, checkpoint["channel_values"], get_checkpoint_id(config)
+        metadata = get_checkpoint_metadata(config, metadata)
+        point = Point(
+            thread=str(thread_id),
+            ns=ns,
+            id=checkpoint["id"],
+            parent=str(parent) if parent else None,
+            run=None if metadata.get("run_id") is None else str(metadata["run_id"]),
+            checkpoint=dumps({**checkpoint, "channel_values": {}}),
+            metadata=dumps(metadata),
+            versions={_plain(channel): version for channel, version in checkpoint["channel_versions"].items()},
+            values={},
+            deltas=[_plain(channel) for channel in metadata.get("counters_since_delta_snapshot") or ()],
+        )
+        changed = {_plain(channel): dumps(value) for channel, value in values.items() if channel in new_versions}
+        others = {_plain(channel): partial(dumps, values[channel]) for channel in values if channel not in changed}
+        await self._thread(thread_id).put(point, changed, others)
+        return _config(thread_id, ns, checkpoint["id"])
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        thread_id, ns = _place(config)
+        rows = [
+            (task_path, task_id, WRITES_IDX_MAP.get(channel, index), _plain(channel), self.serde.dumps_typed(value))
+            for index, (channel, value) in enumerate(writes)
+        ]
+        await self._thread(thread_id).put_writes(ns, str(config["configurable"]["checkpoint_id"]), rows)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        thread_id, ns = _place(config)
+        thread = self._thread(thread_id)
+        while True:
+            await catch_up(self._space)
+            id = get_checkpoint_id(config) or await thread.latest(ns)
+            if (histories := await self._histories(thread, ns, str(id or ""), channels)) is not None:
+                return histories
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self.thread_namespace(thread_id).erase()
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        if runs := set(_ids(run_ids)):
+            await catch_up(self._space)
+            for thread in await self._threads():
+                await upkeep.retain(thread, lambda points: [point for point in points if point["run"] not in runs])
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await catch_up(self._space)
+        await upkeep.copy(self._thread(source_thread_id), self._thread(target_thread_id), str(target_thread_id))
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        if strategy not in ("keep_latest", "delete"):
+            raise ValueError(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}")
+        await catch_up(self._space)
+        for thread_id in _ids(thread_ids):
+            if strategy == "delete":
+                await self.adelete_thread(thread_id)
+            else:
+                await upkeep.retain(self._thread(thread_id), lambda points: [max(points, key=lambda p: p["id"])])
+
+    def get_next_version(self, current: str | int | None, channel: None) -> str:
+        # The official savers' format, so that checkpoints can move between them and this one.
+        return f"{int(str(current or 0).split('.')[0]) + 1:032}.{random.random():016}"
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return blocking(self._space, self.aget_tuple, config)
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return blocking(self._space, self.aput, config, checkpoint, metadata, new_versions)
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        blocking(self._space, self.aput_writes, config, writes, task_id, task_path)
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return blocking(self._space, self.aget_delta_channel_history, config=config, channels=channels)
+
+    def delete_thread(self, thread_id: str) -> None:
+        blocking(self._space, self.adelete_thread, thread_id)
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        blocking(self._space, self.adelete_for_runs, run_ids)
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        blocking(self._space, self.acopy_thread, source_thread_id, target_thread_id)
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        blocking(self._space, self.aprune, thread_ids, strategy=strategy)
+
+    def _thread(self, thread_id: object) -> Thread:
+        return Thread(self.thread_namespace(thread_id), self._durable)
+
+    async def _threads(self) -> Sequence[Thread]:
+        return [Thread(space, self._durable) async for space in children(self._space, _KIND)]
+
+    def _matches(self, point: Point, filter: dict[str, Any] | None) -> bool:
+        if not filter:
+            return True
+        metadata = self.serde.loads_typed(point["metadata"])
+        return all(metadata.get(field) == value for field, value in filter.items())
+
+    async def _tuple(self, thread: Thread, point: Point, thread_id: object) -> CheckpointTuple | None:
+        if (contents := await thread.contents(point, point["values"])) is None:
+            return None
+        (values, writes), loads = contents, self.serde.loads_typed
+        checkpoint = loads(point["checkpoint"])
+        checkpoint["channel_values"] = {channel: loads(value) for channel, value in values.items()}
+        return CheckpointTuple(
+            _config(thread_id, point["ns"], point["id"]),
+            checkpoint,
+            loads(point["metadata"]),
+            _config(thread_id, point["ns"], point["parent"]) if point["parent"] else None,
+            [(task_id, channel, loads(value)) for _, task_id, _, channel, value in writes],
+        )
+
+    async def _histories(
+        self, thread: Thread, ns: str, id: str, channels: Sequence[str]
+    ) -> dict[str, DeltaChannelHistory] | None:
+        """None if an ancestor was pruned while it was being read."""
+        histories = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
+        unseeded, loads = set(channels), self.serde.loads_typed
+        point = await thread.ancestor(ns, id)
+        while unseeded and point and point["parent"] and (point := await thread.ancestor(ns, point["parent"])):
+            if (contents := await thread.contents(point, unseeded & point["values"].keys())) is None:
+                return None
+            seeds, writes = contents
+            for _, task_id, _, channel, value in reversed(writes):
+                if channel in unseeded:
+                    histories[channel]["writes"].append((task_id, channel, loads(value)))
+            for channel, seed in seeds.items():
+                histories[channel]["seed"] = loads(seed)
+                unseeded.remove(channel)
+        for history in histories.values():
+            history["writes"].reverse()
+        return histories
+
+    # Last, as its name hides the built-in from the annotations below it.
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        found = self.alist(config, filter=filter, before=before, limit=limit)
+
+        async def step() -> CheckpointTuple | None:
+            return await anext(found, None)
+
+        while (item := blocking(self._space, step)) is not None:
+            yield item
+
+
+def _place(config: RunnableConfig) -> tuple[object, str]:
+    given = config["configurable"]
+    return given["thread_id"], given.get("checkpoint_ns") or ""
+
+
+def _config(thread_id: object, ns: str, id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": id}}
+
+
+def _plain(channel: str) -> str:
+    """A channel may be named by a `StrEnum`, which a memory stores only if it is registered."""
+    return str.__str__(channel)
+
+
+def _ids(ids: Sequence[str]) -> list[str]:
+    if isinstance(ids, str):
+        raise TypeError("expected a list of ids, not one str")
+    return [str(id) for id in ids]

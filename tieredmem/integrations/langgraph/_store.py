@@ -1,0 +1,203 @@
+"""LangGraph's store interface. An item is one entry, with its vectors, in the child named by its first label."""
+
+import asyncio
+import heapq
+import math
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, suppress
+from datetime import UTC, datetime
+from itertools import takewhile
+from typing import Any, TypedDict
+
+from ... import Batch, ConflictError, Namespace, ReadOnlyError
+from ..._extras import needs_extra
+from .._bridge import blocking, catch_up, checked
+from ._layout import child, children, committed_batch, digest
+from ._matching import follows, passes
+from ._vectors import Vectors
+
+with needs_extra("langgraph"):
+    from langgraph.store.base import (
+        BaseStore,
+        GetOp,
+        IndexConfig,
+        Item,
+        ListNamespacesOp,
+        Op,
+        PutOp,
+        Result,
+        SearchItem,
+        SearchOp,
+        TTLConfig,
+        validate_op_namespace,
+    )
+
+Labels = tuple[str, ...]
+
+_KIND = "store"
+_LONGEST_PREFIX = 240  # characters, of up to four bytes; a key's digest must fit after them
+_SPARE_CANDIDATES = 256  # how many a search collects beyond its page before it drops the worst
+
+
+class _Record(TypedDict):
+    labels: Labels
+    key: str
+    value: dict[str, Any]
+    written: float
+    ttl: float | None
+    vectors: list[bytes]
+
+
+class TieredStore(BaseStore):
+    """Every write is committed before it returns, and unless `durable` is false, synced."""
+
+    supports_ttl = True
+
+    def __init__(
+        self,
+        namespace: Namespace,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | None = None,
+        *,
+        durable: bool = True,
+    ) -> None:
+        if ttl is not None and not isinstance(ttl, dict):
+            raise TypeError("ttl must be a TTLConfig, such as {'default_ttl': 60}, which is in minutes")
+        self._space = checked(namespace)
+        self._durable = durable
+        self._vectors = Vectors(index) if index else None
+        self.index_config = index
+        self.embeddings = self._vectors.embeddings if self._vectors else None
+        self.ttl_config = ttl
+
+    def label_namespace(self, label: str) -> Namespace:
+        """Where the items under a first label are kept, to erase or export them."""
+        return child(self._space, _KIND, label)
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return blocking(self._space, self.abatch, list(ops))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        """As in `InMemoryStore`, a batch's reads do not see its writes."""
+        ops = list(ops)
+        for op in ops:
+            validate_op_namespace(op)
+        if not all(isinstance(op, PutOp) for op in ops):
+            await catch_up(self._space)
+        results = [await self._read(op) for op in ops]
+        if puts := {(tuple(op.namespace), op.key): op for op in ops if isinstance(op, PutOp)}:
+            await self._write(list(puts.values()))
+        return results
+
+    async def _read(self, op: Op) -> Result:
+        match op:
+            case GetOp():
+                return await self._get(op)
+            case SearchOp():
+                return await self._search(op)
+            case ListNamespacesOp():
+                return await self._list(op)
+            case PutOp():
+                return None
+        raise ValueError(f"unknown operation: {type(op).__name__}")
+
+    async def _write(self, puts: list[PutOp]) -> None:
+        vectors = await self._vectors.of_items(puts) if self._vectors else [[] for _ in puts]
+        batches: dict[Labels, Batch] = {}
+        async with AsyncExitStack() as stack:  # so that a value which is refused stops all of the batches
+            for put, own in zip(puts, vectors, strict=True):
+                labels = tuple(map(str.__str__, put.namespace))
+                if (batch := batches.get(labels[:1])) is None:
+                    batch = await stack.enter_async_context(committed_batch(self._home(labels), self._durable))
+                    batches[labels[:1]] = batch
+                if put.value is None:
+                    batch.delete(_key(labels, put.key))
+                    continue
+                ttl = None if put.ttl is None else put.ttl * 60
+                record = _Record(
+                    labels=labels, key=put.key, value=dict(put.value), written=time.time(), ttl=ttl, vectors=own
+                )
+                batch.set(_key(labels, put.key), record, ttl=ttl)
+
+    async def _get(self, op: GetOp) -> Item | None:
+        record = await self._home(op.namespace).get(_key(op.namespace, op.key))
+        if record is None:
+            return None
+        if op.refresh_ttl and record["ttl"] is not None:
+            await self._refresh(record)
+        return Item(**_fields(record))
+
+    async def _search(self, op: SearchOp) -> list[SearchItem]:
+        end = _page_end(op.offset, op.limit)
+        query = await self._vectors.of_query(op.query) if self._vectors and op.query else None
+        best: list[tuple[float | None, _Record]] = []
+        async for record in self._under(tuple(op.namespace_prefix)):
+            if not op.filter or passes(record["value"], op.filter):
+                best.append((None if query is None else Vectors.score(query, record["vectors"]), record))
+                if len(best) > 2 * end + _SPARE_CANDIDATES:
+                    best = heapq.nsmallest(end, best, key=_rank)
+        page = sorted(best, key=_rank)[op.offset : end]
+        if op.refresh_ttl:
+            await asyncio.gather(*(self._refresh(record) for _, record in page if record["ttl"] is not None))
+        return [SearchItem(**_fields(record), score=score) for score, record in page]
+
+    async def _list(self, op: ListNamespacesOp) -> list[Labels]:
+        end, conditions = _page_end(op.offset, op.limit), op.match_conditions or ()
+        pattern = next((condition.path for condition in conditions if condition.match_type == "prefix"), ())
+        found = {
+            record["labels"][: op.max_depth]
+            async for record in self._under(tuple(takewhile(lambda label: label != "*", pattern)))
+            if all(follows(record["labels"], *condition) for condition in conditions)
+        }
+        return sorted(found)[op.offset : end]
+
+    async def _under(self, prefix: Labels) -> AsyncIterator[_Record]:
+        homes = [self._home(prefix)] if prefix else [home async for home in children(self._space, _KIND)]
+        for home in homes:
+            async for _, record in home.items(_key_prefix(prefix)):
+                if record["labels"][: len(prefix)] == prefix:
+                    yield record
+
+    async def _refresh(self, record: _Record) -> None:
+        """Not by `touch`, which could put this expiry on a newer item that was meant to stay."""
+        home, key = self._home(record["labels"]), _key(record["labels"], record["key"])
+        if (entry := await home.entry(key)) is not None:
+            with suppress(ConflictError, ReadOnlyError):  # whoever won a conflict has set the expiry anew
+                async with home.batch(durable=False) as batch:
+                    batch.require(key, entry.version)
+                    batch.set(key, entry.value, ttl=entry.value["ttl"])
+
+    def _home(self, labels: Labels) -> Namespace:
+        return self.label_namespace(labels[0] if labels else "")
+
+
+def _key_prefix(labels: Labels) -> str:
+    """Narrows a scan, and no more: it is cut short if it is long."""
+    return "".join(label + "." for label in labels[1:])[:_LONGEST_PREFIX]
+
+
+def _key(labels: Labels, key: str) -> str:
+    return f"{_key_prefix(labels)}.{digest(*labels, key)}"
+
+
+def _page_end(offset: int, limit: int) -> int:
+    if offset < 0 or limit < 0:
+        raise ValueError("offset and limit must not be negative")
+    return offset + limit
+
+
+def _rank(candidate: tuple[float | None, _Record]) -> tuple[float, float, Labels, str]:
+    score, record = candidate
+    return math.inf if score is None else -score, -record["written"], record["labels"], record["key"]
+
+
+def _fields(record: _Record) -> dict[str, Any]:
+    written = datetime.fromtimestamp(record["written"], UTC)
+    return {
+        "namespace": record["labels"],
+        "key": record["key"],
+        "value": record["value"],
+        "created_at": written,
+        "updated_at": written,
+    }
