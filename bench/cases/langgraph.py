@@ -33,7 +33,7 @@ Turn = Callable[[str, int], Awaitable[object]]
 
 _QUESTION = "Could you check where my order is? It was due on Friday and nothing has come. " * 2
 _ANSWER = "It left the depot this morning and should be with you by six tonight. " * 2
-_TARGETS = {1: 1, 64: 3}
+_TARGETS = {1: 1, 64: 3}  # by the number of conversations at once
 
 
 async def measure(plan: Plan) -> Report:
@@ -68,7 +68,7 @@ async def measure(plan: Plan) -> Report:
             contenders = {name: partial(rate, backend, turn_on, tasks) for name, backend in backends.items()}
             rows[row] = await interleaved(contenders, plan.rounds)
             lead = rows[row]["tieredmem"] / rows[row]["SQLite"]
-            checks.append(Check(f"{row}, against SQLite", lead, ">=", 1 if part == "graph" else target, "x"))
+            checks.append(Check(f"{row}, against SQLite", lead, ">=", target, "x"))
     return Report(
         [Table("Turns per second (higher is better)", rows, ["tieredmem", "SQLite"], log_scale=True)],
         checks,

@@ -126,6 +126,7 @@ async def test_workers_see_each_others_writes_at_once(make, durable):
     stores = [TieredStore(make(flush_interval=60), durable=durable) for _ in range(2)]
     for n in range(6):
         await stores[n % 2].aput(("a",), "k", {"n": n})
+        assert [item.value for item in await stores[1 - n % 2].asearch(("a",))] == [{"n": n}]
         assert (await stores[1 - n % 2].aget(("a",), "k")).value == {"n": n}
 
 

@@ -10,7 +10,7 @@ from ..._extras import needs_extra
 from .._bridge import blocking, catch_up, checked
 from . import _upkeep as upkeep
 from ._layout import child, children
-from ._thread import Point, Thread
+from ._thread import Point, Thread, Typed
 
 with needs_extra("langgraph"):
     from langchain_core.runnables import RunnableConfig
@@ -95,7 +95,7 @@ class TieredSaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         thread_id, ns = _place(config)
-        dumps, values, parent = self.serde.dumps_typed, checkpoint["channel_values"], get_checkpoint_id(config)
+        dumps, values, parent = self._dumps, checkpoint["channel_values"], get_checkpoint_id(config)
         metadata = get_checkpoint_metadata(config, metadata)
         point = Point(
             thread=str(thread_id),
@@ -119,7 +119,7 @@ class TieredSaver(BaseCheckpointSaver[str]):
     ) -> None:
         thread_id, ns = _place(config)
         rows = [
-            (task_path, task_id, WRITES_IDX_MAP.get(channel, index), _plain(channel), self.serde.dumps_typed(value))
+            [task_path, task_id, WRITES_IDX_MAP.get(channel, index), _plain(channel), self._dumps(value)]
             for index, (channel, value) in enumerate(writes)
         ]
         await self._thread(thread_id).put_writes(ns, str(config["configurable"]["checkpoint_id"]), rows)
@@ -202,16 +202,22 @@ class TieredSaver(BaseCheckpointSaver[str]):
     async def _threads(self) -> Sequence[Thread]:
         return [Thread(space, self._durable) async for space in children(self._space, _KIND)]
 
+    def _dumps(self, value: Any) -> Typed:
+        return [*self.serde.dumps_typed(value)]
+
+    def _loads(self, typed: Typed) -> Any:
+        return self.serde.loads_typed((typed[0], typed[1]))
+
     def _matches(self, point: Point, filter: dict[str, Any] | None) -> bool:
         if not filter:
             return True
-        metadata = self.serde.loads_typed(point["metadata"])
+        metadata = self._loads(point["metadata"])
         return all(metadata.get(field) == value for field, value in filter.items())
 
     async def _tuple(self, thread: Thread, point: Point, thread_id: object) -> CheckpointTuple | None:
         if (contents := await thread.contents(point, point["values"])) is None:
             return None
-        (values, writes), loads = contents, self.serde.loads_typed
+        (values, writes), loads = contents, self._loads
         checkpoint = loads(point["checkpoint"])
         checkpoint["channel_values"] = {channel: loads(value) for channel, value in values.items()}
         return CheckpointTuple(
@@ -227,7 +233,7 @@ class TieredSaver(BaseCheckpointSaver[str]):
     ) -> dict[str, DeltaChannelHistory] | None:
         """None if an ancestor was pruned while it was being read."""
         histories = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
-        unseeded, loads = set(channels), self.serde.loads_typed
+        unseeded, loads = set(channels), self._loads
         point = await thread.ancestor(ns, id)
         while unseeded and point and point["parent"] and (point := await thread.ancestor(ns, point["parent"])):
             if (contents := await thread.contents(point, unseeded & point["values"].keys())) is None:

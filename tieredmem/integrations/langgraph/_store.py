@@ -4,7 +4,7 @@ import asyncio
 import heapq
 import math
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -41,7 +41,7 @@ _SPARE_CANDIDATES = 256  # how many a search collects beyond its page before it 
 
 
 class _Record(TypedDict):
-    labels: Labels
+    labels: list[str]  # a tuple would take the codec's slower path
     key: str
     value: dict[str, Any]
     written: float
@@ -83,7 +83,7 @@ class TieredStore(BaseStore):
         ops = list(ops)
         for op in ops:
             validate_op_namespace(op)
-        if not all(isinstance(op, PutOp) for op in ops):
+        if any(isinstance(op, GetOp) for op in ops):  # the others scan, which bypasses the tiers
             await catch_up(self._space)
         results = [await self._read(op) for op in ops]
         if puts := {(tuple(op.namespace), op.key): op for op in ops if isinstance(op, PutOp)}:
@@ -116,7 +116,7 @@ class TieredStore(BaseStore):
                     continue
                 ttl = None if put.ttl is None else put.ttl * 60
                 record = _Record(
-                    labels=labels, key=put.key, value=dict(put.value), written=time.time(), ttl=ttl, vectors=own
+                    labels=[*labels], key=put.key, value=dict(put.value), written=time.time(), ttl=ttl, vectors=own
                 )
                 batch.set(_key(labels, put.key), record, ttl=ttl)
 
@@ -146,7 +146,7 @@ class TieredStore(BaseStore):
         end, conditions = _page_end(op.offset, op.limit), op.match_conditions or ()
         pattern = next((condition.path for condition in conditions if condition.match_type == "prefix"), ())
         found = {
-            record["labels"][: op.max_depth]
+            tuple(record["labels"][: op.max_depth])
             async for record in self._under(tuple(takewhile(lambda label: label != "*", pattern)))
             if all(follows(record["labels"], *condition) for condition in conditions)
         }
@@ -156,7 +156,7 @@ class TieredStore(BaseStore):
         homes = [self._home(prefix)] if prefix else [home async for home in children(self._space, _KIND)]
         for home in homes:
             async for _, record in home.items(_key_prefix(prefix)):
-                if record["labels"][: len(prefix)] == prefix:
+                if tuple(record["labels"][: len(prefix)]) == prefix:
                     yield record
 
     async def _refresh(self, record: _Record) -> None:
@@ -168,16 +168,16 @@ class TieredStore(BaseStore):
                     batch.require(key, entry.version)
                     batch.set(key, entry.value, ttl=entry.value["ttl"])
 
-    def _home(self, labels: Labels) -> Namespace:
+    def _home(self, labels: Sequence[str]) -> Namespace:
         return self.label_namespace(labels[0] if labels else "")
 
 
-def _key_prefix(labels: Labels) -> str:
+def _key_prefix(labels: Sequence[str]) -> str:
     """Narrows a scan, and no more: it is cut short if it is long."""
     return "".join(label + "." for label in labels[1:])[:_LONGEST_PREFIX]
 
 
-def _key(labels: Labels, key: str) -> str:
+def _key(labels: Sequence[str], key: str) -> str:
     return f"{_key_prefix(labels)}.{digest(*labels, key)}"
 
 
@@ -187,7 +187,7 @@ def _page_end(offset: int, limit: int) -> int:
     return offset + limit
 
 
-def _rank(candidate: tuple[float | None, _Record]) -> tuple[float, float, Labels, str]:
+def _rank(candidate: tuple[float | None, _Record]) -> tuple[float, float, list[str], str]:
     score, record = candidate
     return math.inf if score is None else -score, -record["written"], record["labels"], record["key"]
 
@@ -195,7 +195,7 @@ def _rank(candidate: tuple[float | None, _Record]) -> tuple[float, float, Labels
 def _fields(record: _Record) -> dict[str, Any]:
     written = datetime.fromtimestamp(record["written"], UTC)
     return {
-        "namespace": record["labels"],
+        "namespace": tuple(record["labels"]),
         "key": record["key"],
         "value": record["value"],
         "created_at": written,

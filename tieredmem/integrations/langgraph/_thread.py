@@ -16,8 +16,9 @@ from ... import ConflictError, DecodeError, Namespace
 from .._bridge import catch_up
 from ._layout import DIGESTED, committed_batch, digest, name
 
-Typed = tuple[str, bytes]
-Write = tuple[str, str, int, str, Typed]  # task path, task id, index, channel, value
+# Lists, since a value with a tuple in it takes the codec's slower path.
+Typed = list[Any]  # the serializer's type and bytes
+Write = list[Any]  # task path, task id, index, channel, value
 
 _LARGEST_INLINE = 256  # bytes; below this, repeating a value costs less than an entry of its own
 _ALL = 2**31
@@ -111,8 +112,9 @@ class Thread:
             return point["writes"]
         kept: dict[tuple[str, int], Write] = {}
         for write in await self.space.log(key_of("point", point["ns"], point["id"])).tail(_ALL):
-            if write[2] < 0 or write[1:3] not in kept:
-                kept[write[1:3]] = write
+            _, task_id, index, *_ = write
+            if index < 0 or (task_id, index) not in kept:
+                kept[task_id, index] = write
         return sorted(kept.values(), key=lambda write: write[:3])
 
     async def contents(self, point: Point, channels: Iterable[str]) -> tuple[dict[str, Typed], list[Write]] | None:

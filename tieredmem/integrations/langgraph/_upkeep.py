@@ -67,8 +67,8 @@ def _needed(kept: dict[str, Point], known: dict[str, Point]) -> dict[str, set[st
 async def _reduced(thread: Thread, point: Point, channels: set[str]) -> Point:
     return {
         **point,
-        "checkpoint": ("", b""),
-        "metadata": ("", b""),
+        "checkpoint": [],
+        "metadata": [],
         "versions": {},
         "values": {channel: value for channel, value in point["values"].items() if channel in channels},
         "writes": [write for write in await thread.writes(point) if write[3] in channels],
