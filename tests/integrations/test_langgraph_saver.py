@@ -6,6 +6,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.channels.delta import DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.conformance.test_utils import generate_checkpoint, generate_config
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
@@ -99,7 +100,9 @@ async def test_unchanged_channel_is_stored_once_and_pruning_changes_no_state(mak
     saver = TieredSaver(make(), durable=False)
     for thread in ("t", "copy"):
         for until in (202, 204):
-            state = await counter(saver, channel).ainvoke({"until": until}, on(thread))
+            graph = counter(saver, channel)
+            assert (await graph.aget_state(on(thread))).values["steps"] == list(range(until - 2))
+            state = await graph.ainvoke({"until": until}, on(thread))
             assert state == {"document": document, "until": until, "steps": list(range(until))}
             await saver.aprune([thread])
 
@@ -240,6 +243,14 @@ async def test_synchronous_calls_need_another_thread_and_an_open_memory(make):
     assert len(await asyncio.to_thread(lambda: list(graph.get_state_history(on("t"))))) == 3
     with pytest.raises(RuntimeError, match="own event loop"):
         graph.get_state(on("t"))
+
+
+async def test_transcript_channel_is_refused_clearly(mem):
+    class State(TypedDict):
+        messages: Annotated[list, TranscriptChannel(list)]
+
+    with pytest.raises(TypeError, match="does not store transcripts"):
+        await say(one_node(State, lambda state: {}, TieredSaver(mem)), "t", "a")
 
 
 async def test_bad_arguments_are_refused(mem):
