@@ -27,6 +27,7 @@ CASES = (
     "erase",
     "transfer",
     "frameworks",
+    "langgraph",
     "server_mix",
     "server_costs",
 )

@@ -1,4 +1,4 @@
-"""What the LangGraph and LangChain adapters need from the memory behind a namespace: its feed and its loop."""
+"""What the adapters need from the memory behind a namespace: its feed and its loop."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -18,6 +18,7 @@ def checked(namespace: Namespace) -> Namespace:
 
 
 async def catch_up(namespace: Namespace) -> None:
+    """A user's next message may reach this worker sooner than the feed's next poll."""
     await (await namespace._engine.lifecycle.ready()).feed.poll()
 
 

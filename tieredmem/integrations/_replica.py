@@ -12,7 +12,7 @@ from typing import Any
 
 from .._api.namespace import Namespace
 from ..errors import ConflictError, EncodeError, LimitError
-from ._catching_up import catch_up
+from ._bridge import catch_up
 from ._changes import ABSENT, Changes, apply, between, same
 
 _UNKNOWN = -1

@@ -8,7 +8,7 @@ from typing import Any
 from .._api.namespace import Namespace
 from .._checks import Duration
 from .._extras import needs_extra
-from ._catching_up import catch_up
+from ._bridge import catch_up
 from ._owners import owned_by
 
 with needs_extra("aiogram"):

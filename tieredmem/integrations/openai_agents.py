@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from .._api.namespace import Namespace
 from .._extras import needs_extra
 from ..errors import ConflictError
-from ._catching_up import catch_up
+from ._bridge import catch_up
 from ._cuts import newest
 
 with needs_extra("agents"):

@@ -9,7 +9,7 @@ from typing import Any
 from .._api.namespace import Namespace
 from .._extras import needs_extra
 from ..errors import EncodeError, LimitError, StoreError
-from ._catching_up import catch_up
+from ._bridge import catch_up
 from ._changes import ABSENT
 from ._owners import owned_by, owners
 from ._replica import Replica, current_epoch, merge
