@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from agents import Agent, RunConfig, Runner, Session, SessionSettings, SQLiteSession, function_tool
+from agents import Agent, RunConfig, Runner, RunState, Session, SessionSettings, SQLiteSession, function_tool
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 from tests.integrations.traces import exported, in_files
@@ -182,3 +182,31 @@ async def test_a_run_that_began_before_an_erasure_stores_nothing_after_it(make, 
     assert await session.get_items() == [] and not in_files(path, "secret")
     await run(shop([assistant_message("Hello")]), "Hi", session)
     assert len(await session.get_items()) == 2
+
+
+@pytest.mark.parametrize("meanwhile", ["erased", "erased and used again", "used"])
+@pytest.mark.parametrize("nested", [False, True])
+async def test_a_paused_run_is_stored_only_if_its_history_still_is(make, mem, path, meanwhile, nested):
+    @function_tool(name_override="stock", needs_approval=True)
+    async def guarded() -> str:
+        return "secret"
+
+    agent = looking_up(tools=[guarded])
+    if nested:
+        asking = function_call("ask", {"input": "Any tea?"}, call_id="outer")
+        agent = shop([asking], [assistant_message("Three")], tools=[agent.as_tool("ask", "Asks")])
+        agent.name = "front"
+    session = TieredSession(mem.namespace("user", 42))
+    saved = (await run(agent, "Any tea?", session)).to_state().to_string()
+    if "erased" in meanwhile:
+        await mem.namespace("user", 42).erase()
+    if "used" in meanwhile:
+        await session.add_items([USER, REPLY] * 20)
+    before = await session.get_items()
+
+    state = await RunState.from_string(agent, saved)
+    state.approve(state.get_interruptions()[0])
+    assert (await run(agent, state, TieredSession(make().namespace("user", 42)))).final_output == "Three"
+    added = [item["type"] for item in (await session.get_items())[len(before) :]]
+    assert added == ([] if "erased" in meanwhile else ["function_call_output", "message"])
+    assert "erased" not in meanwhile or not in_files(path, "secret")

@@ -24,6 +24,16 @@ def newest(items: list[Any], limit: int) -> list[Any]:
     return items[start:]
 
 
+def unmatched(items: list[Any]) -> set[str]:
+    """The call ids of the tool outputs whose calls are not among the items."""
+    outputs: set[str] = set()
+    calls: set[str] = set()
+    for item in items:
+        if isinstance(item, dict) and item.get("call_id"):
+            (calls if _answers(item) is None else outputs).add(str(item["call_id"]))
+    return outputs - calls
+
+
 def _answers(item: dict[str, Any]) -> str | None:
     """The id of the call that this is the output of."""
     kind = str(item.get("type"))

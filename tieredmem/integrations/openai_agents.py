@@ -8,7 +8,7 @@ from .._api.namespace import Namespace
 from .._extras import needs_extra
 from ..errors import ConflictError
 from ._bridge import catch_up
-from ._cuts import newest
+from ._cuts import newest, unmatched
 
 with needs_extra("agents"):
     from agents import RunContextWrapper, SessionSettings, TResponseInputItem
@@ -41,6 +41,7 @@ class TieredSession:
         self._log = self._home.log(session_id)
         self._durable = durable
         self._epochs: WeakKeyDictionary[RunContextWrapper[Any], int] = WeakKeyDictionary()
+        self._stranded: WeakKeyDictionary[RunContextWrapper[Any], bool] = WeakKeyDictionary()
 
     async def get_items(
         self, limit: int | None = None, *, wrapper: RunContextWrapper[Any] | None = None
@@ -64,6 +65,8 @@ class TieredSession:
         self, items: list[TResponseInputItem], *, wrapper: RunContextWrapper[Any] | None = None
     ) -> None:
         """Append all of the items, next to each other, or none."""
+        if wrapper is not None and items and await self._is_stranded(wrapper, items):
+            return
         epoch = None if wrapper is None else self._epochs.get(wrapper)
         if epoch is None:
             await self._log.append(*items, durable=self._durable)
@@ -80,3 +83,19 @@ class TieredSession:
 
     async def clear_session(self, *, wrapper: RunContextWrapper[Any] | None = None) -> None:
         await self._log.clear(durable=self._durable)
+
+    async def _is_stranded(self, wrapper: RunContextWrapper[Any], items: list[TResponseInputItem]) -> bool:
+        """Whether this run resumes a history that is gone.
+
+        A resumed run has a new wrapper, and so no epoch from before its pause. But its first write answers calls that
+        were stored then. Without them, providers would refuse every later run in the session.
+        """
+        if wrapper not in self._stranded:
+            missing = unmatched(items)
+            if missing:
+                await catch_up(self._home)
+            for reach in (_LOOK_BACK, _ALL):
+                if missing:
+                    missing &= unmatched([*await self._log.tail(reach), *items])
+            self._stranded[wrapper] = bool(missing)
+        return self._stranded[wrapper]
