@@ -4,9 +4,13 @@ import math
 from collections import defaultdict
 from contextlib import AsyncExitStack
 from copy import deepcopy
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from pathlib import PurePath
 
 import pytest
-from telegram import InlineKeyboardButton, InlineKeyboardMarkup, Update
+from telegram import InlineKeyboardButton, InlineKeyboardMarkup, Update, User
 from telegram.ext import (
     ApplicationBuilder,
     CallbackQueryHandler,
@@ -348,3 +352,41 @@ def test_objects_without_equality_are_compared_by_their_state():
     changed = Basket()
     changed.items.append("tea")
     assert same(Basket(), Basket()) and not same(Basket(), changed)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (User(7, "Old", False), User(7, "New", False)),
+        (datetime.fromisoformat("2030-01-01T12:00+00:00"), datetime.fromisoformat("2030-01-01T14:00+02:00")),
+        (Decimal("1.5"), Decimal("1.50")),
+    ],
+)
+async def test_a_change_that_equality_misses_is_saved_and_reaches_other_workers(start, old, new):
+    one, two = await start(), await start()
+    for worker in (one, two):
+        worker.memory.register(User, encode=User.to_dict, decode=User.de_json)
+    assert old == new
+    for value in (old, new):
+        await one.put("user_data", {"key": value})
+        await one.save()
+        assert repr(await two.see("user_data")) == repr({"key": value})
+
+
+def test_an_object_that_refers_to_itself_can_be_compared():
+    @dataclass
+    class Node:
+        links: list = field(default_factory=list, compare=False)
+
+    node = Node()
+    node.links.append(node)
+    changed = deepcopy(node)
+    assert same(node, changed)
+    changed.links.append(1)
+    assert not same(node, changed)
+
+
+def test_a_cache_that_a_read_fills_is_no_change():
+    path = PurePath("a", "b")
+    copy = deepcopy(path)
+    assert str(path) and hash(path) and same(copy, path)

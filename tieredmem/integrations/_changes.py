@@ -1,6 +1,9 @@
 """The difference between two dicts, by their top-level keys."""
 
 from collections.abc import Mapping, MutableMapping
+from datetime import datetime, time
+from decimal import Decimal
+from itertools import repeat
 from typing import Any
 
 Changes = dict[Any, Any]
@@ -20,20 +23,41 @@ def apply(changes: Changes, target: MutableMapping[Any, Any]) -> None:
             target[key] = value
 
 
-def same(old: Any, new: Any) -> bool:
-    """`==` would miss a change from 1 to True, and see one in every copy of NaN or of an object without `__eq__`."""
+def same(old: Any, new: Any, within: tuple[int, ...] = ()) -> bool:
+    """`==` would miss a change from 1 to True, and see one in every copy of NaN or of an object without `__eq__`.
+
+    It would also miss one in what an `__eq__` leaves out: Telegram's own objects compare only their ids.
+    `within` has the ids of the objects whose state is being compared, which that state may refer back to.
+    """
     if old is new:
         return True
     kind = type(old)
     if kind is not type(new) or old is ABSENT or new is ABSENT:
         return False
+    if kind is str or kind is int:
+        return bool(old == new)
     if kind is dict:
-        return len(old) == len(new) and all(map(same, old.items(), new.items()))
+        return len(old) == len(new) and all(map(same, old.items(), new.items(), repeat(within)))
     if kind is list or kind is tuple:
-        return len(old) == len(new) and all(map(same, old, new))
+        return len(old) == len(new) and all(map(same, old, new, repeat(within)))
     if kind is float:
         return bool(old.hex() == new.hex())
+    if kind is datetime or kind is time or kind is Decimal:  # equal across zones, and whatever the precision
+        return str(old) == str(new)
+    if id(old) in within:
+        return True
+    within = (*within, id(old))
     if not any("__eq__" in vars(base) for base in kind.__mro__[:-1]):
         state = old.__getstate__()
-        return state is not None and same(state, new.__getstate__())
-    return (old == new) is True  # an array's answer is another array
+        return state is not None and same(state, new.__getstate__(), within)
+    if (old == new) is not True:  # an array's answer is another array
+        return False
+    # An attribute that is private, or that only one of them has, may be a cache which a mere read has filled.
+    olds, news = _attributes(old), _attributes(new)
+    return all(same(olds[name], news[name], within) for name in olds if name in news and not name.startswith("_"))
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    state: Any = object.__getstate__(value)
+    plain, slots = state if isinstance(state, tuple) else (state, None)
+    return {**(plain or {}), **(slots or {})}
