@@ -260,3 +260,13 @@ async def test_bad_arguments_are_refused(mem):
         await TieredSaver(mem).aprune(["t"], strategy="all")
     with pytest.raises(TypeError, match="list of ids"):
         await TieredSaver(mem).aprune("12", strategy="delete")
+
+
+async def test_an_imported_thread_is_listed_under_its_new_id(mem):
+    saver = TieredSaver(mem)
+    await say(echo(saver), "old", "hi")
+    await saver.thread_namespace("new").import_(io.BytesIO(await exported(saver.thread_namespace("old"))))
+    await saver.adelete_thread("old")
+    configs = [found.config async for found in saver.alist(None)]
+    assert {config["configurable"]["thread_id"] for config in configs} == {"new"}
+    assert await saver.aget_tuple(configs[0]) is not None

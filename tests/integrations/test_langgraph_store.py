@@ -1,6 +1,7 @@
 import asyncio
 import io
 import random
+from enum import Enum
 from typing import TypedDict
 
 import pytest
@@ -177,3 +178,16 @@ async def test_synchronous_calls_need_another_thread(mem):
     assert (await asyncio.to_thread(store.get, ("a",), "k")).value == {"n": 1}
     with pytest.raises(RuntimeError, match="own event loop"):
         store.get(("a",), "k")
+
+
+async def test_a_label_that_is_an_enum_member_stands_for_its_value(mem):
+    kind = Enum("Kind", {"FACTS": "facts"}, type=str).FACTS
+    store = TieredStore(mem)
+    await store.aput((kind, kind), "k", {"n": 1})
+    for labels in ((kind, kind), ("facts", "facts")):
+        assert (await store.aget(labels, "k")).value == {"n": 1}
+        assert len(await store.asearch(labels)) == 1
+    await store.label_namespace(kind).erase()
+    assert await store.alist_namespaces() == []
+    with pytest.raises(TypeError, match="must be a str"):
+        store.label_namespace(42)

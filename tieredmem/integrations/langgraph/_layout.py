@@ -10,14 +10,14 @@ _LONGEST_NAME = 128  # bytes; it leaves most of a path to the namespace that the
 
 
 def digest(*texts: str) -> str:
-    joined = "".join(f"{len(text)}:{text}" for text in texts)
+    joined = "".join(f"{len(text)}:{text}" for text in map(str.__str__, texts))
     return blake2b(joined.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()
 
 
 def name(text: str) -> str:
     if len(text.encode("utf-8", "surrogatepass")) > _LONGEST_NAME or text.startswith(DIGESTED):
         return DIGESTED + digest(text)
-    return text
+    return str.__str__(text)  # an f-string would give the name of a `(str, Enum)` member, and not its value
 
 
 def child(namespace: Namespace, kind: str, text: str) -> Namespace:
@@ -25,10 +25,12 @@ def child(namespace: Namespace, kind: str, text: str) -> Namespace:
     return namespace.namespace(f"{kind}:{name(text)}")
 
 
-async def children(namespace: Namespace, kind: str) -> AsyncIterator[Namespace]:
+async def children(namespace: Namespace, kind: str) -> AsyncIterator[tuple[str | None, Namespace]]:
+    """Each with the text that it was named for, unless that was digested."""
     async for segment in namespace.namespaces():
         if segment.startswith(f"{kind}:"):
-            yield namespace.namespace(segment)
+            text = segment.removeprefix(f"{kind}:")
+            yield None if text.startswith(DIGESTED) else text, namespace.namespace(segment)
 
 
 def committed_batch(namespace: Namespace, durable: bool) -> Batch:

@@ -70,19 +70,20 @@ class TieredSaver(BaseCheckpointSaver[str]):
         thread_id, ns, only = given.get("thread_id"), given.get("checkpoint_ns"), given.get("checkpoint_id")
         bound = get_checkpoint_id(before) if before else None
         await catch_up(self._space)
-        threads = await self._threads() if thread_id is None else [self._thread(thread_id)]
+        threads = await self._threads() if thread_id is None else [(thread_id, self._thread(thread_id))]
         places = [
-            (id, key, thread)
-            for thread in threads
+            (id, key, name, thread)
+            for name, thread in threads
             async for id, key in thread.listing(ns)
             if (not only or id == str(only)) and (not bound or id < str(bound))
         ]
         count = 0
-        for _, key, thread in sorted(places, key=lambda place: place[0], reverse=True):
+        for _, key, name, thread in sorted(places, key=lambda place: place[0], reverse=True):
             if limit is not None and count >= limit:
                 return
             while (point := await thread.space.get(key)) and self._matches(point, filter):
-                if found := await self._tuple(thread, point, point["thread"] if thread_id is None else thread_id):
+                # An imported point still names the thread that it was exported from.
+                if found := await self._tuple(thread, point, point["thread"] if name is None else name):
                     count += 1
                     yield found
                     break
@@ -141,7 +142,7 @@ class TieredSaver(BaseCheckpointSaver[str]):
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         if runs := set(_ids(run_ids)):
             await catch_up(self._space)
-            for thread in await self._threads():
+            for _, thread in await self._threads():
                 await upkeep.retain(thread, lambda points: [point for point in points if point["run"] not in runs])
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
@@ -199,8 +200,8 @@ class TieredSaver(BaseCheckpointSaver[str]):
     def _thread(self, thread_id: object) -> Thread:
         return Thread(self.thread_namespace(thread_id), self._durable)
 
-    async def _threads(self) -> Sequence[Thread]:
-        return [Thread(space, self._durable) async for space in children(self._space, _KIND)]
+    async def _threads(self) -> Sequence[tuple[object, Thread]]:
+        return [(name, Thread(space, self._durable)) async for name, space in children(self._space, _KIND)]
 
     def _dumps(self, value: Any) -> Typed:
         return [*self.serde.dumps_typed(value)]

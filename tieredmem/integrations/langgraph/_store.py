@@ -73,6 +73,8 @@ class TieredStore(BaseStore):
 
     def label_namespace(self, label: str) -> Namespace:
         """Where the items under a first label are kept, to erase or export them."""
+        if not isinstance(label, str):
+            raise TypeError(f"a label must be a str, not {type(label).__name__}")
         return child(self._space, _KIND, label)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
@@ -153,7 +155,7 @@ class TieredStore(BaseStore):
         return sorted(found)[op.offset : end]
 
     async def _under(self, prefix: Labels) -> AsyncIterator[_Record]:
-        homes = [self._home(prefix)] if prefix else [home async for home in children(self._space, _KIND)]
+        homes = [self._home(prefix)] if prefix else [home async for _, home in children(self._space, _KIND)]
         for home in homes:
             async for _, record in home.items(_key_prefix(prefix)):
                 if tuple(record["labels"][: len(prefix)]) == prefix:
