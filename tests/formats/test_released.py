@@ -3,6 +3,8 @@
 import lzma
 from pathlib import Path
 
+import asyncpg
+import msgpack
 import pytest
 
 from tests import everything
@@ -23,4 +25,19 @@ async def test_a_released_store_opens_whole(make, path, name, key):
 async def test_a_released_export_imports_whole(mem):
     everything.register(mem)
     await mem.import_(HERE / "export-1.jsonl")
+    await everything.check(mem.namespace("user", 42))
+
+
+@pytest.mark.parametrize("kind", ["postgres", "redis"])
+async def test_a_released_store_on_a_server_opens_whole(request, kind, make):
+    server = request.getfixturevalue(kind)
+    if kind == "postgres":
+        db = await asyncpg.connect(server.url)
+        await db.execute(lzma.decompress((HERE / "postgres-1.sql.xz").read_bytes()).decode())
+        await db.close()
+    else:
+        for key, dumped in msgpack.unpackb(lzma.decompress((HERE / "redis-1.msgpack.xz").read_bytes())).items():
+            server.ask("RESTORE", key, 0, dumped)
+    mem = make(f"{server.url}?prefix=format_1")
+    everything.register(mem)
     await everything.check(mem.namespace("user", 42))

@@ -7,6 +7,7 @@ import random
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
 
+import asyncpg
 import pytest
 from redis.crc import key_slot
 
@@ -16,7 +17,7 @@ from tests.fakes import listed
 from tests.processes.conftest import start
 from tests.processes.workers import gather
 from tests.servers.proxy import Proxy
-from tieredmem import OutcomeUnknownError, StoreError, TieredMemory
+from tieredmem import LimitError, OutcomeUnknownError, StoreError, TieredMemory
 from tieredmem._stores.postgres import store as postgres_store
 from tieredmem._stores.redis import router
 
@@ -202,3 +203,38 @@ async def test_a_server_that_stops_answering_times_out_and_nothing_is_lost(reque
                 while mem.stats().pending_writes:
                     await asyncio.sleep(0.05)
         assert await make().get("during") == 2
+
+
+@pytest.mark.parametrize("kind", ["postgres"])
+async def test_reads_that_time_out_do_not_pile_up_on_the_server(postgres, location):
+    prefix, db = location.rpartition("=")[2], await asyncpg.connect(postgres.url)
+    async with TieredMemory(location, registry=None) as mem:
+        await db.execute(f"BEGIN; LOCK {prefix}.items")
+        for number in range(12):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(mem.log(number).tail(1), 0.1)
+        async with asyncio.timeout(20):
+            while await db.fetchval("SELECT count(*) FROM pg_locks WHERE NOT granted"):
+                await asyncio.sleep(0.02)
+        await db.close()
+
+
+async def test_a_commit_that_its_user_may_not_finish_is_not_begun():
+    with started(servers.Redis) as server:
+        async with TieredMemory(server.url, registry=None) as mem:
+            await mem.set("a", 1, durable=True)
+            server.ask("ACL", "SETUSER", "default", "-zadd")
+            with pytest.raises(StoreError, match="may not run ZADD"):
+                async with mem.batch() as batch:
+                    batch.require("b", None)
+                    batch.set("a", 2)
+                    batch.set("b", 2)
+            server.ask("ACL", "SETUSER", "default", "+zadd")
+            assert await listed(mem.items()) == [("a", 1)]
+
+
+@pytest.mark.parametrize("kind", ["redis"])
+async def test_a_call_too_large_for_a_server_is_refused(mem):
+    with pytest.raises(LimitError, match="256 MiB"):
+        await mem.set_many(dict.fromkeys(range(5), bytes(60 * 2**20)))
+    assert await mem.incr("n") == 1

@@ -153,3 +153,8 @@ async def test_moving_from_sqlite_with_the_command(location, tmp_path, make, run
     moved = make(encryption_key=key)
     everything.register(moved)
     await everything.check(moved.namespace("user", 42))
+
+
+def test_a_url_that_has_lost_a_slash_is_not_taken_for_a_file():
+    with pytest.raises(ValueError, match="needs ://"):
+        TieredMemory("postgresql:/bot:SECRET@db/bots")

@@ -68,7 +68,7 @@ class Namespace(Loading, Atomics):
             session.locks.erasing(self._path)
         # Shards can refuse a commit apart, and an erasure that reaches them all must not be sent to one twice.
         alone = self._engine.store.shards != 1 and paths.spans_partitions(self._path)
-        await self._write("erase", (Erase(self._path, alone * self._engine.settings.max_pending_bytes),), durable=True)
+        await self._write("erase", (Erase(self._path, alone * int(self._engine.writer.room)),), durable=True)
         await self._engine.lifecycle.ready()
         await self._engine.store.scrub(self._path)
 

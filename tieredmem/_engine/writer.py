@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._stores.protocol import Op, Put
 from .._tiers.tiers import NO_VALUE
-from ..errors import StoreError
+from ..errors import LimitError, StoreError
 from .buffer import Atomic
-from .delta import op_size
+from .delta import OP_BYTES, op_size
 from .waiting import fail
 from .watches import Role, Watch
 
@@ -37,7 +37,8 @@ class Writer:
         self._engine = engine
         self._buffer = engine.buffer
         self._coherence = engine.coherence
-        self._room = engine.settings.max_pending_bytes
+        self._largest = engine.store.largest_commit
+        self.room = min(engine.settings.max_pending_bytes, self._largest)
         # Waiting writes are accepted from here on their callers' behalf, so a newcomer cannot slip in ahead of them.
         self.line: deque[_Waiting] = deque()
 
@@ -45,8 +46,8 @@ class Writer:
         """`write_all` for one operation, inlined for speed. `hint` is a put's value, or an append's importance."""
         session = self._engine.session
         size = op_size(op)
-        if session is None or self.line or not session.serves() or self._buffer.bytes + size > self._room:
-            return self._join_line((op,), size, durable, durable, hint)
+        if session is None or self.line or not session.serves() or self._buffer.bytes + size > self.room:
+            return self._join_line((op,), self._allowed(size), durable, durable, hint)
         self._buffer.add(op, size)
         self._coherence.written(op, hint)
         self._engine.counts.writes += 1
@@ -57,7 +58,7 @@ class Writer:
 
         `commit` waits for the commit even if it need not be synced.
         """
-        size = sum(map(op_size, ops))
+        size = self._allowed(sum(map(op_size, ops)))
         session = self._open_to(size)
         if session is None:
             return self._join_line(ops, size, commit or durable, durable)
@@ -65,7 +66,7 @@ class Writer:
         return session.flusher.committed(durable) if commit or durable else session.flusher.accepted()
 
     def atomically(self, atomic: Atomic, durable: bool) -> Awaitable[Any]:
-        session = self._open_to(atomic.size)
+        session = self._open_to(self._allowed(atomic.size))
         if session is None:
             return self._join_line(atomic, atomic.size, True, durable)
         self._accept_atomic(session, atomic, durable)
@@ -91,13 +92,18 @@ class Writer:
         self._engine.counts.writes += 1
         return True
 
+    def _allowed(self, size: int) -> int:
+        if size > self._largest + 2 * OP_BYTES:
+            raise LimitError(f"on a server, one call may write at most {self._largest / 2**20:g} MiB")
+        return size
+
     def _open_to(self, size: int) -> "Session | None":
         session = self._engine.session
         return session if session is not None and not self.line and session.serves() and self._fits(size) else None
 
     def _fits(self, size: int) -> bool:
         held = self._buffer.bytes
-        return not size or not held or held + size <= self._room
+        return not size or not held or held + size <= self.room
 
     def _accept(self, ops: Sequence[Op], hint: Any = NO_VALUE) -> None:
         for op in ops:

@@ -19,6 +19,8 @@ def make_store(location: str | os.PathLike[str], disk_bytes: int | None) -> Stor
         raise TypeError(f"store must be a path, a URL or ':memory:', not {type(path).__name__}")
     if not path or "\0" in path:
         raise ValueError("store must be a path, a URL or ':memory:'")
+    if re.match(r"(postgres(ql)?|rediss?(\+cluster)?):/(?!/)", path):  # as a file's name it would be quoted in errors
+        raise ValueError("a server's URL needs :// and must be a str, not a Path")
     if not (url := re.match(r"\s*([a-zA-Z][a-zA-Z0-9+.-]+)://", path)):
         return SQLiteStore(None if path == ":memory:" else os.path.abspath(os.path.expanduser(path)), disk_bytes)
     if url[1] in ("postgresql", "postgres"):

@@ -230,6 +230,7 @@ class Store(Protocol):
     shared: bool  # whether anyone else can write to it
     file: str | None  # its path, if it is a file
     shards: int  # into which its partitions are divided, once it is open. A commit is atomic within one
+    largest_commit: float  # in bytes
     may_create: bool  # whether opening makes the store if there is none
 
     def shard_of(self, path: bytes) -> int: ...

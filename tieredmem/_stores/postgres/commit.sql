@@ -142,15 +142,16 @@ CREATE FUNCTION @.commit(
     me bigint, commit_number bigint, my_ring bytea, noted bigint, locks int[], seen text, seen_epoch text,
     guards bytea, claim float8, expectations int, run_ends int[],
     kinds text[], parts bytea[], rests bytea[], shard_ids int[], wholes bigint[], bounds bigint[], expiries float8[],
-    others float8[], stales float8[], ranks float8[], tag_lists bytea[], stored_values bytea[],
-    my_changes bytea, my_marks bytea, dropped bytea,
+    others float8[], stales float8[], ranks float8[], tag_lists bytea[], starts int[], lengths int[],
+    stored_values bytea, my_changes bytea, my_marks bytea, dropped bytea,
     OUT verdict int, OUT numbers bigint[], OUT behind boolean)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = '8s' AS $$
 DECLARE
     steps @.step[] := ARRAY(
-        SELECT given::@.step FROM unnest(kinds, parts, rests, shard_ids, wholes, bounds, expiries, others, stales, ranks,
-            tag_lists, stored_values) WITH ORDINALITY AS given);
+        SELECT (a, b, c, d, e, f, g, h, i, j, k, substr(stored_values, start, length), number)::@.step
+        FROM unnest(kinds, parts, rests, shard_ids, wholes, bounds, expiries, others, stales, ranks, tag_lists, starts,
+            lengths) WITH ORDINALITY AS given (a, b, c, d, e, f, g, h, i, j, k, start, length, number));
     earlier @.writers;
     done int := expectations;
     run_end int;

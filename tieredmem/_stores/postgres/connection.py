@@ -1,5 +1,6 @@
 """One connection. Every call is a single statement that leaves no state behind, so a pooler may stand in between."""
 
+import asyncio
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,8 @@ from ...errors import StoreError
 from ..servers.urls import ServerURL
 
 _CONNECTION_TROUBLE = ("08", "57P", "58", "XX")  # SQLSTATEs after which a statement's outcome is not known
+
+_cancelling: set[asyncio.Task[None]] = set()
 
 
 def _as_argument(value: Any) -> Any:
@@ -22,6 +25,7 @@ def _as_argument(value: Any) -> Any:
 class Connection:
     def __init__(self, connection: "asyncpg.Connection[Any]") -> None:
         self._connection = connection
+        self._read_given_up = False
 
     @classmethod
     async def open(cls, url: ServerURL) -> "Connection":
@@ -31,13 +35,16 @@ class Connection:
             raise StoreError("asyncpg does not accept its URL") from None
         return cls(made)
 
-    async def fetch(self, sql: str, arguments: tuple[Any, ...] | None) -> list[Any]:
+    async def fetch(self, sql: str, arguments: tuple[Any, ...] | None, writes: bool) -> list[Any]:
         """Without `arguments`, `sql` is a script, which runs as one transaction."""
         try:
             if arguments is None:
                 await self._connection.execute(sql)
                 return []
             return await self._connection.fetch(sql, *map(_as_argument, arguments))
+        except asyncio.CancelledError:
+            self._read_given_up = not writes
+            raise
         except asyncpg.PostgresError as error:
             state = getattr(error, "sqlstate", None) or "XX"
             message = f"{getattr(error, 'message', None) or type(error).__name__} ({state})"  # its detail quotes rows
@@ -51,5 +58,17 @@ class Connection:
             await self._connection.close(timeout=1)
 
     def drop(self) -> None:
+        """A read is first cancelled on the server, which would not notice its client's going. A commit may finish."""
+        if self._read_given_up:
+            self._read_given_up = False
+            _cancelling.add(task := asyncio.ensure_future(self.close()))
+            task.add_done_callback(_cancelling.discard)
+            task.add_done_callback(lambda _: self.drop())
+            return
         with suppress(RuntimeError):  # its loop may be closed
             self._connection.terminate()
+
+    @staticmethod
+    async def finish_cancelling() -> None:
+        if tasks := [task for task in list(_cancelling) if task.get_loop() is asyncio.get_running_loop()]:
+            await asyncio.wait(tasks)

@@ -121,7 +121,8 @@ CREATE TRIGGER removed AFTER DELETE ON @.logs REFERENCING OLD TABLE AS removed E
 
 CREATE FUNCTION @.current_epoch() RETURNS text STABLE LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN (SELECT token FROM @.epoch WHERE started = pg_postmaster_start_time());
+    -- A restore from a dump makes a new table.
+    RETURN (SELECT token || tableoid FROM @.epoch WHERE started = pg_postmaster_start_time() LIMIT 1);
 END $$;
 
 -- After a restore from a dump, even the old records' transaction ids mean nothing.

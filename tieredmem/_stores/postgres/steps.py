@@ -1,6 +1,6 @@
 """A parcel as the columns that `commit.sql` takes."""
 
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -122,4 +122,9 @@ def arguments(parcel: Parcel) -> tuple[list[int], list[Any]]:
         ends.append(len(steps))
     wide = any(type(op) is Erase and paths.spans_partitions(op.path) for op in parcel.ops)
     locks = range(1, LOCKS + 1) if wide else {step.shard for step in steps}
-    return list(locks), [expectations, ends, *(zip(*steps, strict=True) if steps else [()] * len(Step._fields))]
+    # Values go end to end as one argument, since arrays are sent as text.
+    columns = list(zip(*steps, strict=True))[:-1] if steps else [()] * (len(Step._fields) - 1)
+    values = [step.value or b"" for step in steps]
+    lengths = list(map(len, values))
+    starts = list(accumulate(lengths, initial=1))[:-1]
+    return list(locks), [expectations, ends, *columns, starts, lengths, b"".join(values)]

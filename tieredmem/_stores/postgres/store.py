@@ -27,7 +27,7 @@ _COMMIT = """SELECT verdict, numbers::text[], behind FROM @.commit(
     $1, $2, $3, $4, $5::text::int[], $6, $7, $8, $9, $10, $11::text::int[],
     $12::text::text[], $13::text::bytea[], $14::text::bytea[], $15::text::int[], $16::text::bigint[],
     $17::text::bigint[], $18::text::float8[], $19::text::float8[], $20::text::float8[], $21::text::float8[],
-    $22::text::bytea[], $23::text::bytea[], $24, $25, $26)"""
+    $22::text::bytea[], $23::text::int[], $24::text::int[], $25, $26, $27, $28)"""
 
 
 def _record(row: Any) -> tuple[Address, Record]:
@@ -42,22 +42,28 @@ class PostgresStore(ServerStore):
         self._pool: Pool[Connection] | None = None
         self._noted = 0
 
-    async def _fetch(self, verb: str, sql: str, *arguments: Any, script: bool = False) -> list[Any]:
+    async def _fetch(
+        self, verb: str, sql: str, *arguments: Any, script: bool = False, more_time: float = 0
+    ) -> list[Any]:
         if self._pool is None:
             raise ClosedError("the memory was closed during this call")
         sql = _SCHEMA.sub(f'"{self.url.prefix}"', sql)
         with self.failing_to(verb):
-            return await self._pool.run(lambda db: db.fetch(sql, None if script else arguments), verb == "write to")
+            writes, given = verb == "write to", None if script else arguments
+            return await self._pool.run(lambda db: db.fetch(sql, given, writes), writes, more_time)
 
     async def _open(self) -> Any:
         self._pool, self._noted = Pool(lambda: Connection.open(self.url), self.url.timeout), 0
-        ((version, fsync, standby, exists),) = await self._fetch(
+        ((version, fsync, standby, exists, isolation),) = await self._fetch(
             "open",
             """SELECT current_setting('server_version_num')::int, current_setting('fsync')::boolean,
-                      pg_is_in_recovery(), to_regclass('@.epoch') IS NOT NULL""",
+                      pg_is_in_recovery(), to_regclass('@.epoch') IS NOT NULL,
+                      current_setting('transaction_isolation')""",
         )
         if version < 130000:
             raise StoreError("it needs PostgreSQL 13 or newer")
+        if isolation != "read committed":
+            raise StoreError("its role needs default_transaction_isolation = 'read committed'")
         if standby:
             raise StoreError("the server is a standby; connect to the primary")
         if not (fsync or self.url.allow_data_loss):
@@ -91,6 +97,7 @@ class PostgresStore(ServerStore):
         pool, self._pool = self._pool, None
         if pool is not None:
             await pool.close()
+        await Connection.finish_cancelling()
 
     def abandon(self) -> None:
         pool, self._pool = self._pool, None
@@ -110,7 +117,7 @@ class PostgresStore(ServerStore):
             *(commit.seen if parcel.guards else ("", "")),
             *(parcel.guard_marks(), min(commit.claim, 2.0), *columns, *parcel.record(), parcel.dropped()),
         )
-        ((verdict, numbers, behind),) = await self._fetch("write to", _COMMIT, *arguments)
+        ((verdict, numbers, behind),) = await self._fetch("write to", _COMMIT, *arguments, more_time=parcel.more_time())
         outcomes[0] = Outcome(Verdict(verdict), list(map(int, numbers)), behind)
 
     async def read(self, addresses: Sequence[Address]) -> dict[Address, Record]:

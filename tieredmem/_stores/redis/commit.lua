@@ -4,6 +4,13 @@ local me, commit_number, ring, noted, seen, seen_epoch, guards, claim, expected,
     unpack(cmsgpack.unpack(ARGV[1]))
 local APPLIED, REFUSED, WAIT, UNKNOWN_KEY = 0, 1, 2, 3
 
+for _, needed in ipairs({'HSET', 'HDEL', 'HINCRBY', 'HSTRLEN', 'ZADD', 'ZREM', 'ZRANGE', 'ZSCORE'}) do
+    local arguments = (needed == 'HSTRLEN' or needed == 'ZSCORE') and {data, '0'} or {data, '0', '0'}
+    if not redis.acl_check_cmd(needed, unpack(arguments)) then
+        return redis.error_reply('ERR this user may not run ' .. needed)
+    end
+end
+
 create(shards)
 local applied, refused, issued_then = writer_row(me)
 

@@ -56,6 +56,11 @@ class Connection:
         if may_lose or (info.get("aof_enabled") == "1" and fsync == "always"):
             return
         self.must_wait = info.get("aof_enabled") == "1" and fsync != "no" and not isinstance(waits, Exception)
+        if not self.must_wait and info.get("aof_enabled") == "1" and fsync is None:
+            raise StoreError(
+                "this user may not read the server's appendfsync; allow it CONFIG GET,"
+                " or if that setting is always, add allow_data_loss=1 to the URL"
+            )
         if not self.must_wait:
             raise StoreError(
                 "the server cannot make a write durable; set its appendonly to yes and its appendfsync to always,"

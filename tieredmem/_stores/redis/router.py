@@ -88,11 +88,13 @@ class Router:
             )
         return self._pools[node]
 
-    async def call(self, requests: Mapping[int, Request], replies: dict[int, Any], writes: bool, sync: bool) -> None:
+    async def call(
+        self, requests: Mapping[int, Request], replies: dict[int, Any], writes: bool, sync: bool, more_time: float = 0
+    ) -> None:
         """Fills in the replies that it gets, also if it raises."""
         if self._remap_at is not None and monotonic() >= self._remap_at:
             await self._remap()
-        deadline = monotonic() + self._url.timeout
+        deadline = monotonic() + self._url.timeout + more_time
         asking: dict[int, Node] = {}
         unloaded: set[int] = set()
         while left := [shard for shard in requests if shard not in replies]:
@@ -100,7 +102,9 @@ class Router:
             for shard in left:
                 by_node.setdefault(asking.get(shard) or self._owners.get(shard, self._seed), []).append(shard)
             sending = [
-                self._send(node, {shard: requests[shard] for shard in shards}, asking, unloaded, writes, sync)
+                self._send(
+                    node, {shard: requests[shard] for shard in shards}, asking, unloaded, writes, sync, more_time
+                )
                 for node, shards in by_node.items()
             ]
             answers = [await sending[0]] if len(sending) == 1 else await asyncio.gather(*sending)
@@ -136,6 +140,7 @@ class Router:
         unloaded: set[int],
         writes: bool,
         sync: bool,
+        more_time: float,
     ) -> dict[int, Any]:
         commands: list[Command] = []
         places = {}
@@ -158,7 +163,7 @@ class Router:
             return {shard: replies[at] for shard, at in places.items()}
 
         try:
-            return await self._pool(node).run(exchange, writes)
+            return await self._pool(node).run(exchange, writes, more_time)
         except (StoreError, ClosedError) as error:
             if self._cluster and self._remap_at is None:  # a replica may take its place
                 self._remap_at = monotonic()

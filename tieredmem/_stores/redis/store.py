@@ -100,7 +100,7 @@ class RedisStore(ServerStore):
         replies: dict[int, Any] = {}
         self._unsynced.update(parcels)
         try:
-            await self._router.call(requests, replies, True, commit.sync)
+            await self._router.call(requests, replies, True, commit.sync, sum(map(Parcel.more_time, parcels.values())))
         finally:
             for shard, (verdict, numbers, behind) in replies.items():
                 if verdict == Verdict.APPLIED:

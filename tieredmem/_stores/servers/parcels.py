@@ -12,7 +12,9 @@ from zlib import crc32
 
 from ..._codec import paths
 from ..changes import Cause, Change, pack_changes
-from ..protocol import DAMAGED, Address, Candidate, Clear, Commit, Erase, Guard, Invalidate, Op, Record
+from ..protocol import DAMAGED, Address, Append, Candidate, Clear, Commit, Erase, Guard, Invalidate, Op, Put, Record
+
+_BYTES_A_SECOND, _OPS_A_SECOND = 2**22, 4000  # the least that a server is expected to take in
 
 
 class Sweep(NamedTuple):
@@ -53,6 +55,13 @@ class Parcel:
         """The record of what upkeep may delete."""
         addresses = (*(sweep.address for sweep in self.sweeps), *((each.path, each.key) for each in self.evict))
         return pack_changes([Change(Cause.DROPPED, path, (key,)) for path, key in addresses]) if addresses else b""
+
+    def more_time(self) -> float:
+        """Seconds beyond the timeout. A large commit that always ran out of time would block its writer for ever."""
+        puts = (op.record for op in self.ops if type(op) is Put and op.record is not None)
+        items = (item for op in self.ops if type(op) is Append for item in op.items)
+        sizes = [*(len(record.data) for record in puts), *(len(item.data) for item in items)]
+        return sum(sizes) / _BYTES_A_SECOND + (len(sizes) + len(self.ops)) / _OPS_A_SECOND
 
     def guard_marks(self) -> bytes:
         return b"".join({each for guard in self.guards for each in _marks_that_break(guard)})

@@ -46,14 +46,14 @@ class Pool(Generic[C]):
         self._away_until = 0.0
         self._why_away = ""
 
-    async def run(self, job: Callable[[C], Awaitable[T]], writes: bool = False) -> T:
+    async def run(self, job: Callable[[C], Awaitable[T]], writes: bool = False, more_time: float = 0) -> T:
         """`job` may be run twice, and raises StoreError if the server refused it. Writes never queue behind reads.
 
         Raises OutcomeUnknownError if a job that `writes` may have been carried out.
         """
         sent = False
         try:
-            async with asyncio.timeout(self._timeout), nullcontext() if writes else self._readers:
+            async with asyncio.timeout(self._timeout + more_time), nullcontext() if writes else self._readers:
                 while True:
                     reused = await self._take()
                     connection = reused or await self._new()

@@ -35,6 +35,7 @@ class ServerStore(ABC):
     """A *shard* is what one request can change atomically. Each partition lies in one."""
 
     shared: ClassVar[bool] = True
+    largest_commit: ClassVar[float] = 256 * 2**20  # half of what Redis takes as one argument
     file: ClassVar[str | None] = None
 
     def __init__(self, url: ServerURL) -> None:

@@ -25,6 +25,7 @@ class SQLiteStore:
     def __init__(self, path: str | None, disk_bytes: int | None) -> None:
         self.shared = path is not None
         self.shards = 1
+        self.largest_commit = float("inf")
         self.may_create = True
         self.file = self._path = path
         self._feed_bytes = min(feed.FEED_BYTES, max(2**16, disk_bytes // 16)) if disk_bytes else feed.FEED_BYTES
