@@ -7,7 +7,7 @@ demo: .venv/.core
 	@$(BIN)/python examples/demo.py
 
 test: .venv/.with-test .venv/.with-bench
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/.with-lint
 	$(BIN)/ruff check .

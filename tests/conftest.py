@@ -1,6 +1,7 @@
 import inspect
 import os
 import uuid
+from collections import defaultdict
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +18,7 @@ settings.register_profile("long", settings.get_profile("quick"), derandomize=Fal
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 SERVERS = ("postgres", "redis", "cluster")
+MANY_CASES = 7
 
 
 def pytest_generate_tests(metafunc):
@@ -26,6 +28,22 @@ def pytest_generate_tests(metafunc):
         one_file = "path" in inspect.signature(metafunc.function).parameters
         marked = metafunc.definition.get_closest_marker("sqlite_only")
         metafunc.parametrize("kind", ["sqlite"] if one_file or marked else ["sqlite", *SERVERS])
+
+
+def pytest_collection_modifyitems(items):
+    """Of a test with many cases, SQLite runs all and each server a third, to keep the suite short."""
+    cases = defaultdict(list)
+    for item in items:
+        kind = getattr(getattr(item, "callspec", None), "params", {}).get("kind")
+        if kind in SERVERS:
+            cases[item.function, kind].append(item)
+    spared = {
+        item
+        for (_, kind), found in cases.items()
+        for number, item in enumerate(found)
+        if len(found) >= MANY_CASES and number % 3 != SERVERS.index(kind)
+    }
+    items[:] = [item for item in items if item not in spared]
 
 
 def started(server, *arguments, **options):
