@@ -25,14 +25,15 @@ async def test_when_one_shard_refuses_the_others_are_not_applied_again(make, mem
         assert [[entry.value for entry in log] for log in logs] == [["once"]] * 30
 
 
-async def test_an_erasure_of_many_partitions_does_not_undo_the_writes_after_it(make, mem, rig):
-    await mem.set("n", 1, durable=True)
+async def test_an_erasure_of_many_partitions_reaches_each_once_though_a_shard_refuses(make, mem, rig):
+    users = [mem.namespace("user", n) for n in range(60)]
+    await asyncio.gather(*(user.set("old", 1) for user in users), mem.set("n", 1, durable=True))
     rig.failing.add("news")
     await make().set("n", 100, durable=True)
-    users = [mem.namespace("user", n) for n in range(30)]
-    await asyncio.gather(mem.incr("n"), mem.namespace("user").erase(), *(user.set("k", 1) for user in users))
+    await asyncio.gather(mem.incr("n"), mem.namespace("user").erase(), *(user.set("new", 1) for user in users))
     await mem.flush()
-    assert len(await listed(make().namespace("user").namespaces())) == 30
+    reader = make()
+    assert [await listed(reader.namespace("user", n).keys()) for n in range(60)] == [["new"]] * 60
 
 
 async def test_a_lease_fences_only_its_own_partition(mem):
