@@ -104,7 +104,7 @@ class TieredMemory(Namespace):
 
     async def catch_up(self) -> None:
         """Return once every commit that other processes made before this call is visible."""
-        await (await self._engine.lifecycle.ready()).feed.poll()
+        await self._engine.catch_up()
 
     async def drain(self) -> None:
         """Wait for background work: refreshes, summaries, and the sweeping and evicting that is due."""

@@ -108,7 +108,7 @@ class Workspace(Namespace):
         return versions.next()
 
     async def catch_up(self) -> None:
-        await (await self._engine.lifecycle.ready()).feed.poll()
+        await self._engine.catch_up()
 
     async def peek(self, key: str) -> tuple[Any, int | None]:
         """The value and its version, or None twice. For keys that are usually absent, which is no miss to count."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from .._codec import paths
 from .._stores.changes import Cause, Change
-from .._stores.protocol import Append, Clear, Erase, Invalidate, LogOp, Op, Put, Touch, Trim
+from .._stores.protocol import Append, Clear, Erase, Invalidate, LogOp, Op, Put, Touch, Trim, describe
 from .._tiers.tiers import NO_VALUE, Tiers
 from .logview import LogView
 from .mirrors import Following
@@ -75,13 +75,3 @@ class Coherence:
         self.watches.break_all()
         self.following.reset()
         self._tiers.reset()
-
-
-def describe(op: Op) -> Change:
-    if isinstance(op, Erase):
-        return Change(Cause.ERASED, paths.digest(op.path))
-    if isinstance(op, Clear):
-        return Change(Cause.CLEARED, op.path)
-    if isinstance(op, Invalidate):
-        return Change(Cause.INVALIDATED, op.path, (op.tag,))
-    return Change(Cause.WRITTEN, op.path, (op.key,))

@@ -116,6 +116,9 @@ class Engine:
         self.logs = Logs(self)
         self.mirrors = Mirrors(self)
 
+    async def catch_up(self) -> None:
+        await (await self.lifecycle.ready()).feed.poll()
+
     def record(
         self, data: bytes, ttl: float, importance: float, tags: tuple[str, ...], evictable: bool, stale: float = 0.0
     ) -> Record:

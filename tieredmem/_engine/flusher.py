@@ -7,11 +7,10 @@ from time import monotonic, perf_counter
 from typing import TYPE_CHECKING, Any
 
 from .._stores.changes import Cause, Change
-from .._stores.protocol import NEVER, Append, Commit, LogOp, Put, Receipt, Refusal, Tidy
+from .._stores.protocol import NEVER, Append, Commit, LogOp, Put, Receipt, Refusal, Tidy, describe
 from ..errors import OutcomeUnknownError, StoreError
 from .atomics import Plan, Planner
 from .buffer import Stretch
-from .coherence import describe
 from .delta import Delta, log_ops, overlay
 from .waiting import at_most, release
 
@@ -124,9 +123,8 @@ class Flusher:
         try:
             if buffer.sent is not None:
                 await self._resolve(buffer.sent)
-            if (
-                buffer.sealed is not None and buffer.sealed.tail is not None
-            ):  # it was interrupted, or has only now been refused
+            # It was interrupted, or has only now been refused.
+            if buffer.sealed is not None and buffer.sealed.tail is not None:
                 await self._commit(buffer.sealed)
             stretch = buffer.seal()
             stretch.sync |= sync or monotonic() >= self._synced_by
@@ -224,9 +222,10 @@ class Flusher:
         assert stretch is not None
         if receipt is not None:
             buffer.settled = commit.number
-            buffer.unsynced = (buffer.unsynced and (only is not None or not commit.sync)) or (
-                bool(commit.ops) and not commit.sync
-            )
+            if not commit.sync:
+                buffer.unsynced |= bool(commit.ops)
+            elif only is None:  # a shard that refused has synced nothing
+                buffer.unsynced = False
             engine.counts.commits += bool(commit.ops)
             self._session.feed.skip_own(receipt.feed)
             if receipt.positions:

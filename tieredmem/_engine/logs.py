@@ -73,9 +73,7 @@ class Logs:
         """Commit what is queued for a log, which gives its items their positions."""
         await self._engine.lifecycle.ready()
         if log_ops(self._engine.buffer.deltas, path, key):
-            waiter = self._engine.writer.write_all((), durable=False, commit=True)
-            assert waiter is not None
-            await waiter
+            await self._engine.writer.commit(sync=False)
 
     async def pages(
         self, path: bytes, key: str, after: int, before: int | None, reverse: bool, limit: int | None

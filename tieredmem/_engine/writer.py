@@ -65,6 +65,12 @@ class Writer:
         self._accept(ops)
         return session.flusher.committed(durable) if commit or durable else session.flusher.accepted()
 
+    async def commit(self, sync: bool) -> None:
+        """Return once all that has been issued is in the store."""
+        waiter = self.write_all((), sync, commit=True)
+        assert waiter is not None
+        await waiter
+
     def atomically(self, atomic: Atomic, durable: bool) -> Awaitable[Any]:
         session = self._open_to(self._allowed(atomic.size))
         if session is None:

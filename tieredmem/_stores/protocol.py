@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Protocol
 
 from msgpack import packb, unpackb
 
-from .changes import Change
+from .._codec import paths
+from .changes import Cause, Change
 from .keyuse import PLAIN, KeyUse, Ring
 
 NEVER = float("inf")
@@ -127,6 +128,16 @@ class Remove:
 
 LogOp = Append | Trim | Remove
 Op = Put | Touch | Clear | Invalidate | Erase | LogOp
+
+
+def describe(op: Op) -> Change:
+    if isinstance(op, Erase):
+        return Change(Cause.ERASED, paths.digest(op.path))
+    if isinstance(op, Clear):
+        return Change(Cause.CLEARED, op.path)
+    if isinstance(op, Invalidate):
+        return Change(Cause.INVALIDATED, op.path, (op.tag,))
+    return Change(Cause.WRITTEN, op.path, (op.key,))
 
 
 def first_positions(ops: Sequence[object], issued: int) -> list[int]:

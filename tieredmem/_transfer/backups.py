@@ -14,9 +14,7 @@ async def commit_queued(engine: Engine) -> None:
     """Those who read the store itself must first let the buffer reach it."""
     await engine.lifecycle.ready()
     if engine.buffer.count or engine.writer.line:
-        committed = engine.writer.write_all((), durable=False, commit=True)
-        assert committed is not None
-        await committed
+        await engine.writer.commit(sync=False)
 
 
 async def back_up(engine: Engine, target: str | os.PathLike[str]) -> None:

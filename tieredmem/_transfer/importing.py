@@ -45,8 +45,7 @@ async def import_(engine: Engine, path: bytes, source: File, progress: Progress 
                 await waiter
             values += (count := sum(isinstance(op, Put | Append) for op in ops))
             progress(count)
-    if (waiter := engine.writer.write_all((), durable=True)) is not None:
-        await waiter
+    await engine.writer.commit(sync=True)
     return values
 
 

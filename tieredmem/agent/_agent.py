@@ -137,9 +137,8 @@ class AgentMemory:
         if not chosen.notes or chosen.notes[-1].serial not in (coming.serial, 0):  # the conversation's limits forbid it
             chosen.notes.append(coming)
         window = render(chosen, shape)
-        if (
-            briefing is not None
-        ):  # late, so that a provider's prompt cache still hits, and with no more than a user's say
+        # Late, so that a provider's prompt cache still hits, and with no more than a user's say.
+        if briefing is not None:
             window.insert(-1, {"role": "user", "content": briefing})
         return window
 

@@ -27,7 +27,7 @@ async def work_off(space: Workspace, log: str, take: Take, do: Do, llm: LLM, sal
             await space.catch_up()
             if not await take(space):  # and so nothing, not even a lease, is written after an erasure
                 return
-            fenced = await space.within(None).fenced()
+            fenced = await space.fenced()
             async with space.lock(log, timeout=0) as lease:
                 while entries := await take(fenced):
                     async with fenced.edit(durable=False) as edit:

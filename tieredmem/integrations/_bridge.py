@@ -19,7 +19,7 @@ def checked(namespace: Namespace) -> Namespace:
 
 async def catch_up(namespace: Namespace) -> None:
     """A user's next message may reach this worker sooner than the feed's next poll."""
-    await (await namespace._engine.lifecycle.ready()).feed.poll()
+    await namespace._engine.catch_up()
 
 
 def blocking(namespace: Namespace, call: Callable[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs) -> T:

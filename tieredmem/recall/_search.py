@@ -143,7 +143,7 @@ class Search:
                     edit.put(VECTOR + id, [name, checksum(text), vector.tobytes()], memory.expires, importance=0.01)
 
         keys = [kind + id for id in texts for kind in (MEMORY, VECTOR)]
-        await self.shelf.within(None).transact(keys, plan, durable=False, size=vectors.nbytes)
+        await self.shelf.transact(keys, plan, durable=False, size=vectors.nbytes)
 
     def embed_later(self) -> None:
         if self.embedder is not None:

@@ -40,7 +40,6 @@ class PostgresStore(ServerStore):
     def __init__(self, url: ServerURL) -> None:
         super().__init__(url)
         self._pool: Pool[Connection] | None = None
-        self._noted = 0
 
     async def _fetch(
         self, verb: str, sql: str, *arguments: Any, script: bool = False, more_time: float = 0
@@ -53,7 +52,7 @@ class PostgresStore(ServerStore):
             return await self._pool.run(lambda db: db.fetch(sql, given, writes), writes, more_time)
 
     async def _open(self) -> Any:
-        self._pool, self._noted = Pool(lambda: Connection.open(self.url), self.url.timeout), 0
+        self._pool = Pool(lambda: Connection.open(self.url), self.url.timeout)
         ((version, fsync, standby, exists, isolation),) = await self._fetch(
             "open",
             """SELECT current_setting('server_version_num')::int, current_setting('fsync')::boolean,
@@ -107,10 +106,8 @@ class PostgresStore(ServerStore):
     async def _leave(self, writer: int) -> None:
         await self._fetch("close", "UPDATE @.writers SET ring = NULL WHERE id = $1", writer)
 
-    async def _deliver(
-        self, commit: Commit, parcels: dict[int, Parcel], noted: int, outcomes: dict[int, Outcome]
-    ) -> None:
-        parcel, self._noted = parcels[0], noted or self._noted
+    async def _deliver(self, commit: Commit, parcels: dict[int, Parcel], outcomes: dict[int, Outcome]) -> None:
+        parcel = parcels[0]
         locks, columns = steps.arguments(parcel)
         arguments = (
             *(commit.writer, commit.number, pack_ring(commit.ring), self._noted, locks),

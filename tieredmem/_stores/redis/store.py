@@ -29,7 +29,6 @@ class RedisStore(ServerStore):
         self.shards = 0  # not known before it is open
         self._connected: Router | None = None
         self._unsynced: set[int] = set()
-        self._noted = 0
 
     @property
     def _router(self) -> Router:
@@ -56,7 +55,7 @@ class RedisStore(ServerStore):
         return range(self.shards) if path == start and paths.spans_partitions(path) else (self.shard_of(path),)
 
     async def _open(self) -> Any:
-        self._connected, self._noted = Router(self.url, self._may_evict), 0
+        self._connected = Router(self.url, self._may_evict)
         found, shards = (await self._query({0: ("open", self._shards_if_new, self.may_create)}, "open"))[0]
         self.check_format(found and int(found))
         self.shards = int(shards)
@@ -83,10 +82,7 @@ class RedisStore(ServerStore):
             for shard in self._unsynced & self._router.lazy_shards:
                 parcels.setdefault(shard, Parcel())
 
-    async def _deliver(
-        self, commit: Commit, parcels: dict[int, Parcel], noted: int, outcomes: dict[int, Outcome]
-    ) -> None:
-        self._noted = noted or self._noted
+    async def _deliver(self, commit: Commit, parcels: dict[int, Parcel], outcomes: dict[int, Outcome]) -> None:
         requests: dict[int, Request] = {}
         for shard, parcel in parcels.items():
             argument = pack(

@@ -12,7 +12,19 @@ from zlib import crc32
 
 from ..._codec import paths
 from ..changes import Cause, Change, pack_changes
-from ..protocol import DAMAGED, Address, Append, Candidate, Clear, Commit, Erase, Guard, Invalidate, Op, Put, Record
+from ..protocol import (
+    DAMAGED,
+    Address,
+    Append,
+    Candidate,
+    Commit,
+    Erase,
+    Guard,
+    Op,
+    Put,
+    Record,
+    describe,
+)
 
 _BYTES_A_SECOND, _OPS_A_SECOND = 2**22, 4000  # the least that a server is expected to take in
 
@@ -38,15 +50,8 @@ class Parcel:
     def record(self) -> tuple[bytes, bytes]:
         """For the feed: what its operations change, and their marks. Both are empty if they change nothing."""
         names: dict[tuple[Cause, bytes], dict[str, None]] = {}
-        for op in self.ops:
-            if isinstance(op, Erase):
-                names[Cause.ERASED, paths.digest(op.path)] = {}
-            elif isinstance(op, Clear):
-                names[Cause.CLEARED, op.path] = {}
-            elif isinstance(op, Invalidate):
-                names.setdefault((Cause.INVALIDATED, op.path), {})[op.tag] = None
-            else:
-                names.setdefault((Cause.WRITTEN, op.path), {})[op.key] = None
+        for cause, path, named in map(describe, self.ops):
+            names.setdefault((cause, path), {}).update(dict.fromkeys(named))
         changes = [Change(cause, path, list(found)) for (cause, path), found in names.items()]
         marks = (mark(cause, path, name) for cause, path, found in changes for name in found or ("",))
         return (pack_changes(changes), b"".join(marks)) if changes else (b"", b"")

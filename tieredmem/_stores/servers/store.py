@@ -43,6 +43,7 @@ class ServerStore(ABC):
         self.shards = 1
         self.may_create = True
         self._writer = 0
+        self._noted = 0  # the generation of the record of keys that is known to have ours
 
     def shard_of(self, path: bytes) -> int:
         return 0 if self.shards == 1 else crc32(paths.partition(path)) % self.shards
@@ -65,6 +66,7 @@ class ServerStore(ABC):
             raise StoreError(f"it has format {found}, and this release reads up to format {FORMAT}; upgrade tieredmem")
 
     async def open(self) -> Any:
+        self._noted = 0
         try:
             with self.failing_to("open"):
                 return await self._open()
@@ -114,13 +116,12 @@ class ServerStore(ABC):
                 raise
 
     async def _deliver_all(self, commit: Commit, parcels: dict[int, Parcel], outcomes: dict[int, Outcome]) -> None:
-        noted = 0
         while parcels:
             self._writer = commit.writer
-            await self._deliver(commit, parcels, noted, outcomes)
+            await self._deliver(commit, parcels, outcomes)
             parcels = {shard: each for shard, each in parcels.items() if outcomes[shard].verdict > Verdict.REFUSED}
             if any(outcomes[shard].verdict is Verdict.UNKNOWN_KEY for shard in parcels):
-                noted = await self._note_key(commit.ring)
+                self._noted = await self._note_key(commit.ring)
             elif parcels:
                 await asyncio.sleep(random.uniform(0.001, 0.004))
 
@@ -233,10 +234,8 @@ class ServerStore(ABC):
     async def _leave(self, writer: int) -> None: ...
 
     @abstractmethod
-    async def _deliver(
-        self, commit: Commit, parcels: dict[int, Parcel], noted: int, outcomes: dict[int, Outcome]
-    ) -> None:
-        """Fills in the outcomes that are known, also if it raises. `noted` is from `_note_key`, or 0."""
+    async def _deliver(self, commit: Commit, parcels: dict[int, Parcel], outcomes: dict[int, Outcome]) -> None:
+        """Fills in the outcomes that are known, also if it raises."""
 
     @abstractmethod
     def read(self, addresses: Sequence[Address]) -> Awaitable[dict[Address, Record]]: ...
