@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from tests.fakes import Rig
 from tests.recall.models import Scripted
 from tieredmem.recall import KnowledgeGraph
 
@@ -40,6 +41,22 @@ async def test_of_concurrent_replacements_one_stands(make):
     await graph.add("u", "likes", "tea")
     await graph.add("U", "likes", "Tea")
     assert len(await graph.about("u")) == await graph._shelf.count() - 1 == 2
+
+
+async def test_a_replacement_minds_a_change_that_lands_while_it_reads(make):
+    mem, theirs = make(), KnowledgeGraph(make())
+    ours = KnowledgeGraph(mem)
+    await ours.add("u", "in", "Oslo")
+    await theirs.add("u", "likes", "tea")
+    pause = Rig.of(mem).pause("read")
+    adding = asyncio.create_task(ours.add("u", "in", "Lima", replace=True))
+    await pause.reached.wait()
+    await theirs.add("u", "in", "Quito", replace=True)
+    pause.resume()
+    await adding
+    assert sorted(said(await ours.about("u"))) == ["u in Lima", "u likes tea"]
+    await mem.catch_up()
+    assert len(await ours.about("u")) == 2
 
 
 async def test_a_model_replaces_an_outdated_fact_and_cannot_make_one_up(mem, graph):

@@ -4,6 +4,7 @@ Each change rewrites the key `revision` and requires it to be as it was, so no t
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from .. import _checks as checks
@@ -83,10 +84,9 @@ class Catalogue(Generic[L]):
         async with shelf.in_line("change"):
             while True:
                 version = (await shelf.peek(_REVISION))[1]
-                try:
+                await shelf.catch_up()  # so that the index is at least as new as that revision
+                with suppress(ConflictError):
                     async with shelf.edit(durable=True) as edit:
                         edit.require(_REVISION, version)
                         edit.set(_REVISION, 0)
                         return await self._look(lambda listing, edit=edit: plan(listing, edit))  # type: ignore[misc]
-                except ConflictError:
-                    await shelf.catch_up()
