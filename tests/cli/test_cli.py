@@ -58,7 +58,7 @@ async def test_looking_at_a_store(bot, run, path):
 
 
 @pytest.mark.parametrize(
-    "command", ["stats", "get k", "export", "import", "backup b", "erase a -y", "compact", "rekey"]
+    "command", ["stats", "get k", "export", "import", "backup b", "erase a -y", "scrub", "compact", "rekey"]
 )
 def test_a_typo_makes_no_store(run, tmp_path, command):
     name, *rest = command.split()
@@ -165,3 +165,11 @@ async def test_a_damaged_name_does_not_stop_the_rescue(run, path):
         await mem.set_many({f"key{n:04}": n for n in range(1000)})
     path.write_bytes(path.read_bytes().replace(b"key0500", b"key050\xff"))
     assert json.loads(run("export", path, "-o", "rest.jsonl", "--skip-damaged", "--json"))["values"] >= 990
+
+
+async def test_erasing_at_once_and_scrubbing_later(mem, run, path):
+    await mem.namespace("user", 42).set("k", "MARKER", durable=True)
+    run("erase", path, "user", 42, "--yes", "--no-scrub")
+    assert run("ls", path) == "" and traces(path, "MARKER")
+    assert json.loads(run("scrub", path, "--json")).keys() == {"bytes_before", "bytes"}
+    assert traces(path, "MARKER") == 0

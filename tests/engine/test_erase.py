@@ -1,13 +1,16 @@
+import asyncio
 import random
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import pytest
 
+from tests.fakes import Rig, until
 from tieredmem import StoreError
-from tieredmem._stores.sqlite import files, slack
+from tieredmem._stores.sqlite import connection, scrubbing
 
 
 def traces(path, marker):
@@ -44,7 +47,7 @@ async def test_nothing_of_an_erased_namespace_is_left_in_the_files(make, path):
 
 
 async def test_erase_raises_if_a_reader_keeps_the_data_in_the_files(mem, path, monkeypatch):
-    monkeypatch.setattr(files, "PATIENCE", 0.1)
+    monkeypatch.setattr(connection, "PATIENCE", 0.1)
     await mem.set("k", "a marker", durable=True)
     with closing(sqlite3.connect(path)) as reader:
         reader.execute("BEGIN").execute("SELECT * FROM entries").fetchall()
@@ -54,22 +57,92 @@ async def test_erase_raises_if_a_reader_keeps_the_data_in_the_files(mem, path, m
     assert traces(path, "a marker") == 0
 
 
-@pytest.mark.parametrize("foreign", [False, True])
-async def test_the_whole_file_is_wiped_only_after_another_program_has_written_it(make, path, monkeypatch, foreign):
-    mem, choose, wipes = make(), random.Random(2), []
-    monkeypatch.setattr(slack, "wipe", lambda file, wipe=slack.wipe: wipes.append(wipe(file)))
-    for _ in range(40):
-        for _ in range(400):
-            user = f"user{choose.randrange(20):02}secret"
-            await mem.namespace(user).set(choose.randrange(300), user * choose.randrange(1, 30))
-        await mem.flush()
-        if foreign:
-            with closing(sqlite3.connect(path)) as db:
-                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    await mem.close()
-    await mem.open()
-    for number in range(20):
-        await mem.namespace(f"user{number:02}secret").erase()
-        assert traces(path, f"user{number:02}secret") == 0
-    assert len(wipes) == foreign
-    assert await mem._engine.store.check() == []
+async def test_an_erasure_without_a_scrub_is_durable_and_a_later_scrub_removes_its_traces(mem, make, rig, path):
+    user = mem.namespace("user", "marker")
+    await user.set("k", "a marker", tags=["marker"], durable=True)
+    epoch = await user.epoch()
+    await user.erase(scrub=False)
+    assert rig.commits[-1].sync and not rig.calls["scrub"]
+    assert await make().namespace("user", "marker").count() == 0
+    assert traces(path, "marker") > 0
+    await make().scrub()
+    assert traces(path, "marker") == 0
+    assert await user.epoch() != epoch
+
+
+async def test_a_scrub_removes_whatever_was_deleted_in_any_way_and_others_still_hear_of_it(mem, make, path):
+    other = make()
+    await mem.set_many({"marker 1": 1, "old": "marker 2", "stays": "kept"})
+    await mem.set("tagged", 3, tags=["marker 3"])
+    await mem.namespace("marker 4").log("marker 5").append("marker 6", durable=True)
+    assert await other.get("marker 1") == 1
+    deaf = Rig.of(other).pause("news")
+    await deaf.reached.wait()
+    await mem.delete("marker 1")
+    await mem.set("old", "new")
+    await mem.invalidate("marker 3")
+    await mem.namespace("marker 4").clear()
+    await mem.scrub()
+    assert (traces(path, "marker"), traces(path, "kept")) == (0, 1)
+    deaf.resume()
+    await other.catch_up()
+    assert await other.get_many(["marker 1", "old", "stays"]) == {"old": "new", "stays": "kept"}
+
+
+async def test_concurrent_erasures_share_scrubs(mem, rig, path):
+    users = [mem.namespace("user", number) for number in range(100)]
+    await asyncio.gather(*(user.set("k", "marker", durable=True) for user in users))
+    await asyncio.gather(*(user.erase() for user in users))
+    assert 1 <= rig.calls["scrub"] <= 3 and traces(path, "marker") == 0
+
+
+async def test_an_erasure_during_a_scrub_gets_the_next_one(mem, rig, path):
+    await mem.namespace("late").set("k", "marker", durable=True)
+    pause = rig.pause("scrub", after=True)
+    first = asyncio.create_task(mem.scrub())
+    await pause.reached.wait()
+    second = asyncio.create_task(mem.namespace("late").erase())
+    await mem.flush()
+    first.cancel()
+    pause.resume()
+    await second
+    assert traces(path, "marker") == 0
+
+
+async def test_writers_outwait_a_long_scrub_and_reads_go_on(mem, make, path, monkeypatch):
+    monkeypatch.setattr(connection, "PATIENCE", 0.5)
+    begun, may_end, vacuum = threading.Event(), threading.Event(), scrubbing._vacuum
+    monkeypatch.setattr(scrubbing, "_vacuum", lambda *args: (begun.set(), may_end.wait(30), vacuum(*args)))
+    await mem.set("k", 1, durable=True)
+    scrub = asyncio.create_task(mem.scrub())
+    await until(begun.is_set)
+    other = make()
+    writes = asyncio.gather(other.incr("n"), mem.incr("n"))
+    assert not (await asyncio.wait([writes], timeout=1.5))[0]
+    assert (await other.get("k"), await mem.count()) == (1, 1)
+    may_end.set()
+    await scrub
+    assert sorted(await writes) == [1, 2]
+
+
+async def test_a_write_between_an_erasure_and_its_scrub_is_still_heard_of(mem, make, rig, path):
+    reader, writer = make(), make()
+    pause = rig.pause("scrub")
+    erasing = asyncio.create_task(mem.namespace("user").erase())
+    await pause.reached.wait()
+    await reader.catch_up()
+    assert await reader.namespace("user").get("k") is None
+    deaf = Rig.of(reader).pause("news")
+    await deaf.reached.wait()
+    await writer.namespace("user").set("k", 1, durable=True)
+    pause.resume()
+    await erasing
+    deaf.resume()
+    await reader.catch_up()
+    assert await reader.namespace("user").get("k") == 1
+
+
+async def test_a_scrub_leaves_every_kind_of_store_as_it_was(mem):
+    await mem.set("k", 1)
+    await mem.scrub()
+    assert await mem.count() == 1

@@ -12,6 +12,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from langsmith import tracing_context
 
+from tests.engine.test_erase import traces
 from tests.fakes import Rig, listed
 from tieredmem import DecodeError
 from tieredmem.integrations.langgraph import TieredSaver
@@ -225,7 +226,9 @@ async def test_thread_is_exported_and_erased(mem, make, path):
     moved = TieredSaver(make(":memory:"))
     await moved.thread_namespace("t").import_(io.BytesIO(await exported(saver.thread_namespace("t"))))
     await saver.adelete_thread("t")
-    assert not any(b"marker" in file.read_bytes().lower() for file in path.parent.iterdir())
+    assert Rig.of(mem).calls["scrub"] == 0
+    await mem.scrub()
+    assert traces(path, "marker") == traces(path, "MARKER") == 0
     assert await say(echo(moved), "t", "b") == ["marker", "MARKER", "b", "B"]
     assert await say(echo(saver), "t2", "b") == ["stays", "STAYS", "b", "B"]
     await mem.namespace("graph").erase()

@@ -96,9 +96,9 @@ async def test_rekeying_minds_a_process_that_still_writes_with_the_old_key(make,
     monkeypatch.setattr(rekeying, "_RECENTLY", -1)
     scrub = mem._engine.bare_store.scrub
 
-    async def write_meanwhile():
+    async def write_meanwhile(erased):
         await lagging.set("late", 2, durable=True)
-        await scrub()
+        await scrub(erased)
 
     monkeypatch.setattr(mem._engine.bare_store, "scrub", write_meanwhile)
     with pytest.raises(EncryptionKeyError, match="meanwhile"):

@@ -2,6 +2,7 @@ import asyncio
 import io
 import json
 import os
+import re
 import stat
 
 import pytest
@@ -11,8 +12,8 @@ from hypothesis import strategies as st
 from tests import everything
 from tests.chat.messages import user
 from tests.codec.test_values import nested, spelled, values
-from tests.fakes import listed
-from tieredmem import ExportFormatError, ReadOnlyError, TieredMemory
+from tests.fakes import Rig, listed
+from tieredmem import ClosedError, ExportFormatError, ReadOnlyError, TieredMemory
 from tieredmem.chat import Conversation
 
 HEADER, FOOTER = '{"tieredmem": "export", "format": 1}\n', '{"end": true}\n'
@@ -147,3 +148,25 @@ async def test_a_failed_export_leaves_the_earlier_one_and_none_can_replace_the_s
             await call(path)
     with pytest.raises(ReadOnlyError):
         await mem.namespace(readonly=True).import_(target)
+
+
+@pytest.mark.parametrize("by", ["cancellation", "failure"])
+async def test_an_interrupted_import_says_how_far_it_got_and_can_be_run_again(make, caplog, by):
+    source, target = make(":memory:"), make(max_pending_bytes=50_000)
+    await source.set_many({number: number for number in range(900)})
+    await source.log("log").append(*range(900))
+    await source.export(file := io.BytesIO())
+    await target.open()
+    pause = Rig.of(target).pause("commit", after=True)
+    importing = asyncio.create_task(target.import_(io.BytesIO(file.getvalue())))
+    await pause.reached.wait()
+    closing = asyncio.ensure_future(target.close()) if by == "failure" else importing.cancel()
+    pause.resume()
+    with pytest.raises((asyncio.CancelledError, ClosedError)) as raised:
+        await importing
+    assert re.search(r"stopped after [\d,]+ of 1,800 values; run it again", f"{raised.value} {caplog.text}")
+    if by == "failure":
+        await closing
+    await target.open()
+    assert await target.import_(io.BytesIO(file.getvalue())) == 1800
+    assert (await target.count(), await target.log("log").tail(2000)) == (900, list(range(900)))

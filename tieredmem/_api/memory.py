@@ -113,6 +113,17 @@ class TieredMemory(Namespace):
         await session.chores.drain()
         await session.upkeep.tidy()
 
+    async def scrub(self) -> None:
+        """Remove from the store's files everything that was deleted before this call.
+
+        It rewrites the whole store, and needs room for a copy. Reads go on meanwhile, and every process's commits wait.
+        Concurrent calls share the work. On a server it does nothing.
+        """
+        await self._engine.lifecycle.ready()
+        if self._engine.store.file is not None:
+            await self.flush()
+            await (await self._engine.lifecycle.ready()).scrubber.scrub(None)
+
     async def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy the store as it is at one moment, with every write issued so far, while others go on writing."""
         await back_up(self._engine, path)

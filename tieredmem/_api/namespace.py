@@ -60,8 +60,12 @@ class Namespace(Loading, Atomics):
         """Delete this namespace's own keys and logs. The namespaces below it stay."""
         await self._write("clear", (Clear(self._path), Clear(self._path + paths.LOGS)), self._is_durable(durable))
 
-    async def erase(self) -> None:
-        """Delete this namespace and all below it, and remove every trace of them from the store's files."""
+    async def erase(self, *, scrub: bool = True) -> None:
+        """Delete this namespace and all below it, durably, and keep work that is under way from writing there.
+
+        By default it also removes every trace of them from the store's files, which rewrites the whole store. With
+        `scrub=False` the cost depends on the erased data alone, and a later `TieredMemory.scrub()` removes the traces.
+        """
         session = self._writable().session
         if session is not None and session.serves():
             session.chores.cancel_under(self._path)
@@ -70,7 +74,9 @@ class Namespace(Loading, Atomics):
         alone = self._engine.store.shards != 1 and paths.spans_partitions(self._path)
         await self._write("erase", (Erase(self._path, alone * int(self._engine.writer.room)),), durable=True)
         await self._engine.lifecycle.ready()
-        await self._engine.store.scrub(self._path)
+        await self._engine.store.forget(self._path)
+        if scrub:
+            await (await self._engine.lifecycle.ready()).scrubber.scrub(self._path)
 
     async def export(self, target: File, *, skip_damaged: bool = False) -> int:
         """Write this namespace and all below it as JSON Lines, unencrypted. Returns the number of values."""

@@ -38,29 +38,38 @@ async def erase(memory: TieredMemory, args: Arguments, terminal: Terminal) -> No
     """Delete a namespace and all below it, and wipe them from the files."""
     space, store = memory.namespace(*args.segments), memory._engine.store
     found = bool(await store.walk(space._path, None) or await store.walk_logs(space._path, None))
-    await space.erase()  # even so: an earlier try may have failed to wipe the files
+    await space.erase(scrub=args.scrub)  # even so: an earlier try may have failed to wipe the files
     terminal.show({"erased": True, "was_empty": not found}, "erased" if found else "erased, though it held nothing")
+
+
+async def scrub(memory: TieredMemory, _args: Arguments, terminal: Terminal) -> None:
+    """Remove all that has been deleted from the files, by rewriting them."""
+    before = _size(memory)
+    await memory.scrub()
+    _show_sizes(before, _size(memory), terminal)
 
 
 async def compact(memory: TieredMemory, _args: Arguments, terminal: Terminal) -> None:
     """Sweep what has expired, and give free space back to the file system."""
-    store = memory._engine.store
-
-    def size() -> int:
-        total = 0
-        for suffix in ("", "-wal") if store.file else ():
-            with suppress(FileNotFoundError):
-                total += os.path.getsize(f"{store.file}{suffix}")
-        return total
-
-    before = size()
+    before = _size(memory)
     with terminal.progress("compacting", " steps") as progress:
         await memory.drain()
-        while await store.shrink():
+        while await memory._engine.store.shrink():
             progress(1)
             await asyncio.sleep(0.005)  # another writer's turn
-        await store.scrub()
-    terminal.show({"bytes_before": before, "bytes": size()}, f"from {before:,} to {size():,} bytes")
+    _show_sizes(before, _size(memory), terminal)
+
+
+def _size(memory: TieredMemory) -> int:
+    file, total = memory._engine.store.file, 0
+    for suffix in ("", "-wal") if file else ():
+        with suppress(FileNotFoundError):
+            total += os.path.getsize(f"{file}{suffix}")
+    return total
+
+
+def _show_sizes(before: int, after: int, terminal: Terminal) -> None:
+    terminal.show({"bytes_before": before, "bytes": after}, f"from {before:,} to {after:,} bytes")
 
 
 async def rekey(memory: TieredMemory, _args: Arguments, terminal: Terminal) -> None:

@@ -65,6 +65,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     erase = command("erase", changing.erase, below=True)
     erase.add_argument("--all", action="store_true", help="the whole store")
     erase.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    erase.add_argument("--no-scrub", dest="scrub", action="store_false", help="leave the files to a later scrub")
+    command("scrub", changing.scrub)
     command("compact", changing.compact)
     command("rekey", changing.rekey)
 

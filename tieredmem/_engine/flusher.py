@@ -21,7 +21,7 @@ logger = logging.getLogger("tieredmem")
 
 SYNC_WITHIN = 1.0  # seconds for which a commit that nobody needed synced may stay in the operating system's hands
 _GRACE = 0.05  # how long a commit may run late before writers stop to let it finish
-_LONGEST_STOP = 0.25
+_LONGEST_STOP, _LOOK_EVERY = 0.25, 0.01
 _RETRY_FIRST, _RETRY_LONGEST = 0.05, 2.0
 _REFUSALS_BEFORE_CLAIM = 2
 
@@ -67,7 +67,11 @@ class Flusher:
         self.overdue_at = now + _LONGEST_STOP + lateness
         if self._buffer.sealed is None:
             self.hurry()
-        await at_most(_LONGEST_STOP, self.progress())
+        if self._engine.store.held_up:  # nothing that we give up would help it
+            return
+        while not await at_most(_LOOK_EVERY, self.progress()):
+            if self._engine.store.held_up or monotonic() > now + _LONGEST_STOP:
+                return
 
     def progress(self) -> asyncio.Future[None]:
         """Resolves when the commit under way, or else the next, has ended in any way."""

@@ -43,7 +43,7 @@ async def rekey(engine: "Engine", cipher: Cipher, progress: walks.Progress = lam
             await store.rewrite(rewrites)
         changed += len(rewrites)
         progress(len(page))
-    await store.scrub()
+    await (await engine.lifecycle.ready()).scrubber.scrub(None)
     if not await store.swap_key_use(begun, KeyUse((key,))):
         raise EncryptionKeyError("another process wrote with an old key meanwhile, so that is still needed; try again")
     if damaged:

@@ -17,6 +17,7 @@ from .fetcher import Fetcher
 from .flusher import Flusher
 from .loads import Loads
 from .locks import Locks
+from .scrubber import Scrubber
 from .upkeep import Upkeep
 from .waiting import fail, release
 
@@ -41,6 +42,7 @@ class Session:
         self.chores = Chores(self)
         self.locks = Locks(self)
         self.upkeep = Upkeep(self)
+        self.scrubber = Scrubber(self)
         self._serving: asyncio.AbstractEventLoop | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
         self._waiters: list[asyncio.Future[None]] = []

@@ -162,6 +162,9 @@ class Writer:
 
     def _give_up(self, waiting: _Waiting) -> None:
         session = self._engine.session
+        if session is not None and self._engine.store.held_up:
+            waiting.timer = session.loop.call_later(PATIENCE, self._give_up, waiting)
+            return
         cause = session and session.flusher.failure
         if session is None or not session.accepting:
             message = f"the store did not open within {PATIENCE:g} s"

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from msgpack import packb, unpackb
 
+from .._codec import paths
+
 
 class Cause(enum.IntEnum):
     """Part of the stored format."""
@@ -38,10 +40,15 @@ def unpack_changes(data: bytes) -> list[Change] | None:
 
 
 def without(data: bytes, path: bytes) -> bytes:
-    """A record with nothing about `path` or what is below it. A damaged one becomes empty, which is a gap too."""
+    """A record that tells only of an erasure where it named `path` or what is below it.
+
+    A damaged one becomes empty, which is a gap too.
+    """
     try:
         rows = unpackb(data, use_list=False, unicode_errors="surrogatepass")
-        return pack_changes([row for row in rows if not row[1].startswith(path) or row[0] == Cause.ERASED])
+        kept = [row for row in rows if not row[1].startswith(path) or row[0] == Cause.ERASED]
+        # The write may have come after the erasure, so a reader must still drop what it has of that path.
+        return data if len(kept) == len(rows) else pack_changes([*kept, Change(Cause.ERASED, paths.digest(path))])
     except (ValueError, TypeError, LookupError, AttributeError):
         return b""
 

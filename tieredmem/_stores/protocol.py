@@ -84,7 +84,7 @@ class Invalidate:
 
 @dataclass(slots=True)
 class Erase:
-    """Deletes everything at and below this path, and every mention of it in the feed."""
+    """Deletes everything at and below this path. The feed tells of it by a digest."""
 
     path: bytes
     weight: int = 0  # charged to the write buffer. As much as that holds makes it commit alone
@@ -244,6 +244,10 @@ class Store(Protocol):
     largest_commit: float  # in bytes
     may_create: bool  # whether opening makes the store if there is none
 
+    @property
+    def held_up(self) -> bool:
+        """Whether commits are waiting for a scrub, which will end."""
+
     def shard_of(self, path: bytes) -> int: ...
 
     async def open(self) -> Position:
@@ -288,8 +292,11 @@ class Store(Protocol):
     def candidates(self, limit: int) -> Awaitable[list[Candidate]]:
         """The evictable entries of lowest rank."""
 
-    def scrub(self, erased: bytes | None = None) -> Awaitable[None]:
-        """Remove from the store's files what has been deleted, or at least the last mentions of an erased path."""
+    def forget(self, erased: bytes) -> Awaitable[None]:
+        """Follows every erasure. A store that has no files to scrub takes the path out of its feed now."""
+
+    def scrub(self, erased: Sequence[bytes] | None) -> Awaitable[None]:
+        """Remove what has been deleted from the store's files. Of names, only those under `erased`, if it is given."""
 
     def walk(self, path: bytes, after: Address | None) -> Awaitable[list[tuple[Address, Record]]]:
         """The next entries at or below `path`, or none at the end. Those of a path come together, ahead of its logs."""

@@ -1,6 +1,7 @@
 """Reads an export twice: first to check every line, and then to write it, a page at a time."""
 
 import asyncio
+import logging
 import os
 import tempfile
 from collections.abc import Iterator
@@ -11,9 +12,11 @@ from .._codec.values import MAX_BYTES
 from .._engine.engine import Engine
 from .._engine.walks import Progress
 from .._stores.protocol import Append, Op, Put
-from ..errors import ExportFormatError
+from ..errors import ClosedError, ExportFormatError, StoreError
 from . import lines
 from .files import File, refuse_store
+
+logger = logging.getLogger("tieredmem")
 
 _LINES, _CHARACTERS = 256, 2**20
 _LONGEST_LINE = 8 * MAX_BYTES  # an escape takes six characters for one byte
@@ -34,19 +37,36 @@ async def import_(engine: Engine, path: bytes, source: File, progress: Progress 
         except (OSError, AttributeError):  # a pipe can be read only once
             spool = stack.enter_context(tempfile.TemporaryFile())
         now = engine.clock()
-        pages = _pages(source, path, now, spool)
-        while await asyncio.to_thread(next, pages, None) is not None:
+        pages, total = _pages(source, path, now, spool), 0
+        while (ops := await asyncio.to_thread(next, pages, None)) is not None:
+            total += _values_in(ops)
             progress(0)
         source = spool or source
         source.seek(start)
-        pages, values = _pages(source, path, now, None), 0
+        return await _write(engine, _pages(source, path, now, None), total, progress)
+
+
+async def _write(engine: Engine, pages: Iterator[list[Op]], total: int, progress: Progress) -> int:
+    values = 0
+    try:
         while (ops := await asyncio.to_thread(next, pages, None)) is not None:
             if (waiter := engine.writer.write_all(ops, durable=False)) is not None:
                 await waiter
-            values += (count := sum(isinstance(op, Put | Append) for op in ops))
+            values += (count := _values_in(ops))
             progress(count)
-    await engine.writer.commit(sync=True)
+        await engine.writer.commit(sync=True)
+    except BaseException as error:
+        how_far = f"the import stopped after {values:,} of {total:,} values; run it again to get the whole"
+        if isinstance(error, StoreError | ClosedError):
+            raise type(error)(f"{error}; {how_far}") from error
+        logger.warning(how_far)  # nobody reads a cancellation
+        error.add_note(how_far)
+        raise
     return values
+
+
+def _values_in(ops: list[Op]) -> int:
+    return sum(isinstance(op, Put | Append) for op in ops)
 
 
 def _pages(file: IO[Any], path: bytes, now: float, copy: IO[bytes] | None) -> Iterator[list[Op]]:

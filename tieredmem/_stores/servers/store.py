@@ -37,6 +37,7 @@ class ServerStore(ABC):
     shared: ClassVar[bool] = True
     largest_commit: ClassVar[float] = 256 * 2**20  # half of what Redis takes as one argument
     file: ClassVar[str | None] = None
+    held_up: ClassVar[bool] = False
 
     def __init__(self, url: ServerURL) -> None:
         self.url = url
@@ -199,9 +200,11 @@ class ServerStore(ABC):
     async def survey(self, expired_before: float) -> Survey:
         return Survey(await self._used_bytes(), bool(await self._expired(expired_before, 1)), False)
 
-    async def scrub(self, erased: bytes | None = None) -> None:
-        """Only the feed is ours to clean. The server's files and logs are its own affair."""
-        while erased is not None:
+    async def scrub(self, erased: Sequence[bytes] | None) -> None:  # noqa: B027
+        """The server's files and logs are its own affair."""
+
+    async def forget(self, erased: bytes) -> None:
+        while True:
             found = await self._records_naming(erased)
             changed = [(at, old, new) for at, old in found if (new := without(old, erased)) != old]
             if not changed:

@@ -26,12 +26,14 @@ from ..protocol import (
     Trim,
     first_positions,
 )
-from . import checkpoints, entries, feed, queries, tidy
-from .files import WritingConnection
+from . import deletions, entries, feed, queries, tidy
+from .connection import WritingConnection
+from .deletions import Deletions
 from .logs import LogWriter
-from .schema import pack_address
+from .schema import VISIBLE, pack_address
 
 _LONGEST_CLAIM = 2.0
+_DELETING = 1.0  # seconds for which a large deletion may hold up its own instance's next commit
 _PATIENCE_AT_CLOSE = 0.5
 _WORK_BETWEEN_LOOKS = 256  # at the log's length: operations, 32 for each commit, and one for each 20 us
 _RUNS = {Put: Put, Touch: Touch, Clear: Clear, Invalidate: Invalidate, Erase: Erase} | dict.fromkeys(
@@ -40,34 +42,47 @@ _RUNS = {Put: Put, Touch: Touch, Clear: Clear, Invalidate: Invalidate, Erase: Er
 
 
 class Committer:
+    """Makes one instance's commits, on whichever writing connection it is given."""
+
     def __init__(self, feed_bytes: int) -> None:
         self._feed_bytes = feed_bytes
         self._work = 0.0
         self._writer = 0
+        self._delete_for = 0.0  # how long to work on hidden rows after this commit
 
     @property
     def has_written(self) -> bool:
         return bool(self._writer)
 
     def commit(self, db: WritingConnection, commit: Commit) -> Receipt | Refusal:
-        if db.synchronous != commit.sync:
-            db.execute(f"PRAGMA synchronous = {'FULL' if commit.sync else 'NORMAL'}")
-            db.synchronous = commit.sync
-        while True:
-            with db.turn():
-                started = time.monotonic()
-                outcome = self._transact(db, commit)
-                if type(outcome) is Receipt:
-                    with suppress(sqlite3.Error, OSError):  # the commit stands, whatever becomes of these
-                        self._work += 32 + len(commit.ops) + (time.monotonic() - started) / 20e-6
-                        if commit.tidy is not None and tidy.shrink(db):
-                            checkpoints.checkpoint(db, "PASSIVE", 0)  # only this makes the file itself shorter
-                        elif self._work >= _WORK_BETWEEN_LOOKS:
-                            self._work = 0.0
-                            checkpoints.bound_log(db)
-            if outcome is not None:
-                return outcome
+        db.sync_commits(commit.sync)
+        while (outcome := self._take_turn(db, commit)) is None:
             time.sleep(random.uniform(0.0005, 0.002))  # another writer has claimed the next turn
+        if seconds := self._delete_for:
+            self._delete_for = 0.0
+            with suppress(sqlite3.Error, OSError, StoreError):  # the commit stands, and a later sweep goes on
+                deletions.finish(db, seconds)
+        return outcome
+
+    def _take_turn(self, db: WritingConnection, commit: Commit) -> Receipt | Refusal | None:
+        with db.turn():
+            started = time.monotonic()
+            try:
+                outcome = self._transact(db, commit)
+            except sqlite3.Error as error:
+                if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+                    with suppress(sqlite3.Error):
+                        db.checkpoint("TRUNCATE", 0)  # the log itself may be what fills the disk
+                raise
+            if type(outcome) is Receipt:
+                with suppress(sqlite3.Error):  # the commit stands, whatever becomes of these
+                    self._work += 32 + len(commit.ops) + (time.monotonic() - started) / 20e-6
+                    if commit.tidy is not None and tidy.shrink(db):
+                        db.checkpoint("PASSIVE", 0)  # only this makes the file itself shorter
+                    elif self._work >= _WORK_BETWEEN_LOOKS:
+                        self._work = 0.0
+                        db.bound_log()
+            return outcome
 
     def _transact(self, db: sqlite3.Connection, commit: Commit) -> Receipt | Refusal | None:
         db.execute("BEGIN IMMEDIATE")
@@ -86,11 +101,11 @@ class Committer:
                 db.execute("ROLLBACK")
 
     def _apply(self, db: sqlite3.Connection, commit: Commit) -> Receipt | Refusal | None:
-        head, issued, claimant, claimed_until, applied, issued_then, keys = db.execute(
+        head, issued, claimant, claimed_until, applied, issued_then, keys, hiding = db.execute(
             """SELECT (SELECT ifnull(max(position), 0) FROM feed), issued.value,
                       (SELECT value FROM meta WHERE name = 'claimant'),
                       (SELECT value FROM meta WHERE name = 'claimed_until'), ifnull(number, 0), writers.issued,
-                      (SELECT value FROM meta WHERE name = 'keys')
+                      (SELECT value FROM meta WHERE name = 'keys'), EXISTS (SELECT 1 FROM meta WHERE name >= x'')
                FROM meta AS issued LEFT JOIN writers ON id = ? WHERE name = 'issued'""",
             (commit.writer,),
         ).fetchall()[0]
@@ -112,8 +127,11 @@ class Committer:
 
         if commit.ops and (noted := KeyUse.unpack(keys).written_with(commit.ring)) is not None:
             db.execute("UPDATE meta SET value = ? WHERE name = 'keys'", (noted.pack(),))
-        logs = LogWriter(db, issued)
-        changes = _run(db, commit, logs, version=head + 1)
+        deleted = Deletions(db, bool(hiding))
+        logs = LogWriter(db, issued, deleted)
+        changes = _run(db, commit, logs, deleted, version=head + 1)
+        if deleted.begun or (deleted.hiding and commit.tidy is not None):
+            self._delete_for = _DELETING if deleted.begun else _DELETING / 10
         new_head = feed.publish(db, head, commit.writer, changes, self._feed_bytes) if changes else head
         if commit.tidy is not None and (dropped := tidy.tidy(db, commit.tidy)):
             changes = _by_path(Cause.DROPPED, map(paths.address_of, dropped))
@@ -126,11 +144,10 @@ class Committer:
         return Receipt(first_positions(commit.ops, issued) if logs.issued != issued else (), (head, new_head))
 
     def leave(self, db: WritingConnection) -> None:
-        """Before closing. SQLite would make the last checkpoint itself, and leave the slack in."""
+        """Before closing."""
         if self._writer:
             with suppress(sqlite3.Error, OSError, StoreError), db.turn(_PATIENCE_AT_CLOSE):
                 db.execute("UPDATE writers SET ring = NULL WHERE id = ?", (self._writer,))
-                checkpoints.checkpoint(db, "PASSIVE", 0)
             self._writer = 0
 
 
@@ -141,7 +158,7 @@ def _claim(db: sqlite3.Connection, writer: int, until: float) -> None:
 def _refusal(db: sqlite3.Connection, commit: Commit, head: int) -> Refusal | None:
     stored = queries.read(db, list(commit.expected))
     wrong = {at: stored.get(at) for at, record in commit.expected.items() if _stamp(stored.get(at)) != _stamp(record)}
-    sql = "SELECT ifnull((SELECT version FROM logs WHERE address = ?), 0)"
+    sql = f"SELECT ifnull((SELECT version FROM logs WHERE address = ? AND {VISIBLE}), 0)"
     wrong_logs = [
         address
         for address, version in commit.expected_logs.items()
@@ -159,23 +176,22 @@ def _stamp(record: Record | None) -> tuple[int, float] | None:
     return None if record is None else (record.version, record.expires)
 
 
-def _run(db: sqlite3.Connection, commit: Commit, logs: LogWriter, version: int) -> list[Change]:
+def _run(db: sqlite3.Connection, commit: Commit, logs: LogWriter, deleted: Deletions, version: int) -> list[Change]:
     changes: list[Change] = []
     for kind, run in groupby(commit.ops, lambda op: _RUNS[type(op)]):
         ops: list[Any] = list(run)
         if kind is Erase:
-            entries.delete_under(db, [op.path for op in ops])
-            for op in ops:
-                feed.forget(db, op.path)
-                changes = [old for old in changes if old.cause is Cause.ERASED or not old.path.startswith(op.path)]
-                changes.append(Change(Cause.ERASED, paths.digest(op.path)))
+            deleted.delete_under([op.path for op in ops])
+            changes += [Change(Cause.ERASED, paths.digest(op.path)) for op in ops]
         elif kind is Clear:
-            entries.delete_under(db, [op.path + b"\0" for op in ops])
+            deleted.delete_under([op.path + b"\0" for op in ops])
             changes += [Change(Cause.CLEARED, op.path) for op in ops]
         elif kind is Invalidate:
-            entries.invalidate(db, ops)
+            deleted.delete_tagged([pack_address(op.path, op.tag) for op in ops])
             changes += _by_path(Cause.INVALIDATED, ((op.path, op.tag) for op in ops))
         else:
+            if deleted.hiding:
+                deleted.make_way({pack_address(op.path, op.key) for op in ops})
             if kind is Put:
                 entries.put(db, ops)
             elif kind is Touch:

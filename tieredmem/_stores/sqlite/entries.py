@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 from zlib import crc32
 
-from ..protocol import Invalidate, Put, Touch, pack_tags
-from .schema import insert_values, pack_address, run_in_bulk, span
+from ..protocol import Put, Touch, pack_tags
+from .schema import insert_values, pack_address, run_in_bulk
 
 _REPLACE = """ ON CONFLICT (address) DO UPDATE SET version = excluded.version, expires = excluded.expires,
     importance = excluded.importance, stale = excluded.stale, tags = excluded.tags, rank = excluded.rank,
@@ -51,16 +51,3 @@ def touch(db: sqlite3.Connection, ops: Sequence[Touch]) -> None:
             run_in_bulk(db, sql, 3, rows.pop(address))
         rows[address] = (address, op.now, op.expires)
     run_in_bulk(db, sql, 3, [value for row in rows.values() for value in row])
-
-
-def invalidate(db: sqlite3.Connection, ops: Sequence[Invalidate]) -> None:
-    sql = "DELETE FROM entries WHERE address IN (SELECT address FROM (VALUES {}) CROSS JOIN tags ON tag = column1)"
-    run_in_bulk(db, sql, 1, [pack_address(op.path, op.tag) for op in ops])
-
-
-def delete_under(db: sqlite3.Connection, prefixes: Sequence[bytes]) -> None:
-    bounds = [bound for prefix in prefixes for bound in span(prefix)]
-    for table in ("entries", "logs"):
-        sql = f"""DELETE FROM {table} WHERE rowid IN (SELECT {table}.rowid FROM (VALUES {{}})
-                  CROSS JOIN {table} ON address >= column1 AND address < column2)"""
-        run_in_bulk(db, sql, 2, bounds)

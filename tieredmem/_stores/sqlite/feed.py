@@ -8,12 +8,11 @@ import time
 from collections.abc import Sequence
 
 from ..._codec import paths
-from ..changes import Cause, Change, pack_changes, unpack_records, without
+from ..changes import Cause, Change, pack_changes, unpack_records
 from ..protocol import Guard, News
 
 FEED_BYTES = 4 * 2**20  # a few seconds of the fastest writer, against a poll every 40 ms
 _RECORD_BYTES = 256  # charged to each record, which bounds their number too
-_KEPT_AT_ERASURE, _READ_BY = 64 * 1024, 2.0  # bytes, and seconds: twice the longest pause between polls
 NOBODY = 0  # the writer of records that every instance must read, their author included
 
 
@@ -65,13 +64,3 @@ def breaks_any(changes: Sequence[Change] | None, guards: Sequence[Guard]) -> boo
         ):
             return True
     return False
-
-
-def forget(db: sqlite3.Connection, path: bytes) -> None:
-    """Take an erased path out of earlier records. The erasure's own record covers all that they said about it."""
-    # What every instance should have read long ago is dropped rather than searched. A late one merely sees a gap.
-    sql = "DELETE FROM feed WHERE position <= (SELECT max(position) FROM feed WHERE position < ? AND at < ?)"
-    db.execute(sql, (position(db) - _KEPT_AT_ERASURE, time.time() - _READ_BY))
-    for at, data in db.execute("SELECT position, changes FROM feed").fetchall():
-        if path in data:  # several times as fast as SQLite's `instr`
-            db.execute("UPDATE feed SET changes = ? WHERE position = ?", (without(data, path), at))

@@ -7,6 +7,7 @@ from typing import Any
 from zlib import crc32
 
 from ..protocol import NEVER, Append, LogOp, Remove, Trim
+from .deletions import Deletions
 from .schema import in_bulk, insert_values, pack_address, run_in_bulk
 
 
@@ -18,8 +19,9 @@ class _Head:
 
 
 class LogWriter:
-    def __init__(self, db: sqlite3.Connection, issued: int) -> None:
+    def __init__(self, db: sqlite3.Connection, issued: int, deletions: Deletions) -> None:
         self._db = db
+        self._deletions = deletions
         self._issued_before = self.issued = issued
         self._unwritten: list[Any] = []
 
@@ -83,8 +85,7 @@ class LogWriter:
 
     def _drop(self, head: _Head) -> None:
         self._write_items()
-        self._db.execute("DELETE FROM items WHERE log = ?", (head.id,))
-        self._db.execute("DELETE FROM logs WHERE id = ?", (head.id,))
+        self._deletions.drop_log(head.id, head.size)
         head.id, head.size, head.expires = 0, 0, NEVER
 
     def _write_items(self) -> None:

@@ -2,17 +2,17 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from zlib import crc32
 
 from ..._codec import paths
 from ..keyuse import KeyUse, Ring, unpack_ring
 from ..protocol import DAMAGED, NEVER, Address, Record, Rewrite
-from . import checkpoints, queries
-from .files import PATIENCE, WritingConnection
-from .schema import RECORD_COLUMNS, pack_address, to_record
+from . import queries
+from .connection import PATIENCE, WritingConnection
+from .schema import RECORD_COLUMNS, VISIBLE, pack_address, to_record
 
 _ROWS, _BYTES = 512, 2**20
 _PAGES_A_STEP = 2048
@@ -23,7 +23,7 @@ def _bounds(path: bytes, after: Address | None) -> tuple[bytes, bytes, int]:
 
 
 def walk(db: sqlite3.Connection, path: bytes, after: Address | None) -> list[tuple[Address, Record]]:
-    sql = "SELECT {} FROM entries WHERE address > ? AND address < ? ORDER BY address LIMIT ?"
+    sql = f"SELECT {{}} FROM entries WHERE address > ? AND address < ? AND {VISIBLE} ORDER BY address LIMIT ?"
     page, size = [], 0
     try:
         with closing(db.execute(sql.format(f"address, {RECORD_COLUMNS}"), _bounds(path, after))) as cursor:
@@ -64,7 +64,7 @@ def _salvage(db: sqlite3.Connection, address: Address) -> Record:
 
 
 def walk_logs(db: sqlite3.Connection, path: bytes, after: Address | None) -> list[Address]:
-    sql = "SELECT address FROM logs WHERE address > ? AND address < ? ORDER BY address LIMIT ?"
+    sql = f"SELECT address FROM logs WHERE address > ? AND address < ? AND {VISIBLE} ORDER BY address LIMIT ?"
     return [paths.address_of(address) for (address,) in db.execute(sql, _bounds(path, after)).fetchall()]
 
 
@@ -77,25 +77,14 @@ def rings_in_use(db: sqlite3.Connection, within: float) -> list[Ring]:
     return [unpack_ring(ring) for (ring,) in rows.fetchall()]
 
 
-@contextmanager
-def _synced_transaction(db: WritingConnection) -> Iterator[None]:
-    db.execute("PRAGMA synchronous = FULL")
-    db.synchronous = True
-    with db.turn():
-        db.execute("BEGIN IMMEDIATE")
-        with db:
-            yield
-        checkpoints.bound_log(db)
-
-
 def swap_key_use(db: WritingConnection, old: KeyUse, new: KeyUse) -> bool:
-    with _synced_transaction(db):
+    with db.transaction(sync=True):
         sql = "UPDATE meta SET value = ? WHERE name = 'keys' AND value = ?"
         return bool(db.execute(sql, (new.pack(), old.pack())).rowcount)
 
 
 def rewrite(db: WritingConnection, rewrites: Sequence[Rewrite]) -> None:
-    with _synced_transaction(db):
+    with db.transaction(sync=True):
         for address, position, old, new in rewrites:
             table, column = ("entries", "address") if position is None else ("items", "position")
             sql = f"UPDATE {table} SET checksum = ?, value = ? WHERE {column} = ? AND value = ?"
@@ -124,5 +113,8 @@ def shrink(db: WritingConnection) -> bool:
     with db.turn():
         before = db.execute("PRAGMA freelist_count").fetchall()[0][0]
         db.executescript(f"PRAGMA incremental_vacuum({_PAGES_A_STEP})")
-        checkpoints.bound_log(db)
-        return bool(0 < db.execute("PRAGMA freelist_count").fetchall()[0][0] < before)
+        if 0 < db.execute("PRAGMA freelist_count").fetchall()[0][0] < before:
+            db.bound_log()
+            return True
+        db.checkpoint("TRUNCATE", 0.25)  # only a checkpoint makes the files themselves shorter
+        return False

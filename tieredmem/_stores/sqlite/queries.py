@@ -6,7 +6,7 @@ from contextlib import closing
 
 from ..._codec import paths
 from ..protocol import NEVER, Address, Candidate, Item, LogPage, Record, Survey
-from .schema import RECORD_COLUMNS, in_bulk, pack_address, span, to_record, verified
+from .schema import RECORD_COLUMNS, VISIBLE, in_bulk, pack_address, span, to_record, verified
 
 _PAGE_BYTES = 2**20  # a page of a scan ends early past this, so that large values are not all in RAM at once
 _LAST = 2**63 - 1
@@ -22,8 +22,9 @@ def read(db: sqlite3.Connection, addresses: Sequence[Address]) -> dict[Address, 
     return {wanted[row[0]]: to_record(row) for cursor in cursors for row in cursor.fetchall()}
 
 
-_READ_ONE = f"SELECT 0, {RECORD_COLUMNS} FROM entries WHERE address = ?"
-_READ_MANY = f"SELECT address, {RECORD_COLUMNS} FROM (VALUES {{}}) CROSS JOIN entries ON address = column1"
+_READ_ONE = f"SELECT 0, {RECORD_COLUMNS} FROM entries WHERE address = ? AND {VISIBLE}"
+_READ_MANY = f"""SELECT address, {RECORD_COLUMNS} FROM (VALUES {{}})
+                 CROSS JOIN entries ON address = column1 AND {VISIBLE}"""
 
 
 def scan(
@@ -33,7 +34,8 @@ def scan(
     if after is not None:
         low = pack_address(path, after) + b"\0"
     columns = RECORD_COLUMNS if values else RECORD_COLUMNS.replace("checksum, value", "0, NULL")
-    sql = f"SELECT address, {columns} FROM entries WHERE address >= ? AND address < ? ORDER BY address LIMIT ?"
+    sql = f"""SELECT address, {columns} FROM entries WHERE address >= ? AND address < ? AND {VISIBLE}
+              ORDER BY address LIMIT ?"""
     page, size = [], 0
     with closing(db.execute(sql, (low, high, limit))) as cursor:
         for row in cursor:
@@ -46,7 +48,7 @@ def scan(
 
 
 def count(db: sqlite3.Connection, path: bytes, prefix: str, now: float) -> int:
-    sql = "SELECT count(*) FROM entries WHERE address >= ? AND address < ? AND expires > ?"
+    sql = f"SELECT count(*) FROM entries WHERE address >= ? AND address < ? AND expires > ? AND {VISIBLE}"
     total: int = db.execute(sql, (*span(pack_address(path, prefix)), now)).fetchall()[0][0]
     return total
 
@@ -54,7 +56,7 @@ def count(db: sqlite3.Connection, path: bytes, prefix: str, now: float) -> int:
 def children(db: sqlite3.Connection, path: bytes, after: bytes | None, limit: int, now: float) -> list[bytes]:
     found: list[bytes] = []
     for table in ("entries", "logs"):
-        sql = f"""SELECT address FROM {table} WHERE address >= ? AND address < ? AND expires > ?
+        sql = f"""SELECT address FROM {table} WHERE address >= ? AND address < ? AND expires > ? AND {VISIBLE}
                   AND NOT instr(address, x'{paths.BOOKKEEPING.hex()}') ORDER BY address LIMIT 1"""
         low = path + (b"\1" if after is None else after + paths.END)
         for _ in range(limit):  # one seek for each child, however much it holds
@@ -67,7 +69,7 @@ def children(db: sqlite3.Connection, path: bytes, after: bytes | None, limit: in
 
 
 def log_names(db: sqlite3.Connection, path: bytes, after: str | None, limit: int) -> list[str]:
-    sql = "SELECT address FROM logs WHERE address > ? AND address < ? ORDER BY address LIMIT ?"
+    sql = f"SELECT address FROM logs WHERE address > ? AND address < ? AND {VISIBLE} ORDER BY address LIMIT ?"
     rows = db.execute(sql, (pack_address(path, after or ""), path + b"\1", limit)).fetchall()
     return [paths.address_of(address)[1] for (address,) in rows]
 
@@ -78,7 +80,7 @@ def read_log(
     # One statement, hence one snapshot.
     (issued, applied, size, expires, version), *rows = db.execute(
         f"""SELECT meta.value, ifnull((SELECT number FROM writers WHERE ?2 AND id = ?2), 0), size, expires, version
-            FROM meta LEFT JOIN logs ON address = ?1 WHERE name = 'issued'
+            FROM meta LEFT JOIN logs ON address = ?1 AND {VISIBLE} WHERE name = 'issued'
             UNION ALL SELECT * FROM (
                 SELECT position, checksum, value, 0, 0 FROM items
                 WHERE log = (SELECT id FROM logs WHERE address = ?1) AND position > ?3 AND position < ?4
@@ -103,7 +105,8 @@ def survey(db: sqlite3.Connection, expired_before: float) -> Survey:
     used, spare_pages = page_use(db)
     expired = db.execute(
         """SELECT EXISTS (SELECT 1 FROM entries WHERE expires < 9e999 AND expires + stale <= ?1)
-               OR EXISTS (SELECT 1 FROM logs WHERE expires < 9e999 AND expires <= ?1)""",
+               OR EXISTS (SELECT 1 FROM logs WHERE expires < 9e999 AND expires <= ?1)
+               OR EXISTS (SELECT 1 FROM meta WHERE name >= x'')""",
         (expired_before,),
     ).fetchall()[0][0]
     return Survey(used, bool(expired), bool(spare_pages))

@@ -72,6 +72,10 @@ CREATE TABLE writers (
 COMMIT;
 """
 
+# Whether the row with this `address` may be seen: it is in none of the ranges that `deletions.py` is working through.
+VISIBLE = """address >= ifnull(
+    (SELECT meta.value FROM meta WHERE name BETWEEN x'' AND address ORDER BY name DESC LIMIT 1), x'')"""
+
 RECORD_COLUMNS = "version, expires, importance, stale, tags, rank, checksum, value"
 
 

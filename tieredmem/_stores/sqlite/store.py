@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sqlite3
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
 from typing import Any, TypeVar
@@ -11,8 +12,10 @@ from uuid import uuid4
 from ...errors import ClosedError, StoreError
 from ..keyuse import KeyUse, Ring
 from ..protocol import Address, Candidate, Commit, LogPage, News, Receipt, Record, Refusal, Rewrite, Survey
-from . import checkpoints, feed, files, maintenance, queries
+from . import connection, feed, files, maintenance, queries, scrubbing
 from .commits import Committer
+from .connection import Whereabouts, WritingConnection
+from .lock import WriteLock
 from .worker import Worker
 
 T = TypeVar("T")
@@ -32,14 +35,22 @@ class SQLiteStore:
         self._committer = Committer(self._feed_bytes)
         self._writer: Worker | None = None
         self._reader: Worker | None = None
+        self._lock: WriteLock | None = None
+        self._scrubbing = False
+        self._whereabouts: Whereabouts | None = None
         self._memory_name = uuid4().hex
         self._memory_keeper: _Keeper | None = None
 
     def shard_of(self, path: bytes) -> int:
         return 0
 
+    @property
+    def held_up(self) -> bool:
+        return self._scrubbing or (self._lock is not None and self._lock.held_up)
+
     async def open(self) -> int:
         try:
+            files.check_sqlite()
             writer = Worker(self._connect_writer)
             await writer.start()
             self._writer = self._reader = writer
@@ -48,7 +59,7 @@ class SQLiteStore:
                 reader = Worker(lambda: files.connect_reader(path))
                 await reader.start()
                 self._reader = reader
-                await reader.run(feed.position)  # connects now, while the file is known to be there
+                await reader.run(self._news, position, 0)  # connects now, while the file is known to be there
             return position
         except BaseException as error:
             await self.close()
@@ -56,7 +67,7 @@ class SQLiteStore:
                 raise self._failure("open", error) from error
             raise
 
-    def _connect_writer(self) -> files.WritingConnection:
+    def _connect_writer(self) -> WritingConnection:
         if self._path is None:
             self._memory_keeper = self._memory_keeper or _Keeper(files.connect_memory(self._memory_name))
             return files.connect_memory(self._memory_name)
@@ -66,7 +77,9 @@ class SQLiteStore:
             raise StoreError("there is no store there")
         if self._path in _inherited:
             raise StoreError("it was open in the parent when this process was forked; open it only after forking")
-        return files.connect_writer(self._path)
+        db = files.connect_writer(self._path)
+        self._lock, self._whereabouts = db.lock, db.whereabouts
+        return db
 
     async def close(self) -> None:
         try:
@@ -96,6 +109,8 @@ class SQLiteStore:
 
     def commit_blocking(self, commit: Commit) -> Receipt | Refusal:
         try:
+            if self._whereabouts is not None:
+                self._whereabouts.check(only_main=True)
             with closing(self._connect_writer()) as db:
                 outcome = self._committer.commit(db, commit)
                 self._committer.leave(db)
@@ -103,8 +118,24 @@ class SQLiteStore:
         except (sqlite3.Error, OSError, StoreError) as error:
             raise self._failure("write to", error) from error
 
-    def scrub(self, erased: bytes | None = None) -> Awaitable[None]:
-        return self._run(self._writer, "scrub", checkpoints.scrub)
+    async def forget(self, erased: bytes) -> None:
+        """A scrub does this."""
+
+    async def scrub(self, erased: Sequence[bytes] | None) -> None:
+        if self._path is None:
+            return
+        self._scrubbing = True
+        try:
+            emptied = await self._run(self._writer, "scrub", scrubbing.scrub, erased)
+        finally:
+            self._scrubbing = False
+        deadline = time.monotonic() + connection.PATIENCE
+        while not emptied:  # a try at a time, so that commits go on between them
+            if time.monotonic() > deadline:
+                cause = "a long read keeps deleted data in the write-ahead log; try again when it has ended"
+                raise self._failure("scrub", StoreError(cause))
+            await asyncio.sleep(0.05)
+            emptied = await self._run(self._writer, "scrub", scrubbing.empty_log)
 
     def read(self, addresses: Sequence[Address]) -> Awaitable[dict[Address, Record]]:
         return self._run(self._reader, "read", queries.read, addresses)
@@ -129,7 +160,12 @@ class SQLiteStore:
         return self._run(self._reader, "read", queries.read_log, address, writer, limit, after, before, reverse)
 
     def news(self, position: int, writer: int) -> Awaitable[News]:
-        return self._run(self._reader, "read", feed.news, position, writer)
+        return self._run(self._reader, "read", self._news, position, writer)
+
+    def _news(self, db: sqlite3.Connection, position: int, writer: int) -> News:
+        if self._whereabouts is not None:
+            self._whereabouts.check()  # others' commits now go to other files
+        return feed.news(db, position, writer)
 
     def survey(self, expired_before: float) -> Awaitable[Survey]:
         return self._run(self._reader, "read", queries.survey, expired_before)

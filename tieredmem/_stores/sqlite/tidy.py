@@ -5,6 +5,7 @@ import time
 
 from ..protocol import Tidy
 from . import entries
+from .deletions import delete_logs
 from .queries import page_use
 from .schema import in_bulk, pack_address, run_in_bulk
 
@@ -27,23 +28,9 @@ def tidy(db: sqlite3.Connection, step: Tidy) -> list[bytes]:
         [value for entry in step.rerank for value in (pack_address(entry.path, entry.key), entry.version, entry.rank)],
     )
     db.execute("DELETE FROM writers WHERE seen < ?", (time.time() - _WRITERS_KEPT,))
-    return dropped + _sweep_logs(db, step)
-
-
-def _sweep_logs(db: sqlite3.Connection, step: Tidy) -> list[bytes]:
     sql = "SELECT id, address, size FROM logs WHERE expires < 9e999 AND expires <= ? LIMIT ?"
-    swept, whole, room = [], [], step.limit
-    for log, address, size in db.execute(sql, (step.expired_before, step.limit)).fetchall():
-        swept.append(address)
-        if size > room:
-            oldest = "SELECT position FROM items WHERE log = ? ORDER BY position LIMIT ?"
-            db.execute(f"DELETE FROM items WHERE position IN ({oldest})", (log, room))
-            db.execute("UPDATE logs SET size = size - ? WHERE id = ?", (room, log))
-            break
-        whole.append(log)
-        room -= size
-    run_in_bulk(db, "DELETE FROM logs WHERE id IN (VALUES {})", 1, whole)
-    return swept
+    logs = db.execute(sql, (step.expired_before, step.limit)).fetchall()
+    return dropped + delete_logs(db, logs, step.limit)
 
 
 def shrink(db: sqlite3.Connection) -> bool:

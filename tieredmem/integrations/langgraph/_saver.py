@@ -137,7 +137,7 @@ class TieredSaver(BaseCheckpointSaver[str]):
                 return histories
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await self.thread_namespace(thread_id).erase()
+        await self.thread_namespace(thread_id).erase(scrub=False)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         if runs := set(_ids(run_ids)):

@@ -1,0 +1,41 @@
+"""Runs one scrub at a time. Calls that arrive during one share the next."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from ..errors import ClosedError, StoreError
+from .waiting import fail, release
+
+if TYPE_CHECKING:
+    from .session import Session
+
+
+class Scrubber:
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._wanted: dict[asyncio.Future[None], bytes | None] = {}
+        self._task: asyncio.Task[None] | None = None
+
+    def scrub(self, erased: bytes | None) -> asyncio.Future[None]:
+        """Resolves when the files are rid of all that has been deleted, or of that erased path."""
+        waiter = self._session.loop.create_future()
+        self._wanted[waiter] = erased
+        if self._task is None or self._task.done():
+            self._task = self._session.spawn(self._run())
+            self._task.add_done_callback(self._ended)
+        return waiter
+
+    async def _run(self) -> None:
+        while served := dict(self._wanted):
+            erased = [path for path in served.values() if path is not None]
+            try:
+                await self._session.engine.store.scrub(erased if len(erased) == len(served) else None)
+            except (StoreError, ClosedError) as error:
+                fail(served, error)
+            release(served)
+            for waiter in served:
+                del self._wanted[waiter]
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        if task.cancelled():
+            fail(self._wanted, ClosedError("the memory was closed during this call"))

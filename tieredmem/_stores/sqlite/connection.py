@@ -1,0 +1,92 @@
+"""The connection that writes: it takes turns with other writers, and only on the files that are at the store's path."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ...errors import StoreError
+from .lock import WriteLock
+
+PATIENCE = 10.0  # seconds to wait for another writer, or for a reader that is in a scrub's way
+WAL_BYTES = 16 * 2**20  # past this the write-ahead log is restarted, even if that means waiting for readers
+
+
+class Whereabouts:
+    """Which files a store's names led to when it was opened.
+
+    SQLite goes on writing to files that were deleted or moved, where nobody will look for the data.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._files = {suffix: os.stat(path + suffix) for suffix in ("", "-wal", "-shm")}
+
+    def check(self, only_main: bool = False) -> None:
+        for suffix in ("",) if only_main else self._files:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if os.path.samestat(os.stat(self.path + suffix), self._files[suffix]):
+                    continue
+            name = os.path.basename(self.path + suffix)
+            raise StoreError(f"{name} was deleted, moved or replaced while in use; put it back, or restart the program")
+
+
+class WritingConnection(sqlite3.Connection):
+    """In memory, it has neither a lock nor whereabouts."""
+
+    lock: WriteLock | None = None
+    whereabouts: Whereabouts | None = None
+    _synced = True
+
+    @contextmanager
+    def turn(self, patience: float | None = None) -> Iterator[None]:
+        """Holds the write lock. By default it waits out a scrub, and `PATIENCE` for anything else."""
+        if self.lock is None:
+            yield
+            return
+        self._check_files()  # first, so that the lock of a store that took this one's place is left alone
+        waited = self.lock.acquire(PATIENCE if patience is None else patience, outlast=patience is None)
+        try:
+            if waited:
+                self._check_files()
+            yield
+        finally:
+            self.lock.release()
+
+    def _check_files(self) -> None:
+        if self.whereabouts is not None:
+            self.whereabouts.check()
+
+    @contextmanager
+    def transaction(self, sync: bool) -> Iterator[None]:
+        """A turn, and in it one transaction."""
+        self.sync_commits(sync)
+        with self.turn():
+            self.execute("BEGIN IMMEDIATE")
+            with self:
+                yield
+            self.bound_log()
+
+    def sync_commits(self, sync: bool) -> None:
+        if self._synced != sync:
+            self.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._synced = sync
+
+    def bound_log(self) -> None:
+        """SQLite's own checkpoints never restart the log while readers overlap. For the holder of the lock."""
+        with suppress(sqlite3.Error, OSError):
+            if self.whereabouts is not None and os.path.getsize(self.whereabouts.path + "-wal") > WAL_BYTES:
+                self.checkpoint("RESTART", 0.1)
+
+    def checkpoint(self, mode: str, wait: float) -> bool:
+        """Returns whether nothing was in its way. For the holder of the lock."""
+        self.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}").fetchall()
+        try:
+            return not self.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()[0][0]
+        finally:
+            self.execute(f"PRAGMA busy_timeout = {int(PATIENCE * 1000)}").fetchall()
+
+    def close(self) -> None:
+        super().close()
+        if self.lock is not None:
+            self.lock.close()
