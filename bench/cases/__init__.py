@@ -25,6 +25,7 @@ CASES = (
     "recall",
     "encryption",
     "erase",
+    "scrub",
     "transfer",
     "frameworks",
     "langgraph",
