@@ -70,7 +70,7 @@ async def test_an_erasure_without_a_scrub_is_durable_and_a_later_scrub_removes_i
     assert await user.epoch() != epoch
 
 
-async def test_a_scrub_removes_whatever_was_deleted_in_any_way_and_others_still_hear_of_it(mem, make, path):
+async def test_a_scrub_removes_whatever_was_deleted_in_any_way_and_others_still_hear_of_it(mem, make, path, clock):
     other = make()
     await mem.set_many({"marker 1": 1, "old": "marker 2", "stays": "kept"})
     await mem.set("tagged", 3, tags=["marker 3"])
@@ -82,6 +82,8 @@ async def test_a_scrub_removes_whatever_was_deleted_in_any_way_and_others_still_
     await mem.set("old", "new")
     await mem.invalidate("marker 3")
     await mem.namespace("marker 4").clear()
+    await mem.set("marker 7", "marker 8", ttl=1, durable=True)
+    clock.advance(3)
     await mem.scrub()
     assert (traces(path, "marker"), traces(path, "kept")) == (0, 1)
     deaf.resume()

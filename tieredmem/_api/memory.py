@@ -114,13 +114,14 @@ class TieredMemory(Namespace):
         await session.upkeep.tidy()
 
     async def scrub(self) -> None:
-        """Remove from the store's files everything that was deleted before this call.
+        """Remove from the store's files everything that was deleted, or has expired, before this call.
 
         It rewrites the whole store, and needs room for a copy. Reads go on meanwhile, and every process's commits wait.
         Concurrent calls share the work. On a server it does nothing.
         """
         await self._engine.lifecycle.ready()
         if self._engine.store.file is not None:
+            await (await self._engine.lifecycle.ready()).upkeep.tidy()
             await self.flush()
             await (await self._engine.lifecycle.ready()).scrubber.scrub(None)
 
