@@ -13,6 +13,7 @@ lint: .venv/.with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/.with-bench
 	$(BIN)/python -m bench suite $(ARGS)

@@ -13,7 +13,7 @@ CALLS = (
     "count",
     "children",
     "log_names",
-    "news",
+    "read_feed",
     "survey",
     "candidates",
     "scrub",
@@ -34,8 +34,7 @@ class Pause:
 
 
 class Rig:
-    def __init__(self, store):
-        self.store = store
+    def __init__(self):
         self.calls = Counter()
         self.commits = []
         self.failing = set()  # names of calls that raise instead of running
@@ -45,12 +44,16 @@ class Rig:
 
     @classmethod
     def install(cls, memory):
-        memory._engine.store = cls(memory._engine.store)
-        return memory._engine.store
+        rig, engine = cls(), memory._engine
+        for name in CALLS:
+            target = engine.backend if name == "scrub" else engine.store
+            setattr(target, name, rig._around(name, getattr(target, name)))
+        engine.store.rig = rig
+        return rig
 
     @staticmethod
     def of(memory):
-        return memory._engine.store
+        return memory._engine.store.rig
 
     def pause(self, call, after=False):
         """Holds the next such call before it runs, or with `after`, before it returns."""
@@ -65,11 +68,7 @@ class Rig:
         while self._pauses:
             self._pauses.pop().resume()
 
-    def __getattr__(self, name):
-        method = getattr(self.store, name)
-        if name not in CALLS:
-            return method
-
+    def _around(self, name, method):
         async def call(*args):
             self.calls[name] += 1
             if pause := self._next.pop((name, False), None):

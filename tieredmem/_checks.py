@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from ._codec import paths
-from ._stores.protocol import NEVER
+from ._model import NEVER
 from .errors import LimitError
 
 Key = str | int

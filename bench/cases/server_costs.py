@@ -68,7 +68,7 @@ async def _costs(server: Any, calls: int) -> dict[str, dict[str, float]]:
             "empty poll": await timed(writer.catch_up, calls),
         }
         async with TieredMemory(server.url) as reader:
-            feed = reader._engine.session.feed
+            feed = reader._engine.cache.freshness
             await reader.catch_up()
             position = feed.position
             await commit(100)

@@ -267,3 +267,12 @@ async def test_a_cancelled_turn_is_recorded_wholly(mem, rig):
     async with asyncio.timeout(10):
         while len(await agent.facts.list()) < len(await agent.chat.history()) or not await agent.chat.history():
             await mem.flush()
+
+
+def test_a_turn_may_end_on_another_event_loop(path):
+    mem = TieredMemory(path, registry=None)
+    agent = AgentMemory(mem.namespace("user", 1))
+    asyncio.run(agent.context("hello"))
+    asyncio.run(agent.record("hello", "hi"))
+    assert len(asyncio.run(agent.chat.history())) == 2
+    asyncio.run(mem.close())

@@ -198,8 +198,8 @@ async def test_a_selection_sees_past_the_limit_and_may_rewrite(mem):
 
 async def test_near_duplicates_are_dropped_but_short_answers_and_other_numbers_are_not(mem):
     chat = Conversation(mem, select=drop_near_duplicates)
-    said = ["Where is my parcel, please?", "yes", "Send 100 dollars to my savings account today", "yes"]
-    said += ["Send 700 dollars to my savings account today", "where is my parcel please"]
+    said = ["Where is my part, please?", "yes", "Send 100 dollars to my savings account today", "yes"]
+    said += ["Send 700 dollars to my savings account today", "where is my part please"]
     await chat.add(*map(user, said))
     assert texts(await chat.window()) == said[1:]
 

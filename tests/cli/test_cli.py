@@ -13,7 +13,7 @@ import pytest
 from tests import everything
 from tests.engine.test_erase import traces
 from tests.fakes import until
-from tests.processes.scripts import ROOT
+from tests.processes.scripts import ROOT, output_of
 from tieredmem import TieredMemory
 
 
@@ -173,3 +173,13 @@ async def test_erasing_at_once_and_scrubbing_later(mem, run, path):
     assert run("ls", path) == "" and traces(path, "MARKER")
     assert json.loads(run("scrub", path, "--json")).keys() == {"bytes_before", "bytes"}
     assert traces(path, "MARKER") == 0
+
+
+def test_it_runs_from_a_clone_that_is_not_installed():
+    program = """
+        import importlib.metadata, runpy
+        importlib.metadata.Distribution.discover = lambda **_: iter(())
+        sys.argv[1:] = ["--version"]
+        runpy.run_module("tieredmem", run_name="__main__")
+    """
+    assert re.fullmatch(r"\d+\.\d+\.\d+\n", output_of(program))

@@ -42,7 +42,7 @@ async def test_a_stale_cache_decides_nothing(make):
     mem, other = make(), make()
     await mem.set_many({"n": 1, "gone": 1}, durable=True)
     await mem.get("new")
-    Rig.of(mem).failing.add("news")
+    Rig.of(mem).failing.add("read_feed")
     await other.set_many({"n": 10, "new": 1})
     await other.delete("gone", durable=True)
     assert (await mem.incr("n"), await mem.add("gone", 2), await mem.add("new", 2)) == (11, True, False)
@@ -52,7 +52,7 @@ async def test_a_stale_cache_decides_nothing(make):
 async def test_an_update_does_not_undo_another_instance_s_touch(make):
     mem, other = make(), make()
     await mem.set("n", 1, ttl=5, durable=True)
-    Rig.of(mem).failing.add("news")
+    Rig.of(mem).failing.add("read_feed")
     await other.touch("n", None, durable=True)
     await mem.incr("n")
     assert (await make().entry("n")).expires_at is None

@@ -9,6 +9,7 @@ import pytest
 
 from tests.audit import audit
 from tests.fakes import listed
+from tieredmem._engine.runtime import State
 
 
 async def slow_loader():
@@ -83,7 +84,7 @@ async def test_a_cancelled_operation_happens_wholly_or_not_at_all_and_harms_nobo
             await space.log("l").append(1)
         before = await contents(victim)
         await mem.close()
-        mem._engine.lifecycle.closed = False  # as if new: cold, and opened by its first use
+        mem._engine.runtime.move(State.NEW)  # as if new: cold, and opened by its first use
         if opened:
             await mem.open()
         reached = []
@@ -101,7 +102,7 @@ async def test_a_cancelled_operation_happens_wholly_or_not_at_all_and_harms_nobo
         assert await contents(victim) in (before, await contents(twin))
         async with victim.lock("lock", timeout=5):
             audit(mem)
-        assert not mem._engine.coherence.watches.by_path
+        assert not mem._engine.cache.freshness.by_path
         assert await victim.get_or_set("c", slow_loader, lock=True) == "loaded"
         if not reached:
             assert at > 0

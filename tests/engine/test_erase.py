@@ -76,7 +76,7 @@ async def test_a_scrub_removes_whatever_was_deleted_in_any_way_and_others_still_
     await mem.set("tagged", 3, tags=["marker 3"])
     await mem.namespace("marker 4").log("marker 5").append("marker 6", durable=True)
     assert await other.get("marker 1") == 1
-    deaf = Rig.of(other).pause("news")
+    deaf = Rig.of(other).pause("read_feed")
     await deaf.reached.wait()
     await mem.delete("marker 1")
     await mem.set("old", "new")
@@ -134,7 +134,7 @@ async def test_a_write_between_an_erasure_and_its_scrub_is_still_heard_of(mem, m
     await pause.reached.wait()
     await reader.catch_up()
     assert await reader.namespace("user").get("k") is None
-    deaf = Rig.of(reader).pause("news")
+    deaf = Rig.of(reader).pause("read_feed")
     await deaf.reached.wait()
     await writer.namespace("user").set("k", 1, durable=True)
     pause.resume()

@@ -31,7 +31,7 @@ async def test_only_what_changed_leaves_the_tiers(make):
 async def test_a_gap_in_the_feed_empties_the_tiers(make):
     mem, other = make(), make(disk_bytes=2**20)  # whose feed is short
     await mem.set_many({"k": "old", "untouched": 1}, durable=True)
-    Rig.of(mem).failing.add("news")
+    Rig.of(mem).failing.add("read_feed")
     await other.set("k", "new", durable=True)
     for _ in range(10):
         await other.delete(*(f"{n:0500}" for n in range(40)), durable=True)
@@ -43,7 +43,7 @@ async def test_a_gap_in_the_feed_empties_the_tiers(make):
 async def test_our_own_commits_are_never_a_gap(make):
     mem = make(disk_bytes=2**20)
     await mem.open()
-    Rig.of(mem).failing.add("news")
+    Rig.of(mem).failing.add("read_feed")
     for _ in range(10):
         await mem.delete(*(f"{n:0500}" for n in range(40)), durable=True)
     Rig.of(mem).heal()
@@ -58,10 +58,10 @@ async def test_hits_are_served_for_max_staleness_and_then_raise(make, fault):
     rig = Rig.of(mem)
     await mem.catch_up()
     if fault == "fails":
-        rig.failing.add("news")
+        rig.failing.add("read_feed")
         await until(lambda: mem.stats().feed_errors)
     else:
-        await rig.pause("news").reached.wait()
+        await rig.pause("read_feed").reached.wait()
     assert [await mem.get("k") for _ in range(3)] == [1] * 3
     await until(lambda: mem.stats().feed_lag_seconds > 1.6)
     with pytest.raises(StoreError, match="out of reach"):
@@ -76,10 +76,10 @@ async def test_a_commit_that_follows_ours_wins_even_if_we_hear_of_it_before_our_
     pause = Rig.of(mem).pause("commit", after=True)
     await mem.set("k", "ours")
     await pause.reached.wait()
-    asking = Rig.of(mem).pause("news")
+    asking = Rig.of(mem).pause("read_feed")
     await asking.reached.wait()
     await other.set("k", "theirs", durable=True)
-    heard = Rig.of(mem).pause("news", after=True)
+    heard = Rig.of(mem).pause("read_feed", after=True)
     catching_up = asyncio.create_task(mem.catch_up())
     asking.resume()
     await heard.reached.wait()
@@ -106,9 +106,9 @@ async def test_an_idle_instance_polls_rarely_yet_its_next_reads_are_current(make
     idle, busy = make(), make()
     await busy.set("k", "old", durable=True)
     assert await idle.get("k") == "old"
-    await until(lambda: idle._engine.session.feed.overdue_at == 0)
-    polls = Rig.of(idle).calls["news"]
+    await until(lambda: idle._engine.feed.overdue_at == 0)
+    polls = Rig.of(idle).calls["read_feed"]
     await busy.set("k", "new", durable=True)
     await asyncio.sleep(0.15)
-    assert Rig.of(idle).calls["news"] <= polls + 1
+    assert Rig.of(idle).calls["read_feed"] <= polls + 1
     assert await asyncio.gather(idle.get("k"), idle.get("k")) == ["new", "new"]

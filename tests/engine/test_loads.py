@@ -109,7 +109,7 @@ async def test_a_slow_load_does_not_undo_a_newer_write(make, change, by):
     writer = mem if by == "us" else make()
     (caller,) = await started(mem.namespace("a"), loader, tags=["t"])
     if "unheard" in by:
-        Rig.of(mem).failing.add("news")
+        Rig.of(mem).failing.add("read_feed")
     write, expected = CHANGES[change]
     await write(writer.namespace("a"))
     await writer.flush()
@@ -129,7 +129,7 @@ async def test_a_slow_load_does_not_write_below_a_namespace_that_was_erased(make
     below = mem.namespace("user", 42, "notes")
     (caller,) = await started(below, loader)
     if "unheard" in by:
-        Rig.of(mem).failing.add("news")
+        Rig.of(mem).failing.add("read_feed")
     await eraser.namespace("user", 42).erase()
     if by == "another instance":
         await mem.catch_up()
@@ -239,7 +239,7 @@ async def test_with_a_lock_two_instances_load_once(make):
 @pytest.mark.parametrize("lock", [False, True])
 async def test_a_service_can_stay_up_through_an_outage_without_overwriting_anything(mem, rig, make, lock):
     await make().set("k", "precious", durable=True)
-    rig.failing.update(["read", "commit", "news"])
+    rig.failing.update(["read", "commit", "read_feed"])
     with pytest.raises(StoreError):
         await mem.get_or_set("k", Loader("loaded"))
     assert await mem.get_or_set("k", Loader("loaded"), on_store_error="load", lock=lock, importance=1) == "loaded"
@@ -288,3 +288,31 @@ async def test_a_read_only_load_does_not_keep_another_from_being_stored(mem):
     await asyncio.wait([writing], timeout=2)
     pause.resume()
     assert (await reading, await writing, await mem.get("k")) == ("read-only", "stored", "stored")
+
+
+async def test_pop_removes_a_stale_value_as_delete_does(mem, clock):
+    answers = iter(["stale", "fresh"])
+
+    async def loader():
+        return next(answers)
+
+    await mem.get_or_set("k", loader, ttl=1, stale_ttl=60)
+    clock.advance(2)
+    assert await mem.pop("k") is None
+    assert await mem.get_or_set("k", loader, ttl=1, stale_ttl=60) == "fresh"
+
+
+@pytest.mark.parametrize("by_another", [False, True])
+async def test_pop_keeps_a_running_load_from_being_stored(mem, make, by_another):
+    pause = Pause()
+
+    async def loader():
+        await pause.hold()
+        return "outdated"
+
+    load = asyncio.create_task(mem.get_or_set("k", loader, durable=True))
+    await pause.reached.wait()
+    await (make() if by_another else mem).pop("k")
+    pause.resume()
+    await load
+    assert await mem.get("k") is None

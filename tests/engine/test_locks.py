@@ -26,7 +26,7 @@ async def test_tasks_are_served_in_the_order_they_came(mem):
 
     await asyncio.gather(*map(visit, range(20)))
     assert served == list(range(20))
-    assert not mem._engine.session.locks._lines
+    assert not mem._engine.locks.lines.by_address
 
 
 @pytest.mark.parametrize("timeout", [0, 0.05])
@@ -57,7 +57,7 @@ async def test_a_holder_whose_lease_ran_out_is_fenced_and_told(mem, make, clock)
     other = make()
     with pytest.raises(LockLostError, match="ran out"):
         async with mem.lock("l", ttl=30) as lease:
-            Rig.of(mem).failing.add("news")
+            Rig.of(mem).failing.add("read_feed")
             async with mem.batch() as batch:
                 batch.require(lease=lease)
                 batch.set("k", "in time")

@@ -8,7 +8,7 @@ import pytest
 
 from tests.fakes import Rig, listed, turns, until
 from tieredmem import OutcomeUnknownError, StoreError
-from tieredmem._engine import writer
+from tieredmem._engine.write import writer
 
 
 def rows_on_disk(path):

@@ -83,7 +83,7 @@ async def test_kill_leaves_each_partition_at_a_moment_no_earlier_than_the_last_d
             is_a_past_moment = found in islice(states(seed, user_id), acknowledged[-1], None)
             assert is_a_past_moment
             assert await user.log("log").size() == len(found[1])
-        assert await mem._engine.store.check() == []
+        assert await mem._engine.backend.check() == []
 
 
 async def create_stores_until_killed(test, folder):

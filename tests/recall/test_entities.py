@@ -32,7 +32,7 @@ async def test_two_instances_that_set_one_name_leave_one_record(make):
     memories = make(), make()
     await asyncio.gather(*(EntityMemory(memories[n % 2]).set("Acme", f"text {n}") for n in range(10)))
     await memories[0].catch_up()
-    assert await EntityMemory(memories[0])._shelf.count() == 2  # with the revision
+    assert await EntityMemory(memories[0])._records.count() == 2  # with the revision
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ async def test_of_concurrent_replacements_one_stands(make):
     graph = KnowledgeGraph(memories[0])
     await graph.add("u", "likes", "tea")
     await graph.add("U", "likes", "Tea")
-    assert len(await graph.about("u")) == await graph._shelf.count() - 1 == 2
+    assert len(await graph.about("u")) == await graph._records.count() - 1 == 2
 
 
 async def test_a_replacement_minds_a_change_that_lands_while_it_reads(make):

@@ -57,7 +57,7 @@ async def test_an_expired_memory_leaves_nothing_behind(mem, clock):
     await facts.remember("oat milk", ttl=10)
     await facts.recall("milk")
     clock.advance(20)
-    assert (await facts.recall("milk"), (await facts.stats()).entries, await facts._shelf.count()) == ([], 0, 0)
+    assert (await facts.recall("milk"), (await facts.stats()).entries, await facts._facts.records.count()) == ([], 0, 0)
 
 
 async def test_the_index_follows_other_instances_without_being_built_again(make):

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.parametrize("kind", ["cluster"])
 async def test_when_one_shard_refuses_the_others_are_not_applied_again(make, mem, rig):
     other, users = make(), [mem.namespace("user", n) for n in range(30)]
     await users[0].set("n", 1, durable=True)
-    rig.failing.add("news")
+    rig.failing.add("read_feed")
     await other.namespace("user", 0).set("n", 100, durable=True)
     work = (call for user in users for call in (user.log("l").append("once"), user.incr("n")))
     assert (await asyncio.gather(*work))[1::2] == [101] + [1] * 29
@@ -28,7 +28,7 @@ async def test_when_one_shard_refuses_the_others_are_not_applied_again(make, mem
 async def test_an_erasure_of_many_partitions_reaches_each_once_though_a_shard_refuses(make, mem, rig):
     users = [mem.namespace("user", n) for n in range(60)]
     await asyncio.gather(*(user.set("old", 1) for user in users), mem.set("n", 1, durable=True))
-    rig.failing.add("news")
+    rig.failing.add("read_feed")
     await make().set("n", 100, durable=True)
     await asyncio.gather(mem.incr("n"), mem.namespace("user").erase(), *(user.set("new", 1) for user in users))
     await mem.flush()

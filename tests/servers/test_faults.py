@@ -139,7 +139,7 @@ async def test_an_instance_falls_behind_the_feed(kind, location, start, make, me
     fleet = Fleet(start, location)
     await fleet.progress()
     await view(mem)
-    rig.failing.add("news")
+    rig.failing.add("read_feed")
     await fleet.progress()
     other = make()
     monkeypatch.setattr(postgres_store, "TRIM_EVERY", 0)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.fakes import listed
 from tieredmem import DecodeError
-from tieredmem._stores.protocol import NEVER, Append, Commit, Item, Put, Receipt, Record, Refusal
+from tieredmem._model import NEVER, Append, Commit, Committed, Conflict, Item, Put, Record
 from tieredmem.recall import LongTermMemory
 
 AT = (b"a\0", "k")
@@ -35,9 +35,9 @@ async def test_a_commit_that_is_sent_again_applies_once_with_the_same_positions(
 async def test_a_late_copy_of_a_refused_commit_does_not_apply(store):
     record = Record(b"1", 5, NEVER, 0.5)
     late = commit(1, Put(*AT, None), expected={AT: record})
-    assert await store.commit(late) == Refusal({AT: None}, [], False, frozenset(), [])
-    assert isinstance(await store.commit(Commit(8, 1, [Put(*AT, record)], True, None)), Receipt)
-    assert isinstance(await store.commit(late), Refusal)
+    assert await store.commit(late) == Conflict({AT: None}, [], False, frozenset(), [])
+    assert isinstance(await store.commit(Commit(8, 1, [Put(*AT, record)], True, None)), Committed)
+    assert isinstance(await store.commit(late), Conflict)
     assert await store.read([AT]) == {AT: record}
 
 
@@ -105,4 +105,4 @@ async def test_expired_data_is_swept_and_the_target_size_is_met(make, clock):
     await mem.flush()
     await mem.drain()
     assert 0.6 * 2**20 < mem.stats().l3_bytes <= 2**20
-    assert await mem._engine.store.walk_logs(b"", None) == []
+    assert await mem._engine.backend.walk_logs(b"", None) == []

@@ -9,7 +9,7 @@ from tests import everything
 from tests.engine.test_erase import traces
 from tests.processes.scripts import Script
 from tieredmem import DecodeError, EncryptionKeyError, TieredMemory
-from tieredmem._engine import rekeying
+from tieredmem._admin import rekeying
 
 OLD, NEW = b"o" * 32, b"n" * 32
 
@@ -94,13 +94,13 @@ async def test_rekeying_minds_a_process_that_still_writes_with_the_old_key(make,
     with pytest.raises(EncryptionKeyError, match="still open"):
         await mem.rekey()
     monkeypatch.setattr(rekeying, "_RECENTLY", -1)
-    scrub = mem._engine.bare_store.scrub
+    scrub = mem._engine.backend.scrub
 
     async def write_meanwhile(erased):
         await lagging.set("late", 2, durable=True)
         await scrub(erased)
 
-    monkeypatch.setattr(mem._engine.bare_store, "scrub", write_meanwhile)
+    monkeypatch.setattr(mem._engine.backend, "scrub", write_meanwhile)
     with pytest.raises(EncryptionKeyError, match="meanwhile"):
         await mem.rekey()
     with pytest.raises(EncryptionKeyError, match="not given"):

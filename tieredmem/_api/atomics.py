@@ -7,15 +7,17 @@ from typing import Any
 
 from .. import _checks as checks
 from .._checks import Duration, Key
-from .._engine.atomics import State
-from .._engine.engine import versions
-from .._stores.protocol import Op, Put, Record
+from .._core.atomics import Snapshot
+from .._model import Op, Put, Record, versions
 from .handle import Handle
 
 
 class Atomics(Handle):
-    """Each returns after a synced commit; `durable=False` skips the sync. `ttl`, `importance` and `tags` apply only
-    when the call creates the entry."""
+    """The part of a namespace that changes a key according to its value.
+
+    Each call returns after a synced commit; `durable=False` skips the sync. `ttl`, `importance` and `tags` apply only
+    when the call creates the entry.
+    """
 
     __slots__ = ()
 
@@ -30,11 +32,11 @@ class Atomics(Handle):
         durable: bool | None = None,
     ) -> bool:
         """Store `value` only if the key is absent. Returns whether it was stored."""
-        put, now = self._make_put(key, value, ttl, importance, tags, False), self._engine.clock()
+        put, now = self._make_put(key, value, ttl, importance, tags, False), self._engine.cache.now()
         address = ((put.path, put.key),)
         assert put.record is not None
 
-        def compute(state: State) -> tuple[Sequence[Op], bool]:
+        def compute(state: Snapshot) -> tuple[Sequence[Op], bool]:
             return ((put,), True) if state.get(put.path, put.key, now) is None else ((), False)
 
         added: bool = await self._atomically("add", compute, durable, address, address, size=len(put.record.data))
@@ -105,13 +107,13 @@ class Atomics(Handle):
         durable: bool | None,
     ) -> Any:
         engine = self._engine
-        put, now = self._make_put(key, default, ttl, importance, tags, False), engine.clock()
+        put, now = self._make_put(key, default, ttl, importance, tags, False), engine.cache.now()
         path, text, initial = put.path, put.key, put.record
         assert initial is not None
 
-        def compute(state: State) -> tuple[Sequence[Op], Any]:
+        def compute(state: Snapshot) -> tuple[Sequence[Op], Any]:
             record = state.get(path, text, now) or initial
-            value = fn(engine.reads.decode(record.data))
+            value = fn(engine.cache.decode(record.data))
             # No longer a loader's result, if it was one, so no longer evictable.
             changed = Record(
                 engine.codec.encode(value), versions.next(), record.expires, record.importance, 0.0, record.tags
@@ -123,10 +125,11 @@ class Atomics(Handle):
 
     async def pop(self, key: Key, default: Any = None, *, durable: bool | None = None) -> Any:
         """Remove the key and return its value, or `default`. Of several callers, one gets the value."""
-        engine, path, text, now = self._engine, self._path, checks.key(key), self._engine.clock()
+        engine, path, text, now = self._engine, self._path, checks.key(key), self._engine.cache.now()
 
-        def compute(state: State) -> tuple[Sequence[Op], Any]:
+        def compute(state: Snapshot) -> tuple[Sequence[Op], Any]:
             record = state.get(path, text, now)
-            return ((), default) if record is None else ((Put(path, text, None),), engine.reads.decode(record.data))
+            # Even an absent key is deleted: it may have a stale value, or a loader may be running for it.
+            return (Put(path, text, None),), default if record is None else engine.cache.decode(record.data)
 
         return await self._atomically("pop", compute, durable, ((path, text),), ((path, text),))

@@ -7,15 +7,15 @@ from typing import Any, Self, overload
 from .. import _checks as checks
 from .._checks import Duration, Key
 from .._codec import paths
-from .._engine.atomics import State
-from .._engine.delta import op_size
+from .._core.atomics import Snapshot
+from .._core.delta import op_size
 from .._engine.engine import Engine
-from .._stores.protocol import Address, Op, Put
+from .._model import Address, Op, Put
 from ..errors import ConflictError, LockLostError
+from .epochs import EPOCH_KEY
 from .handle import Handle
-from .lock import Lease
+from .lock import Lease, hold_of
 
-EPOCH_KEY = "epoch"
 _NOT_GIVEN: Any = object()
 
 
@@ -30,7 +30,7 @@ class Batch(Handle):
         self._importance = 0.0
         self._done = False
         self._ops: list[Op] = []
-        self._checks: list[Callable[[State], None]] = []
+        self._checks: list[Callable[[Snapshot], None]] = []
         self._reads: list[Address] = []
         self._logs: list[Address] = []
 
@@ -101,8 +101,8 @@ class Batch(Handle):
         if version is not None:
             checks.count(version, "version")
 
-        def check(state: State) -> None:
-            record = state.get(*address, self._engine.clock())
+        def check(state: Snapshot) -> None:
+            record = state.get(*address, self._engine.cache.now())
             if (record and record.version) != version:
                 raise ConflictError(otherwise)
 
@@ -110,8 +110,8 @@ class Batch(Handle):
         self._checks.append(check)
 
     def _require_end(self, address: Address, end: int) -> None:
-        def check(state: State) -> None:
-            newest = state.log(*address).tail(1, self._engine.clock())
+        def check(state: Snapshot) -> None:
+            newest = state.log(*address).tail(1, self._engine.cache.now())
             if (newest[0].position if newest else 0) != end:
                 raise ConflictError("a log's end has moved")
 
@@ -119,17 +119,16 @@ class Batch(Handle):
         self._checks.append(check)
 
     def _require_lease(self, lease: Lease) -> None:
-        if not isinstance(lease, Lease) or lease._engine is not self._engine:
+        if not isinstance(lease, Lease) or (hold := hold_of(lease, self._engine)) is None:
             raise TypeError("lease must come from a lock of the same memory")
-
-        if self._engine.store.shards > 1 and paths.partition(lease._hold.address[0]) != paths.partition(self._path):
+        if self._engine.store.shards > 1 and paths.partition(hold.address[0]) != paths.partition(self._path):
             raise ValueError("on a cluster, the lock's namespace must have the same first two segments as the batch's")
 
-        def check(state: State) -> None:
-            if not lease._hold.holds(state):
+        def check(state: Snapshot) -> None:
+            if not hold.holds(state):
                 raise LockLostError("the lock is no longer held")
 
-        self._reads.append(lease._hold.address)
+        self._reads.append(hold.address)
         self._checks.append(check)
 
     def _log(self, name: Key) -> Address:
@@ -156,7 +155,7 @@ class Batch(Handle):
             await self._write("batch", ops, self._is_durable(self._durable, self._importance))
             return
 
-        def compute(state: State) -> tuple[Sequence[Op], None]:
+        def compute(state: Snapshot) -> tuple[Sequence[Op], None]:
             for check in self._checks:
                 check(state)
             return ops, None

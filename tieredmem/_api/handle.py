@@ -3,19 +3,20 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _checks as checks
 from .._checks import Duration, Key
-from .._engine.atomics import State
-from .._engine.buffer import Atomic
-from .._engine.delta import OP_BYTES
+from .._core.atomics import Atomic, Snapshot
+from .._core.delta import OP_BYTES
 from .._engine.engine import Engine
-from .._stores.protocol import NEVER, Address, Append, Item, Op, Put, Trim
+from .._model import NEVER, Address, Append, Item, Op, Put, Trim
 from ..errors import ReadOnlyError
 
 
 class Handle:
+    """The base of namespaces, logs and batches."""
+
     __slots__ = ("_engine", "_path", "_readonly")
 
     def __init__(self, engine: Engine, path: bytes, readonly: bool) -> None:
@@ -42,12 +43,14 @@ class Handle:
             importance = checks.importance(importance)
         checked_tags = () if tags == () else checks.tags(tags)
         return Put(
-            self._path, key, engine.record(engine.codec.encode(value), lifetime, importance, checked_tags, evictable)
+            self._path,
+            key,
+            engine.cache.make_record(engine.codec.encode(value), lifetime, importance, checked_tags, evictable),
         )
 
     def _make_append(self, path: bytes, name: str, values: Sequence[Any], ttl: Duration | None) -> Append:
         engine = self._writable()
-        now = engine.clock()
+        now = engine.cache.now()
         expires = None if ttl is None else now + checks.seconds(ttl, "ttl")
         return Append(path, name, [Item(engine.codec.encode(value)) for value in values], now, expires)
 
@@ -67,14 +70,14 @@ class Handle:
             return None
         started = perf_counter()
         result = await waiter
-        if self._engine.meter is not None and durable:
+        if durable:
             self._engine.meter.time(operation, "l3", perf_counter() - started)
         return result
 
     async def _atomically(
         self,
         operation: str,
-        compute: Callable[[State], tuple[Sequence[Op], Any]],
+        compute: Callable[[Snapshot], tuple[Sequence[Op], Any]],
         durable: bool | None,
         reads: Sequence[Address] = (),
         writes: Sequence[Address] = (),
@@ -84,3 +87,15 @@ class Handle:
         future = asyncio.get_running_loop().create_future()
         atomic = Atomic(reads, compute, future, writes, logs, size + 2 * OP_BYTES)
         return await self._finish(operation, self._writable().writer.atomically(atomic, durable is not False), True)
+
+
+class Scope(NamedTuple):
+    """What a handle is, for the library's other packages."""
+
+    engine: Engine
+    path: bytes
+    readonly: bool
+
+
+def scope_of(handle: Handle) -> Scope:
+    return Scope(handle._engine, handle._path, handle._readonly)  # noqa: SLF001  public names here would be for good

@@ -2,23 +2,19 @@
 
 from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass, field
+from threading import get_ident
 from time import perf_counter
 from typing import Any
 
-from msgpack import unpackb
-
 from .. import _checks as checks
 from .._checks import Duration, Key
-from .._engine import scans
+from .._core import entry as cached
+from .._core.tiers import MISS, USES_MASK
 from .._engine.engine import Engine
-from .._engine.reads import MISS
-from .._stores.protocol import NEVER, Invalidate, Put, Touch
-from .._tiers import entry as cached
+from .._model import NEVER, Invalidate, Put, Touch
 from .handle import Handle
 
-_NOTHING_HOT: dict[Any, cached.Entry] = {}
 _WRITES_PER_SAMPLE = 61
-_HITS_PER_UNPACK = 16  # unpacking costs about as much as this many hits then save
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,70 +30,60 @@ class Entry:
 
 
 class Keys(Handle):
-    __slots__ = ("_hot", "_l1")
+    """The part of a namespace that reads and writes single keys."""
+
+    __slots__ = ("_entries", "_tiers")
 
     def __init__(self, engine: Engine, path: bytes, readonly: bool) -> None:
         self._engine = engine
         self._path = path
         self._readonly = readonly
-        self._l1 = engine.tiers.l1
-        # This namespace's part of L1. If that is ever dropped it stays empty, and `_find_hot` looks for its successor.
-        space = engine.tiers.spaces.get(path)
-        self._hot: dict[Any, cached.Entry] = _NOTHING_HOT if space is None else space.hot
+        self._tiers = tiers = engine.tiers
+        # If the tiers ever drop this namespace the dict stays empty, and `_find_entries` looks for its successor.
+        self._entries: dict[Any, cached.Entry] = tiers.spaces.by_path.get(path, cached.NO_SPACE).entries
+
+    def _find_entries(self) -> None:
+        self._entries = self._tiers.spaces.by_path.get(self._path, cached.NO_SPACE).entries
 
     async def get(self, key: Key, default: Any = None) -> Any:
         """The key's value, or `default` if it is absent or has expired."""
-        # The hit path: `Reads.near`, `Tiers.take` and `L1.use`, inlined for speed.
         try:
-            entry = self._hot.get(key)
+            entry = self._entries.get(key)
         except TypeError:
             entry = None
-        if entry is not None and (entry.expires is None or entry.expires > self._engine.clock()):
-            l1 = self._l1
-            tick = l1.tick + 1.0
-            if tick < l1.horizon:
-                l1.tick = entry.last = tick
+        if entry is not None:  # `Tiers.hit`, inlined for speed
+            tiers = self._tiers
+            if get_ident() == tiers.open_to and (entry.deadline is None or entry.deadline > tiers.clock()):
+                tiers.tick = entry.last = tiers.tick + 1.0
                 entry.uses += 1
                 decode = entry.decode
                 if decode is None:
                     return entry.payload
-                if decode is unpackb and not entry.uses % _HITS_PER_UNPACK:
-                    self._engine.tiers.unpack(entry)
-                    return entry.decode(entry.payload)  # type: ignore[misc]
+                if entry.sampled or not entry.uses & USES_MASK:
+                    return tiers.decode_and_note(entry)
                 return decode(entry.payload)
-            if self._engine.reads.move_horizon():
-                started = perf_counter()
-                value = await self.get(key, default)
-                if self._engine.meter is not None:
-                    self._engine.meter.time("get", "l1", perf_counter() - started)
-                return value
         elif type(key) is int:
             return await self.get(checks.key(key), default)
-        value = (await self._engine.reads.get(self._path, checks.key(key)))[1]
-        if not self._hot:
-            self._find_hot()
+        value = (await self._engine.keys.get(self._path, checks.key(key)))[1]
+        if not self._entries:
+            self._find_entries()
         return default if value is MISS else value
-
-    def _find_hot(self) -> None:
-        space = self._engine.tiers.spaces.get(self._path)
-        if space is not None:
-            self._hot = space.hot
 
     async def get_many(self, keys: Iterable[Key]) -> dict[Any, Any]:
         """The hits among `keys`, in their order and under the keys as given."""
         if isinstance(keys, str | bytes):
             checks.keys(keys)
         given = [(key, checks.key(key)) for key in keys]
-        answers = await self._engine.reads.get_many(self._path, list(dict.fromkeys(text for _, text in given)))
+        answers = await self._engine.keys.get_many(self._path, list(dict.fromkeys(text for _, text in given)))
         return {key: answers[text][1] for key, text in given if answers[text][1] is not MISS}
 
     async def contains(self, key: Key) -> bool:
         """Whether the key is present. Its value is not decoded."""
-        record = await self._engine.reads.peek(self._path, checks.key(key))
-        return record is not None and record.expires > self._engine.clock()
+        record = await self._engine.keys.peek(self._path, checks.key(key))
+        return record is not None and record.expires > self._engine.cache.now()
 
     async def entry(self, key: Key) -> Entry | None:
-        record, value = await self._engine.reads.get(self._path, checks.key(key))
+        record, value = await self._engine.keys.get(self._path, checks.key(key))
         if record is None or value is MISS:
             return None
         expires_at = None if record.expires == NEVER else record.expires
@@ -126,7 +112,7 @@ class Keys(Handle):
         waiter = engine.writer.write(put, bool(durable), value)
         if waiter is not None:
             await self._finish("set", waiter, durable)
-        if started and not durable and engine.meter is not None:
+        if started and not durable:
             engine.meter.time("set", "buffer", perf_counter() - started)
 
     async def set_many(
@@ -154,7 +140,7 @@ class Keys(Handle):
 
     async def touch(self, key: Key, ttl: Duration | None, *, durable: bool | None = None) -> None:
         """Make a live entry expire `ttl` from now, or with None, never."""
-        now = self._engine.clock()
+        now = self._engine.cache.now()
         touch = Touch(self._path, checks.key(key), now, now + checks.ttl(ttl))
         await self._write("touch", (touch,), self._is_durable(durable))
 
@@ -164,16 +150,16 @@ class Keys(Handle):
 
     async def keys(self, prefix: Key = "") -> AsyncIterator[str]:
         """This namespace's own keys, in code point order."""
-        async for page in scans.pages(self._engine, self._path, checks.prefix(prefix), values=False):
+        async for page in self._engine.scans.pages(self._path, checks.prefix(prefix), values=False):
             for key, _ in page:
                 yield key
 
     async def items(self, prefix: Key = "") -> AsyncIterator[tuple[str, Any]]:
         """Like `keys`, with the values."""
-        async for page in scans.pages(self._engine, self._path, checks.prefix(prefix), values=True):
+        async for page in self._engine.scans.pages(self._path, checks.prefix(prefix), values=True):
             for key, record in page:
-                yield key, self._engine.reads.decode(record.data)
+                yield key, self._engine.cache.decode(record.data)
 
     async def count(self, prefix: Key = "") -> int:
         """How many keys `keys` would give."""
-        return await scans.count(self._engine, self._path, checks.prefix(prefix))
+        return await self._engine.scans.count(self._path, checks.prefix(prefix))

@@ -5,10 +5,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from .. import _checks as checks
 from .._checks import Duration, Key
-from .._engine.loads import Order, Recipe
-from .._engine.reads import MISS
-from .._stores.protocol import NEVER
-from ..errors import DecodeError, StoreError
+from .._engine.services.loads import LoadOptions, LoadRequest
 from .cached import CachedFunction, make_cached
 from .keys import Keys
 
@@ -18,6 +15,8 @@ OnStoreError = Literal["raise", "load"]
 
 
 class Loading(Keys):
+    """The part of a namespace that fills a key from a loader when it is absent."""
+
     __slots__ = ()
 
     async def get_or_set(
@@ -40,8 +39,9 @@ class Loading(Keys):
         value is served while one refresh runs. A result that `cache_if` rejects is returned but not stored.
         """
         checks.function(loader, "loader")
-        recipe = self._recipe(ttl, stale_ttl, cache_if, lock, on_store_error, importance, durable)
-        value: T = await self._load(checks.key(key), recipe, loader, () if tags == () else checks.tags(tags))
+        options = self._options(ttl, stale_ttl, cache_if, lock, on_store_error, importance, durable)
+        request = LoadRequest(options, loader, () if tags == () else checks.tags(tags))
+        value: T = await self._engine.loads.get(self._path, checks.key(key), request)
         return value
 
     def cached(
@@ -61,13 +61,13 @@ class Loading(Keys):
 
         `key`, and `tags` if it is a function, are called with the function's arguments.
         """
-        recipe = self._recipe(ttl, stale_ttl, cache_if, lock, on_store_error, importance, durable)
+        options = self._options(ttl, stale_ttl, cache_if, lock, on_store_error, importance, durable)
         if key is not None:
             checks.function(key, "key")
         checked_tags = tags if callable(tags) else checks.tags(tags)
-        return lambda function: make_cached(self, function, recipe, key, checked_tags)
+        return lambda function: make_cached(self, function, options, key, checked_tags)
 
-    def _recipe(
+    def _options(
         self,
         ttl: Duration | None,
         stale_ttl: Duration | None,
@@ -76,7 +76,7 @@ class Loading(Keys):
         on_store_error: str,
         importance: float,
         durable: bool | None,
-    ) -> Recipe:
+    ) -> LoadOptions:
         if on_store_error not in ("raise", "load"):
             raise ValueError("on_store_error must be 'raise' or 'load'")
         if cache_if is not None:
@@ -89,40 +89,7 @@ class Loading(Keys):
             cache_if, lock = _never, False
         durable = self._is_durable(durable, importance)
         survive = on_store_error == "load"
-        return Recipe(checks.ttl(ttl), stale, importance, durable, cache_if, lock, survive, self._readonly)
-
-    async def _load(self, key: str, recipe: Recipe, loader: Callable[[], Awaitable[Any]], tags: tuple[str, ...]) -> Any:
-        engine, path = self._engine, self._path
-        stale = MISS
-        try:
-            hot = self._hot.get(key)
-            if hot is not None and (hot.expires or NEVER) > engine.clock():
-                value = await self.get(key, MISS)  # for its hit path
-                if value is not MISS:
-                    return value
-            record, value = await engine.reads.get(path, key)
-            if value is not MISS:
-                self._find_hot()
-                return value
-            if record is not None and engine.clock() < record.expires + min(record.stale, recipe.stale):
-                stale = engine.reads.decode(record.data)
-        except DecodeError:
-            pass  # counted, and loaded again
-        except StoreError:
-            if not recipe.survive:
-                raise
-        try:
-            session = await engine.lifecycle.ready()
-        except StoreError:
-            if not recipe.survive:
-                raise
-            return await loader()
-        if stale is MISS:
-            return await session.loads.load(path, key, Order(recipe, loader, tags))
-        engine.counts.stale_hits += 1
-        if not self._readonly:
-            session.loads.refresh(path, key, Order(recipe, loader, tags))
-        return stale
+        return LoadOptions(checks.ttl(ttl), stale, importance, durable, cache_if, lock, survive, self._readonly)
 
 
 def _never(_value: object) -> bool:

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 
 from .._engine.engine import Engine
-from .._engine.locks import Hold
+from .._engine.services.locks import Hold
 from ..errors import LockLostError, TieredMemError
 
 
@@ -26,9 +26,15 @@ class Lease:
         return self._hold.lost
 
 
+def hold_of(lease: Lease, engine: Engine) -> Hold | None:
+    """None if it is another memory's."""
+    return lease._hold if lease._engine is engine else None  # noqa: SLF001  a lease is opaque to users
+
+
 @asynccontextmanager
 async def locked(engine: Engine, path: bytes, name: str, ttl: float, timeout: float | None) -> AsyncIterator[Lease]:
-    hold = (await engine.lifecycle.ready()).locks.hold(path, name, ttl)
+    await engine.runtime.ready()
+    hold = engine.locks.hold(path, name, ttl)
     await hold.acquire(timeout)
     try:
         yield Lease(engine, hold)

@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 from .. import _checks as checks
 from .._checks import Duration
-from .._engine.atomics import State
+from .._core.atomics import Snapshot
 from .._engine.engine import Engine
-from .._stores.protocol import Op, Remove, Trim
+from .._model import Op, Remove, Trim
 from .handle import Handle
 
 
 class LogEntry(NamedTuple):
+    """A log's value, and its position, which is greater than those of all earlier values."""
+
     position: int
     value: Any
 
@@ -39,10 +41,7 @@ class Log(Handle):
 
     async def tail(self, n: int) -> list[Any]:
         """The newest `n` values, oldest first."""
-        decode = self._engine.reads.decode
-        return [
-            decode(item.data) for item in await self._engine.logs.tail(self._path, self._name, checks.count(n, "n"))
-        ]
+        return await self._engine.logs.values(self._path, self._name, checks.count(n, "n"))
 
     async def entries(
         self, *, after: int | None = None, before: int | None = None, reverse: bool = False, limit: int | None = None
@@ -58,7 +57,7 @@ class Log(Handle):
         )
         async for page in pages:
             for item in page:
-                yield LogEntry(item.position or 0, self._engine.reads.decode(item.data))
+                yield LogEntry(item.position or 0, self._engine.cache.decode(item.data))
 
     async def size(self) -> int:
         return await self._engine.logs.size(self._path, self._name)
@@ -70,11 +69,11 @@ class Log(Handle):
 
     async def pop(self, default: Any = None, *, durable: bool | None = None) -> Any:
         """Atomically remove and return the newest value, or `default`."""
-        engine, path, name, now = self._engine, self._path, self._name, self._engine.clock()
+        engine, path, name, now = self._engine, self._path, self._name, self._engine.cache.now()
 
-        def compute(state: State) -> tuple[Sequence[Op], Any]:
+        def compute(state: Snapshot) -> tuple[Sequence[Op], Any]:
             newest = state.log(path, name).tail(1, now)
-            return ((Remove(path, name, None),), engine.reads.decode(newest[0].data)) if newest else ((), default)
+            return ((Remove(path, name, None),), engine.cache.decode(newest[0].data)) if newest else ((), default)
 
         return await self._atomically("pop", compute, durable, logs=((path, name),))
 

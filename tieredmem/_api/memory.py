@@ -8,15 +8,16 @@ from typing import Any, Self, TypeVar, overload
 from prometheus_client import REGISTRY, CollectorRegistry
 
 from .. import _checks as checks
+from .._admin import erasing
+from .._admin.backups import back_up
+from .._admin.rekeying import rekey
 from .._checks import Duration
 from .._codec import paths
 from .._codec.cipher import Cipher
 from .._codec.values import BUILT_IN
 from .._engine.engine import Engine, Settings
-from .._engine.rekeying import rekey
+from .._model import NEVER
 from .._stores import make_store
-from .._stores.protocol import NEVER
-from .._transfer.backups import back_up
 from ..metrics._stats import Stats
 from .namespace import Namespace
 
@@ -76,12 +77,12 @@ class TieredMemory(Namespace):
     @property
     def clock(self) -> Callable[[], float]:
         """Gives the time, in seconds, for every expiry and decay."""
-        return self._engine.clock
+        return self._engine.tiers.clock
 
     @clock.setter
     def clock(self, clock: Callable[[], float]) -> None:
         checks.clock(clock)
-        self._engine.clock = clock
+        self._engine.tiers.clock = clock
 
     async def open(self) -> None:
         """Open now rather than on first use, or again after `close`."""
@@ -104,14 +105,14 @@ class TieredMemory(Namespace):
 
     async def catch_up(self) -> None:
         """Return once every commit that other processes made before this call is visible."""
-        await self._engine.catch_up()
+        await self._engine.feed.catch_up()
 
     async def drain(self) -> None:
         """Wait for background work: refreshes, summaries, and the sweeping and evicting that is due."""
-        session = await self._engine.lifecycle.ready()
-        await session.loads.drain()
-        await session.chores.drain()
-        await session.upkeep.tidy()
+        await self._engine.runtime.ready()
+        await self._engine.loads.drain()
+        await self._engine.jobs.drain()
+        await self._engine.sweeper.sweep()
 
     async def scrub(self) -> None:
         """Remove from the store's files everything that was deleted, or has expired, before this call.
@@ -119,11 +120,7 @@ class TieredMemory(Namespace):
         It rewrites the whole store, and needs room for a copy. Reads go on meanwhile, and every process's commits wait.
         Concurrent calls share the work. On a server it does nothing.
         """
-        await self._engine.lifecycle.ready()
-        if self._engine.store.file is not None:
-            await (await self._engine.lifecycle.ready()).upkeep.tidy()
-            await self.flush()
-            await (await self._engine.lifecycle.ready()).scrubber.scrub(None)
+        await erasing.scrub(self._engine)
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy the store as it is at one moment, with every write issued so far, while others go on writing."""
@@ -186,7 +183,7 @@ class TieredMemory(Namespace):
             if not isinstance(cls, type) or cls in BUILT_IN:
                 raise TypeError("register takes a class that is not already stored natively")
             if self._engine.codec.classes.register(cls, name, version, migrate, immutable, encode, decode):
-                self._engine.tiers.reset()  # they may hold objects that the earlier registration built
+                self._engine.cache.drop_entries()  # they may hold objects that the earlier registration built
             return cls
 
         return register if cls is None else register(cls)

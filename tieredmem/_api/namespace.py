@@ -1,19 +1,19 @@
 """A namespace: its keys, and the way to its children, logs, batches and locks."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 
 from .. import _checks as checks
+from .._admin import erasing
+from .._admin.exporting import export
+from .._admin.files import File
+from .._admin.importing import import_
 from .._checks import Duration, Key
 from .._codec import paths
-from .._engine import scans
-from .._engine.atomics import State
-from .._stores.protocol import NEVER, Clear, Erase, Op, Put
-from .._transfer.exporting import export
-from .._transfer.files import File
-from .._transfer.importing import import_
+from .._model import NEVER, Clear
+from . import epochs
 from .atomics import Atomics
-from .batch import EPOCH_KEY, Batch
+from .batch import Batch
 from .loading import Loading
 from .lock import Lease, locked
 from .log import Log
@@ -30,7 +30,7 @@ class Namespace(Loading, Atomics):
 
     async def namespaces(self) -> AsyncIterator[str]:
         """The segments directly below this namespace that lead to any live entry or log, in code point order."""
-        async for child in scans.children(self._engine, self._path):
+        async for child in self._engine.scans.children(self._path):
             if paths.is_users(child):
                 yield paths.segment_name(child)
 
@@ -66,17 +66,7 @@ class Namespace(Loading, Atomics):
         By default it also removes every trace of them from the store's files, which rewrites the whole store. With
         `scrub=False` the cost depends on the erased data alone, and a later `TieredMemory.scrub()` removes the traces.
         """
-        session = self._writable().session
-        if session is not None and session.serves():
-            session.chores.cancel_under(self._path)
-            session.locks.erasing(self._path)
-        # Shards can refuse a commit apart, and an erasure that reaches them all must not be sent to one twice.
-        alone = self._engine.store.shards != 1 and paths.spans_partitions(self._path)
-        await self._write("erase", (Erase(self._path, alone * int(self._engine.writer.room)),), durable=True)
-        await self._engine.lifecycle.ready()
-        await self._engine.store.forget(self._path)
-        if scrub:
-            await (await self._engine.lifecycle.ready()).scrubber.scrub(self._path)
+        await erasing.erase(self._writable(), self._path, scrub)
 
     async def export(self, target: File, *, skip_damaged: bool = False) -> int:
         """Write this namespace and all below it as JSON Lines, unencrypted. Returns the number of values."""
@@ -88,17 +78,4 @@ class Namespace(Loading, Atomics):
 
     async def epoch(self) -> int:
         """A token that `Batch.require(epoch=...)` accepts until this namespace, or one above it, is erased."""
-        # It is the version of a hidden entry, which an erasure deletes like any other and so leaves no tombstone.
-        known = await self._writable().reads.peek(self._path + paths.EPOCH, EPOCH_KEY)
-        return await self._begin_epoch() if known is None else known.version
-
-    async def _begin_epoch(self) -> int:
-        engine, path = self._engine, self._path + paths.EPOCH
-        fresh = engine.record(engine.codec.encode(None), NEVER, 0.5, (), False)
-
-        def compute(state: State) -> tuple[Sequence[Op], int]:
-            stored = state.get(path, EPOCH_KEY, 0.0)
-            return ((Put(path, EPOCH_KEY, fresh),), fresh.version) if stored is None else ((), stored.version)
-
-        epoch: int = await self._atomically("epoch", compute, False, ((path, EPOCH_KEY),))
-        return epoch
+        return await epochs.current(self._writable(), self._path)

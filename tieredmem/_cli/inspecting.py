@@ -7,25 +7,25 @@ from argparse import Namespace as Arguments
 from typing import Any
 
 from .. import _checks as checks
+from .._admin import exporting, full_scan, lines
+from .._api.handle import scope_of
 from .._api.memory import TieredMemory
 from .._codec import paths
 from .._codec.jsonable import CODEC, to_json
-from .._engine import scans, walks
+from .._model import NEVER
 from .._stores.keyuse import PLAIN
-from .._stores.protocol import NEVER
 from .._text.showing import json_line
-from .._transfer import exporting, lines
 from ..errors import DecodeError
 from .terminal import Failure, Terminal
 
 
 async def count(memory: TieredMemory, path: bytes, terminal: Terminal) -> dict[str, int]:
     totals = dict.fromkeys(("entries", "logs", "log_values", "value_bytes"), 0)
-    address, now = None, memory.clock()
+    engine, address, now = scope_of(memory).engine, None, memory.clock()
     with terminal.progress("counting") as progress:
-        async for page in walks.pages(memory._engine.store, path):
+        async for page in full_scan.pages(engine.backend, engine.cipher, path):
             for value in page:
-                if walks.is_users(value, now):
+                if full_scan.is_users(value, now):
                     totals["entries" if value.record else "log_values"] += 1
                     totals["value_bytes"] += len(value.data)
                     totals["logs"] += not value.record and value.address != address
@@ -36,11 +36,11 @@ async def count(memory: TieredMemory, path: bytes, terminal: Terminal) -> dict[s
 
 async def stats(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
     """Count what a store or a namespace holds."""
-    store = memory._engine.store
+    store = scope_of(memory).engine.backend
     use = await store.key_use()
     keys = [key.hex() for key in (*use.current, *use.fading) if key != PLAIN]
     result = {
-        **await count(memory, memory.namespace(*args.segments)._path, terminal),
+        **await count(memory, scope_of(memory.namespace(*args.segments)).path, terminal),
         "store_bytes": (await store.survey(0)).used_bytes,
         "encryption_keys": keys,
     }
@@ -53,18 +53,18 @@ async def stats(memory: TieredMemory, args: Arguments, terminal: Terminal) -> No
 
 async def ls(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
     """List a namespace's children, layers, logs and keys."""
-    engine, space = memory._engine, memory.namespace(*args.segments)
+    engine, space = scope_of(memory).engine, memory.namespace(*args.segments)
 
     def show(kind: str, name: str) -> None:
         if name.startswith(args.prefix):
             terminal.show({"kind": kind, "name": to_json(name)}, f"{kind:10}{name}")
 
-    async for child in scans.children(engine, space._path):
+    async for child in engine.scans.children(scope_of(space).path):
         if paths.is_users(child):
             show("namespace", paths.segment_name(child))
         elif child != paths.LOGS:
             show("layer", child[1:-1].decode())
-    async for name in scans.log_names(engine, space._path + paths.LOGS):
+    async for name in engine.scans.log_names(scope_of(space).path + paths.LOGS):
         if await space.log(name).size():
             show("log", name)
     async for key in space.keys(args.prefix):
@@ -73,7 +73,7 @@ async def ls(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
 
 async def get(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
     """Print a value as JSON, whatever its class."""
-    engine, path, key = memory._engine, memory.namespace(*args.segments)._path, checks.key(args.key)
+    engine, path, key = scope_of(memory).engine, scope_of(memory.namespace(*args.segments)).path, checks.key(args.key)
     found = False
     if args.log:
         async for page in engine.logs.pages(path + paths.LOGS, key, 0, None, False, None):
@@ -81,7 +81,7 @@ async def get(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None
             for item in page:
                 value = to_json(CODEC.decode(item.data))
                 terminal.show({"position": item.position, "value": value}, json_line(value))
-    elif (record := await engine.reads.peek(path, key)) is not None and record.expires > engine.clock():
+    elif (record := await engine.keys.peek(path, key)) is not None and record.expires > engine.cache.now():
         found, value = True, to_json(CODEC.decode(record.data))
         expires_at = None if record.expires == NEVER else record.expires
         about = {"expires_at": expires_at, "importance": record.importance, "tags": to_json(list(record.tags))}
@@ -97,7 +97,7 @@ def _refuse_to_replace(args: Arguments) -> None:
 
 async def export(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
     """Write a store or a namespace as JSON Lines, unencrypted."""
-    path, piped, skipped = memory.namespace(*args.segments)._path, args.output == "-", 0
+    path, piped, skipped = scope_of(memory.namespace(*args.segments)).path, args.output == "-", 0
     if not piped:
         _refuse_to_replace(args)
 
@@ -109,7 +109,9 @@ async def export(memory: TieredMemory, args: Arguments, terminal: Terminal) -> N
     target = sys.stdout.buffer if piped else args.output
     try:
         with terminal.progress("exporting") as progress:
-            values = await exporting.export(memory._engine, path, target, skip if args.skip_damaged else None, progress)
+            values = await exporting.export(
+                scope_of(memory).engine, path, target, skip if args.skip_damaged else None, progress
+            )
     except DecodeError as error:
         raise Failure(f"{error}, and --skip-damaged exports the rest") from None
     text = f"exported {values:,} values" + f", and skipped {skipped:,}" * bool(skipped)
@@ -130,14 +132,14 @@ async def backup(memory: TieredMemory, args: Arguments, terminal: Terminal) -> N
 
 async def check(memory: TieredMemory, _args: Arguments, terminal: Terminal) -> None:
     """Verify the store's structure and every value, and name what is damaged."""
-    store, now, values, damaged = memory._engine.store, memory.clock(), 0, 0
+    store, now, values, damaged = scope_of(memory).engine.backend, memory.clock(), 0, 0
     problems = await store.check()
     for problem in problems:
         terminal.show({"problem": problem}, f"problem: {problem}")
     with terminal.progress("checking") as progress:
-        async for page in walks.pages(store, paths.ROOT, salvage=True):
+        async for page in full_scan.pages(store, scope_of(memory).engine.cipher, paths.ROOT, salvage=True):
             for value in page:
-                if walks.is_users(value, now):
+                if full_scan.is_users(value, now):
                     values += 1
                     try:
                         CODEC.decode(value.data)

@@ -7,11 +7,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from .. import _checks as checks
+from .._api.handle import scope_of
 from .._api.memory import TieredMemory
 from .._text.showing import one_line
+from .._version import VERSION
 from ..errors import TieredMemError
 from . import changing, inspecting
 from .terminal import KEY_VARIABLE, Failure, Terminal, keys_from_environment
@@ -29,7 +30,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         description="Inspect and maintain a store, also while a bot is using it.",
         epilog=f"Encryption keys come from {KEY_VARIABLE}: 64 hex digits each, with commas between, the newest first.",
     )
-    top.add_argument("--version", action="version", version=version("tieredmem"))
+    top.add_argument("--version", action="version", version=VERSION)
     top.add_argument("--json", action="store_true", help="print JSON, a line for each result")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -109,9 +110,9 @@ def _memory(args: argparse.Namespace) -> TieredMemory:
         raise Failure(f"for STORE to be -, {_STORE_VARIABLE} must hold a path or a URL", 2)
     store = os.environ[_STORE_VARIABLE] if args.store == "-" else args.store
     memory = TieredMemory(store, l1_bytes=0, l2_bytes=0, encryption_key=keys_from_environment(), registry=None)
-    engine = memory._engine
-    engine.bare_store.may_create = getattr(args, "create", False)
-    engine.sweeps = False  # looking must change nothing, least of all in a damaged store
+    engine = scope_of(memory).engine
+    engine.backend.may_create = getattr(args, "create", False)
+    engine.sweeper.automatic = False  # looking must change nothing, least of all in a damaged store
     if args.command == "rekey" and engine.cipher is not None:
         engine.cipher.accept_plain()
     if getattr(args, "input", "-") != "-" and not os.path.exists(args.input):

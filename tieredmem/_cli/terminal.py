@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._engine.walks import Progress
+from .._admin.full_scan import Progress
 from .._text.showing import json_line, one_line
 
 KEY_VARIABLE = "TIEREDMEM_KEY"
 
 
 class Failure(Exception):
+    """Ends the command with a message and an exit code."""
+
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
         self.status = status
@@ -31,6 +33,8 @@ def keys_from_environment() -> list[bytes] | None:
 
 
 class Terminal:
+    """Prints results as text or as JSON, and shows progress."""
+
     def __init__(self, json: bool) -> None:
         self.json = json
 

@@ -8,6 +8,8 @@ from .values import Flattener, pack_tree
 
 
 class _Canonical(Flattener):
+    """Flattens dicts and sets in sorted order."""
+
     def mapping(self, pairs: list[tuple[Any, Any]]) -> Any:
         return super().mapping(sorted(pairs, key=lambda pair: pack_tree(pair[0])))
 

@@ -27,6 +27,8 @@ _VALUES_PER_SALT = 2**24
 
 
 class Cipher:
+    """A memory's keys. The first one encrypts, and any may decrypt."""
+
     def __init__(self, keys: bytes | Sequence[bytes]) -> None:
         listed = list(keys) if isinstance(keys, list | tuple) else [keys]
         if not all(isinstance(key, bytes) for key in listed):

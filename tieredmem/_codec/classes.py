@@ -17,6 +17,8 @@ _UNSET, _ATTRIBUTES = "__unset__", "__attributes__"
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Registration:
+    """How one class's instances are stored and rebuilt."""
+
     cls: type
     name: str
     version: int
@@ -27,6 +29,8 @@ class Registration:
 
 
 class Classes:
+    """A memory's registrations, by class and by name."""
+
     def __init__(self) -> None:
         self.by_type: dict[type, Registration] = {}
         self._by_name: dict[str, Registration] = {}
@@ -86,6 +90,8 @@ class Unbuilt:
 
 
 class NoClasses(Classes):
+    """Rebuilds nothing, so that exports and the command need no registrations."""
+
     def build(self, name: str, version: int, state: Any) -> Any:
         return Unbuilt(name, version, state)
 

@@ -53,6 +53,8 @@ _COLLECTIONS: dict[type, Kind] = {tuple: Kind.TUPLE, set: Kind.SET, frozenset: K
 
 
 class _Packers(threading.local):
+    """A packer for each thread."""
+
     def __init__(self) -> None:
         self.pack = Packer().pack
 
@@ -62,6 +64,8 @@ _PACKER_KEEPS = 256 * 1024  # a Packer's buffer never shrinks, so one that grew 
 
 
 class Codec:
+    """Encodes and decodes values, with one memory's registered classes."""
+
     def __init__(self, classes: Classes | None = None) -> None:
         self.classes = classes or Classes()
 
@@ -141,7 +145,7 @@ class Codec:
 
 
 class _NotPlain(Exception):
-    pass
+    """The value needs the rich encoding."""
 
 
 def _plain_size(container: Any, depth: int, size: int) -> int:

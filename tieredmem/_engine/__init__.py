@@ -1,1 +1,1 @@
-"""Reads, write-behind, atomics, loads, coherence and upkeep, over the tiers and a store."""
+"""All that awaits: it moves data between the core and a store. Start at `engine.py`, which wires the parts."""

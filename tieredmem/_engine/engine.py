@@ -1,35 +1,41 @@
-"""The parts of one memory, wired together. What is bound to an event loop lives in its `Session`."""
+"""Wires one memory's parts together. Each is given what it uses, and news for a part above goes by a callback."""
 
-import os
-import secrets
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from itertools import count
 from time import monotonic
-from typing import cast
 
 from prometheus_client import CollectorRegistry
 
 from .._codec.cipher import Cipher
 from .._codec.values import Codec
+from .._core.cache import Cache
+from .._core.tiers import Tiers
 from .._stores.encrypted import EncryptedStore
-from .._stores.protocol import NEVER, Record, Store
-from .._tiers.score import disk_rank
-from .._tiers.tiers import Tiers
+from .._stores.protocol import Backend, Store
 from ..metrics._publisher import Meter
-from ..metrics._stats import Stats
-from .buffer import Buffer
-from .coherence import Coherence
+from ..metrics._stats import Counts, Stats
+from .feed import Feed
 from .lifecycle import Lifecycle
-from .logs import Logs
-from .mirrors import Mirrors
-from .reads import Reads
-from .session import Session
-from .writer import Writer
+from .read.fetcher import Fetcher
+from .read.gate import Gate
+from .read.indexes import IndexReader
+from .read.keys import KeyReader
+from .read.logs import LogReader
+from .read.scans import Scanner
+from .runtime import Runtime
+from .services.jobs import BackgroundJobs
+from .services.loads import Loads
+from .services.locks import Locks
+from .services.scrubber import Scrubber
+from .services.sweeper import Sweeper
+from .write.flusher import Flusher
+from .write.writer import Writer
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The arguments of `TieredMemory`, checked."""
+
     name: str
     l1_bytes: int
     l2_bytes: int
@@ -42,96 +48,68 @@ class Settings:
     disk_bytes: int | None
 
 
-@dataclass(slots=True)
-class Counts:
-    """The part of `Stats` that nothing else keeps."""
-
-    l1_hits: int = 0  # on derived state; L1 counts the others itself
-    l2_hits: int = 0
-    l3_hits: int = 0
-    misses: int = 0
-    commits: int = 0
-    writes: int = 0
-    l3_bytes: int = 0
-    l3_evictions: int = 0
-    l3_excess_bytes: int = 0
-    loads: int = 0
-    load_failures: int = 0
-    stale_hits: int = 0
-    summaries: int = 0
-    summary_failures: int = 0
-    extractions: int = 0
-    extraction_failures: int = 0
-    embedding_failures: int = 0
-    rerank_failures: int = 0
-    conflicts: int = 0
-    feed_gaps: int = 0
-    commit_errors: int = 0
-    read_errors: int = 0
-    decode_errors: int = 0
-    feed_errors: int = 0
-
-
-class Versions:
-    """Counts up from a random 62-bit number, so a write has its version before any store has seen it."""
-
-    def __init__(self) -> None:
-        self.reseed()
-
-    def reseed(self) -> None:
-        self.next = count(secrets.randbits(62) + 1).__next__
-
-
-versions = Versions()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=versions.reseed)
-
-
 class Engine:
+    """The parts of one memory, for the layers above to call."""
+
     def __init__(
         self,
-        store: Store,
+        backend: Backend,
         cipher: Cipher | None,
         settings: Settings,
         clock: Callable[[], float],
         registry: CollectorRegistry | None,
     ) -> None:
-        self.cipher = cipher
-        self.bare_store = store
-        self.store = store if cipher is None else cast(Store, EncryptedStore(store, cipher))
-        self.sweeps = True  # whether expired entries are swept without being asked for
         self.settings = settings
-        self.clock = clock
-        self.counts = Counts()
-        self.codec = Codec()
-        self.tiers = Tiers(self.codec, settings.l1_bytes, settings.l2_bytes, settings.l1_entries, settings.l2_entries)
-        self.coherence = Coherence(self.tiers)
-        self.buffer = Buffer()
+        self.cipher = cipher
+        self.codec, self.counts = Codec(), Counts()
+        l1, l2 = (settings.l1_bytes, settings.l1_entries), (settings.l2_bytes, settings.l2_entries)
+        self.tiers = Tiers(self.codec, clock, l1, l2)
+        self.cache = Cache(self.codec, self.tiers, self.counts, lambda: self.gate.purge_soon())
         budgets = {"l1": settings.l1_bytes, "l2": settings.l2_bytes, "buffer": settings.max_pending_bytes}
-        self.meter = None if registry is None else Meter(registry, settings.name, self.stats, budgets)
-        self.session: Session | None = None
-        self.lifecycle = Lifecycle(self)
-        self.writer = Writer(self)
-        self.reads = Reads(self)
-        self.logs = Logs(self)
-        self.mirrors = Mirrors(self)
+        self.meter = Meter(registry, settings.name, self.stats, budgets)
+        self.runtime = Runtime(
+            lambda: self.lifecycle.start(), lambda: self.lifecycle.abandon(), lambda: self.gate.shut()
+        )
+        self.connect(backend)
 
-    async def catch_up(self) -> None:
-        await (await self.lifecycle.ready()).feed.poll()
+    def connect(self, backend: Backend) -> None:
+        """Make the parts that use a store."""
+        settings, runtime, cache, meter = self.settings, self.runtime, self.cache, self.meter
+        store: Store = backend if self.cipher is None else EncryptedStore(backend, self.cipher)
+        self.backend, self.store = backend, store
+        self.flusher: Flusher = Flusher(
+            runtime, store, cache, meter, settings.flush_interval, settings.max_pending_bytes,
+            catch_up=lambda: self.feed.poll(), flushed=lambda: self.writer.advance(),
+        )  # fmt: skip
+        self.writer: Writer = Writer(runtime, store, cache, self.flusher, settings.max_pending_bytes)
+        self.feed: Feed = Feed(runtime, store, cache, self.flusher, settings.max_staleness)
+        self.gate: Gate = Gate(runtime, cache.tiers, self.flusher, self.feed)
+        self.keys = KeyReader(runtime, cache, self.gate, Fetcher(runtime, store, cache.counts), meter)
+        self.logs = LogReader(runtime, store, cache, self.gate, self.writer)
+        self.scans = Scanner(runtime, store, cache, self.logs)
+        self.indexes = IndexReader(runtime, cache, self.gate, self.keys, self.scans)
+        self.locks = Locks(runtime, cache, self.writer, self.feed)
+        self.loads = Loads(runtime, cache, self.keys, self.writer, self.feed, self.locks, meter)
+        self.jobs = BackgroundJobs(runtime, cache.now)
+        self.sweeper = Sweeper(runtime, store, cache, self.flusher, self.feed, settings.disk_bytes, self.jobs.start_due)
+        self.scrubber = Scrubber(runtime, backend)
+        services = self.locks, self.loads, self.jobs, self.sweeper
+        parts = meter, self.flusher, self.feed, self.gate, self.indexes, *services
+        self.lifecycle: Lifecycle = Lifecycle(
+            runtime, store, cache, self.flusher, self.writer, parts, self._cancel_work
+        )
 
-    def record(
-        self, data: bytes, ttl: float, importance: float, tags: tuple[str, ...], evictable: bool, stale: float = 0.0
-    ) -> Record:
-        expires = NEVER if ttl == NEVER else self.clock() + ttl
-        rank = disk_rank(self.clock(), importance, len(data)) if evictable else None
-        return tuple.__new__(Record, (data, versions.next(), expires, importance, stale, tags, rank))  # twice as fast
+    def _cancel_work(self) -> None:
+        self.loads.cancel_all()
+        self.jobs.cancel_under(b"")
+        self.locks.release_for(self.jobs.tasks)
 
     def stats(self) -> Stats:
         """Also called from the metrics thread, so it only reads numbers."""
-        l1, l2, buffer, session = self.tiers.l1, self.tiers.l2, self.buffer, self.session
+        l1, l2, buffer = self.tiers.l1, self.tiers.l2, self.cache.buffer
         since = buffer.since
         counts = asdict(self.counts)
-        counts["l1_hits"] += l1.hits
+        counts["l1_hits"] += self.tiers.l1_hits
         return Stats(
             **counts,
             l1_entries=l1.count,
@@ -141,7 +119,7 @@ class Engine:
             l2_bytes=l2.bytes,
             l2_evictions=l2.evictions,
             pending_writes=buffer.count,
-            pending_bytes=buffer.bytes,
+            pending_bytes=buffer.size,
             oldest_pending_seconds=0.0 if since is None else monotonic() - since,
-            feed_lag_seconds=0.0 if session is None else session.feed.lag,
+            feed_lag_seconds=self.feed.lag,
         )

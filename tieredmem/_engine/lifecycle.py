@@ -1,142 +1,170 @@
-"""Opening on first use, closing, and what happens at a fork, a change of loop and the interpreter's exit."""
+"""Opening on first use, closing, and the end of an event loop. One task runs from the opening to the closing."""
 
 import asyncio
-import atexit
 import logging
-import multiprocessing.util
-import os
-import secrets
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
-from typing import TYPE_CHECKING
+from contextvars import Context
+from typing import Protocol
 
 import anyio
 
-from .._stores.protocol import Commit, Refusal
+from .._core.cache import Cache
+from .._stores.protocol import Store
 from ..errors import ClosedError, StoreError
-from .session import Session
-
-if TYPE_CHECKING:
-    from .engine import Engine
+from .exits import ExitGuard
+from .runtime import Runtime, State
+from .waiting import fail, release
+from .write.flusher import Flusher
+from .write.writer import Writer
 
 logger = logging.getLogger("tieredmem")
 
-_live: set["Lifecycle"] = set()  # open, or holding writes that are not yet in the store
-_inherited: list["Lifecycle"] = []  # never released: finalising a parent's connection could disturb its files
+
+class Part(Protocol):
+    """Has background work while the store is open."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None:
+        """It may be called twice, without `start`, or when the loop is closed."""
 
 
 class Lifecycle:
-    def __init__(self, engine: "Engine") -> None:
-        self._engine = engine
-        self._forked = False
-        self._pid = 0
-        self.closed = False
+    """Moves the runtime from state to state, and starts and stops the parts."""
 
-    def session_for_call(self) -> Session:
-        """The session that will serve a call made now, though it may not be ready yet."""
-        if self.closed and not self._forked:
-            raise ClosedError("the memory is closed; await open() to use it again")
-        return self._current() or self.start()
-
-    async def ready(self) -> Session:
-        while not (session := self.session_for_call()).serves():
-            await session.changed()
-        return session
+    def __init__(
+        self, runtime: Runtime, store: Store, cache: Cache, flusher: Flusher, writer: Writer,
+        parts: Sequence[Part], cancel_work: Callable[[], None],
+    ) -> None:  # fmt: skip
+        """`cancel_work` ends the loads and jobs, while they can still give back their locks."""
+        self._runtime = runtime
+        self._store = store
+        self._cache = cache
+        self._flusher = flusher
+        self._writer = writer
+        self._parts = parts
+        self._cancel_work = cancel_work
+        self._exit_guard = ExitGuard(runtime, store, cache, self.close)
+        self._closers: list[asyncio.Future[None]] = []
 
     async def open(self) -> None:
-        while (session := self._current()) is not None and session.closing:
+        runtime = self._runtime
+        runtime.check_owner()
+        while runtime.state is State.CLOSING:
             with suppress(StoreError):
-                await session.changed()
-        self.closed = False
-        await self.ready()
+                await runtime.changed()
+        if runtime.state is State.CLOSED:
+            runtime.move(State.NEW)
+        await runtime.ready()
 
     async def close(self) -> None:
-        # The session does the closing, so it goes on even if `task.cancel()`, which no scope can shield, ends this.
+        """Fails, and leaves the memory open, if the buffer cannot be flushed."""
+        runtime = self._runtime
+        # The main task does the closing, so it goes on even if `task.cancel()`, which no scope can shield, ends this.
         with anyio.CancelScope(shield=True):
-            session = self._current()
-            self.closed = True
-            while session is not None or (self.closed and self._engine.buffer.unfinished):
-                await (session or self._current() or self.start()).close()
-                session = None
+            runtime.check_owner()
+            if runtime.state is State.NEW and runtime.owner is None:
+                runtime.move(State.CLOSING)
+                runtime.move(State.CLOSED)
+            closed = False
+            while (runtime.owner and not closed) or (runtime.state is State.CLOSED and self._cache.buffer.unfinished):
+                if runtime.owner is None:  # an earlier loop left writes behind
+                    runtime.move(State.NEW)
+                    self.start()
+                self._cancel_work()
+                runtime.move(State.CLOSING)
+                self._flusher.hurry()
+                self._closers.append(runtime.loop.create_future())
+                await self._closers[-1]
+                closed = True
 
-    def start(self) -> Session:
-        engine = self._engine
-        if self._pid != os.getpid():  # an instance made before a fork is a different writer in each child
-            self._pid, engine.buffer.writer = os.getpid(), secrets.randbits(62) + 1
-            _watch_exit_of_child(self._pid)
-        session = engine.session = Session(engine)
-        _live.add(self)
-        return session
+    def start(self) -> None:
+        runtime = self._runtime
+        self._exit_guard.enlist()
+        runtime.owner = asyncio.get_running_loop()
+        runtime.move(State.OPENING)
+        self._main = asyncio.Task(self._live(), loop=runtime.owner, name="tieredmem", context=Context())
+        self._main.add_done_callback(self._finished)
 
-    def ended(self) -> None:
-        self._engine.session = None
-        if not self._engine.buffer.unfinished:
-            _live.discard(self)
-
-    def _current(self) -> Session | None:
-        if self._forked:
-            raise ClosedError("this memory was open when the process was forked; open it only after forking")
-        session = self._engine.session
-        if session is not None and session.loop is not asyncio.get_running_loop():
-            if not session.loop.is_closed():
-                raise ClosedError("this memory is open on another event loop; close it there first")
-            self._engine.writer.turn_away(ClosedError("the event loop was closed"))
-            session.abandon()
-        return self._engine.session
-
-    def after_fork(self) -> None:
-        self._forked = True
-        if self._engine.session is not None:
-            self._engine.session.refuse_calls()
-            self._engine.store.forked()
-
-    def before_exit(self) -> None:
-        session = self._engine.session
-        if session is not None and session.loop.is_running():  # on a daemon thread
-            asyncio.run_coroutine_threadsafe(self.close(), session.loop).result(timeout=15)
-            return
+    async def _live(self) -> None:
+        runtime = self._runtime
+        self._cache.freshness.position = await self._store.open()
+        for part in self._parts:
+            part.start()
+        if runtime.state is State.OPENING:
+            runtime.move(State.SERVING)
+        self._writer.advance()
         try:
-            self._commit_blocking()
-        finally:
-            self._engine.store.abandon()
+            await self._flush_until_closed()
+        except asyncio.CancelledError:
+            # The loop is being torn down, and will wait for this. The next call, if any, opens the store again.
+            await asyncio.sleep(0)
+            await self._drain()
+        self._stop()
+        if runtime.tasks:
+            await asyncio.wait(runtime.tasks, timeout=1)  # a loader may ignore its cancellation
+        await self._store.close()
+        while self._cache.tiers.purges:
+            self._cache.tiers.purge_some()
+            await asyncio.sleep(0)
 
-    def _commit_blocking(self) -> None:
-        store, buffer = self._engine.store, self._engine.buffer
-        if not (store.shared and self._engine.buffer.unfinished):
-            return
-        if buffer.sent is not None:
-            if not isinstance(outcome := store.commit_blocking(buffer.sent.commit), Refusal):
-                buffer.retire()
-            elif outcome.landed:
-                buffer.retire_part(lambda path: store.shard_of(path) in outcome.landed)
-        self._engine.coherence.watches.break_all()  # loaders' results are not worth checking the feed for
-        ops = [op for delta in buffer.deltas for op in delta.ops()]
-        store.commit_blocking(Commit(buffer.writer, buffer.numbered + 1, ops, sync=True, seen=0))
+    async def _flush_until_closed(self) -> None:
+        while True:
+            if self._runtime.state is not State.CLOSING:
+                await self._flusher.wait_for_work()
+            if self._runtime.state is not State.CLOSING:
+                await self._flusher.flush()
+            elif (error := await self._drain()) is None:
+                return
+            else:
+                fail(self._closers, error)
+                self._closers.clear()
+                self._runtime.move(State.SERVING)
 
+    async def _drain(self) -> StoreError | None:
+        buffer = self._cache.buffer
+        while buffer.unfinished or buffer.open.waiters or self._writer.line:
+            await self._flusher.flush(sync=True)
+            if self._flusher.failure is not None:
+                return self._flusher.failure
+        return None
 
-@atexit.register
-def _before_exit() -> None:
-    for lifecycle in list(_live):
-        _live.discard(lifecycle)
-        try:
-            lifecycle.before_exit()
-        except (StoreError, TimeoutError) as error:
-            logger.error("queued writes were lost at exit: %s", error)
+    def _stop(self, error: Exception | None = None) -> None:
+        runtime = self._runtime
+        runtime.move(State.CLOSING if runtime.state is State.CLOSING and error is None else State.NEW, error)
+        for part in self._parts:
+            part.stop()
+        self._cache.reset()  # nothing will tell us of other processes' writes from now on
+        for task in () if runtime.loop.is_closed() else runtime.tasks:
+            task.cancel()
 
+    def _finished(self, main: asyncio.Task[None]) -> None:
+        error = None if main.cancelled() else main.exception()
+        if isinstance(error, Exception):
+            if not isinstance(error, StoreError):
+                logger.error("tieredmem's background task failed", exc_info=error)
+            fail(self._closers, error)
+            self._writer.turn_away(error)
+        self._let_go(error if isinstance(error, Exception) else None)
+        if self._writer.line and (main.cancelled() or self._runtime.state is not State.NEW):
+            self._writer.turn_away(ClosedError("the event loop is shutting down"))
+        elif self._writer.line:  # writes that arrived while the store was being closed
+            self.start()
 
-@cache
-def _watch_exit_of_child(_pid: int) -> None:
-    """A forked `multiprocessing` child leaves without running `atexit`."""
-    if multiprocessing.parent_process() is not None:
-        multiprocessing.util.Finalize(None, _before_exit, exitpriority=0)
+    def abandon(self) -> None:
+        """The loop was closed without letting us finish."""
+        self._writer.turn_away(ClosedError("the event loop was closed"))
+        self._let_go()
 
-
-def _after_fork() -> None:
-    for lifecycle in _live:
-        lifecycle.after_fork()
-    _inherited.extend(_live)
-    _live.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    def _let_go(self, error: Exception | None = None) -> None:
+        """End without waiting for anything. Queued writes stay in the buffer."""
+        runtime = self._runtime
+        self._stop(error)
+        self._store.abandon()
+        self._flusher.abandon()
+        runtime.owner, runtime.tasks = None, set()
+        runtime.move(State.CLOSED if runtime.state is State.CLOSING else State.NEW)
+        self._exit_guard.discharge()
+        release(self._closers)
+        self._closers.clear()

@@ -5,8 +5,13 @@ Each waiter has a future of its own; the work runs in a task that no caller owns
 
 import asyncio
 import copy
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Awaitable, Iterable
+from typing import Any, TypeVar
+
+from ..errors import StoreError
+from ..metrics._stats import Counts
+
+T = TypeVar("T")
 
 
 def release(waiters: Iterable[asyncio.Future[Any]], result: Any = None) -> None:
@@ -32,3 +37,12 @@ async def at_most(seconds: float, waiter: asyncio.Future[Any]) -> bool:
         finished = not waiter.cancel()
         succeeded = finished and not waiter.cancelled() and waiter.exception() is None
     return succeeded
+
+
+async def counted(counts: Counts, read: Awaitable[T]) -> T:
+    """Await a read of the store, and count its failure."""
+    try:
+        return await read
+    except StoreError:
+        counts.read_errors += 1
+        raise

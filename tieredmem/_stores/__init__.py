@@ -2,17 +2,16 @@
 
 import os
 import re
-from typing import cast
 
 from .._extras import needs_extra
-from .protocol import Store
+from .protocol import Backend
 from .servers.urls import ServerURL
 from .sqlite.store import SQLiteStore
 
 _REDIS = ("redis", "rediss", "redis+cluster", "rediss+cluster")
 
 
-def make_store(location: str | os.PathLike[str], disk_bytes: int | None) -> Store:
+def make_store(location: str | os.PathLike[str], disk_bytes: int | None) -> Backend:
     """Does no I/O."""
     path = os.fspath(location) if isinstance(location, os.PathLike) else location
     if not isinstance(path, str):
@@ -26,10 +25,10 @@ def make_store(location: str | os.PathLike[str], disk_bytes: int | None) -> Stor
     if url[1] in ("postgresql", "postgres"):
         with needs_extra("postgresql"):
             from .postgres.store import PostgresStore
-        return cast(Store, PostgresStore(ServerURL(path.strip())))
+        return PostgresStore(ServerURL(path.strip()))
     if url[1] in _REDIS:
         with needs_extra("redis"):
             from .redis.store import RedisStore
-        return cast(Store, RedisStore(ServerURL(path.strip())))
+        return RedisStore(ServerURL(path.strip()))
     # The rest may hold a password, so it is not quoted.
     raise ValueError(f"there is no store for {url[1]}:// URLs; use postgresql, {', '.join(_REDIS)} or a file's path")

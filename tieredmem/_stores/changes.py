@@ -1,28 +1,11 @@
 """What a commit tells other instances through the feed: names, never values."""
 
-import enum
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from msgpack import packb, unpackb
 
 from .._codec import paths
-
-
-class Cause(enum.IntEnum):
-    """Part of the stored format."""
-
-    WRITTEN = 1  # names are keys
-    DROPPED = 2  # names are keys that were swept or evicted, which is no reason to discard a load under way
-    INVALIDATED = 3  # names are tags
-    CLEARED = 4
-    ERASED = 5  # the path is a digest
-
-
-class Change(NamedTuple):
-    cause: Cause
-    path: bytes
-    names: Sequence[str] = ()
+from .._model import Cause, Change
 
 
 def pack_changes(changes: Sequence[Change]) -> bytes:

@@ -18,6 +18,8 @@ def unpack_ring(data: bytes) -> Ring:
 
 
 class KeyUse(NamedTuple):
+    """The fingerprints of the keys that stored values may be encrypted with."""
+
     current: Ring = ()
     fading: Ring = ()  # used only before the re-encryption that is under way began
 

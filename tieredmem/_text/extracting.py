@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from .._engine.engine import Counts
+from ..metrics._stats import Counts
 from .asking import LLM, ask
 
 logger = logging.getLogger("tieredmem")

@@ -36,6 +36,8 @@ def estimate(text: str) -> int:
 
 
 class Counter:
+    """Counts a text's tokens, and cuts a text to a number of them."""
+
     def __init__(self, function: CountTokens) -> None:
         self._function = function
         self._last_fixed = ("", 0)

@@ -9,17 +9,18 @@ from typing import Any, Literal, get_args
 
 from .. import _checks as checks
 from .._api.namespace import Namespace
-from .._api.workspace import Fence, Workspace
 from .._checks import Duration, Key
-from .._engine.chores import Erased
+from .._layers import Erased, Fence, Workspace
 from .._text.asking import LLM
 from .._text.tokens import CountTokens
 from ..chat import Conversation, Window, _content
+from ..chat._conversation import chat_of
 from ..chat._formats import Format, Kind, Part
 from ..chat._notes import ORDINARY, Note, Record
 from ..chat._window import draft, render, spent
 from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory, _checks
-from ..recall._facts import Draft
+from ..recall._fact_store import Draft
+from ..recall._facts import facts_of
 from ..recall._models import Embed
 from . import _prompts, _sessions
 from ._briefing import Item, brief
@@ -83,11 +84,11 @@ class AgentMemory:
             namespace, system=system, format=format, max_tokens=window_tokens, count_tokens=count_tokens, llm=llm
         )
         self.chat = own if chat is None else chat
-        self._shape = replace(self.chat._shape, max_tokens=self._max_tokens)
+        self._shape = replace(chat_of(self.chat).shape, max_tokens=self._max_tokens)
         if chat is not None:
-            self._shape.system = own._shape.system or self._shape.system
-            self._shape.counter = self._shape.counter if count_tokens is None else own._shape.counter
-        self._window_tokens = inf if chat is None else chat._shape.max_tokens
+            self._shape.system = chat_of(own).shape.system or self._shape.system
+            self._shape.counter = self._shape.counter if count_tokens is None else chat_of(own).shape.counter
+        self._window_tokens = inf if chat is None else chat_of(chat).shape.max_tokens
 
         asked = _prompts.with_defaults(prompts or {})
         self.facts = LongTermMemory(
@@ -115,7 +116,7 @@ class AgentMemory:
             if len(self._open_turns) > _OPEN_TURNS:
                 del self._open_turns[next(iter(self._open_turns))]
 
-        history, shape, budget = self.chat._history, self._shape, self._max_tokens
+        history, shape, budget = chat_of(self.chat).history, self._shape, self._max_tokens
         share = int(_MEMORY_SHARE * budget) * self._reads
         chosen = await draft(history, replace(shape, max_tokens=min(budget - share, self._window_tokens)), [coming])
         briefing = None
@@ -133,7 +134,7 @@ class AgentMemory:
                 left = budget - (0 if briefing is None else _content.MESSAGE_TOKENS + shape.counter(briefing))
                 chosen = await draft(history, replace(shape, max_tokens=min(left, self._window_tokens)), [coming])
         if chosen.choice.cut:
-            self.chat._summarise_later()
+            chat_of(self.chat).summarise_later()
         if not chosen.notes or chosen.notes[-1].serial not in (coming.serial, 0):  # the conversation's limits forbid it
             chosen.notes.append(coming)
         window = render(chosen, shape)
@@ -147,7 +148,7 @@ class AgentMemory:
 
         Nothing is stored if the user was erased since this handle's `context` for the same message.
         """
-        self._space._writable()
+        self._space.check_writable()
         records, parts = self._records(user_message, replies)
         said = _content.words(records[0]["message"])[:_LONGEST_KEPT]
         answers = (
@@ -157,18 +158,20 @@ class AgentMemory:
         with suppress(Erased):
             fences = self._open_turns.pop(said) if said in self._open_turns else await self._fences()
             if fences is not None:
-                await self._space.to_the_end(self._record(records, parts, said, answered, fences, bool(durable)))
+                await self._space.to_the_end(
+                    lambda: self._record(records, parts, said, answered, fences, bool(durable))
+                )
 
     async def _record(
         self, records: list[Record], parts: list[Part], said: str, answered: str, fences: Fences, durable: bool
     ) -> None:
-        space, history = self._space.within(fences[0]), copy(self.chat._history)
+        space, history = self._space.within(fences[0]), copy(chat_of(self.chat).history)
         history.space = history.space.within(fences[1])
         if fences[0] != fences[1]:
             async with space.edit(durable=False):
                 pass  # only to check its fence
         await history.append(records, parts, ORDINARY, durable and (fences[0] != fences[1] or not self._writes))
-        self.chat._summarise_later()
+        chat_of(self.chat).summarise_later()
         if self._writes:
             await self._keep(space, said.strip() and said, answered.strip() and answered)
             if durable:
@@ -181,21 +184,23 @@ class AgentMemory:
             {"role": "assistant" if at else "user", "content": each} if isinstance(each, str) else each
             for at, each in enumerate((user_message, *replies))
         ]
-        records, parts = self.chat._records(messages, self._labels)
+        records, parts = chat_of(self.chat).records(messages, self._labels)
         if parts[0].kind is not Kind.USER:
             raise ValueError("user_message must be a user's message, and not a tool's result")
         return records, parts
 
     async def _fences(self) -> Fences:
-        own, chats = (await self._space.fenced()).fence, self.chat._history.space
+        own, chats = (await self._space.fenced()).fence, chat_of(self.chat).history.space
         return own, own if chats.has_owner_of(self._space) or chats.readonly else (await chats.fenced()).fence
 
     async def _keep(self, space: Workspace, said: str, answered: str) -> None:
         if self._judge is None:
             lines = [f"{speaker}: {text}" for speaker, text in (("user", said), ("assistant", answered)) if text]
-            fields, ttl = {"importance": ORDINARY, "category": TURN}, self.chat._history.retention
-            await self.facts._store([Draft(line, fields, None, ttl, True) for line in lines], space.fence, False)
-            self.facts._search.embed_later()
+            fields, ttl = {"importance": ORDINARY, "category": TURN}, chat_of(self.chat).history.retention
+            await facts_of(self.facts).store(
+                [Draft(line, fields, None, ttl, True) for line in lines], space.fence, False
+            )
+            facts_of(self.facts).search.embed_later()
         elif said or answered:
             turn, ended = {"at": space.now(), "said": said, "answered": answered}, await self._is_idle()
             async with space.edit(durable=False) as edit:
@@ -223,7 +228,7 @@ class AgentMemory:
 
     async def end_session(self) -> None:
         """Have the turns since the last session summarised, and the profile updated, in the background."""
-        self._space._writable()
+        self._space.check_writable()
         if self._archivist is not None:
             with suppress(Erased):
                 space = await self._space.fenced()

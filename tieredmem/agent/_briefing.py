@@ -14,6 +14,8 @@ _SHORTEST_EXCERPT = 20  # tokens
 
 
 class Item(NamedTuple):
+    """One line of recalled text, and where it came from."""
+
     kind: str
     text: str
     origin: tuple[object, str] | None = None  # a LongTermMemory and an id

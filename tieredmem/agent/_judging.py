@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._api.log import LogEntry
-from .._api.workspace import Edit, Workspace
+from .._layers import Edit, Workspace
 from .._text.asking import LLM, fill
 from .._text.extracting import extract, text_in
 from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory
-from ..recall._facts import Draft
+from ..recall._catalogue import within
+from ..recall._fact_store import Draft
+from ..recall._facts import facts_of
 from ._queues import Job, work_off
 
 UNJUDGED = "unjudged"
@@ -27,6 +29,8 @@ def transcript(turn: dict[str, Any]) -> str:
 
 @dataclass(slots=True)
 class Judge:
+    """Asks the model what is worth keeping of each queued turn, and stores that."""
+
     space: Workspace
     llm: LLM
     prompt: str
@@ -39,7 +43,8 @@ class Judge:
 
     async def _judge(self, space: Workspace, job: Job, _edit: Edit) -> None:
         (turn,) = job
-        known = await self.facts._peek(turn["said"], _KNOWN_SHOWN)
+        facts = facts_of(self.facts)
+        known = await facts.peek(turn["said"], _KNOWN_SHOWN)
 
         def read(item: dict[str, Any]) -> tuple[Draft, str | None] | None:
             text, importance = text_in(item, "fact", _LONGEST_FACT), item.get("importance", 0.5)
@@ -57,11 +62,11 @@ class Judge:
             for draft, _ in kept:
                 draft.fields["importance"] = max(draft.fields["importance"], _WORTH_KEEPING)
             drafts, outdated = [draft for draft, _ in kept], [old for _, old in kept if old]
-            await self.facts._embed((await self.facts._store(drafts, space.fence, False, outdated))[1])
+            await facts.embed((await facts.store(drafts, space.fence, False, outdated))[1])
         if self.entities is not None:
-            await self.entities._observe(turn["said"], space.fence)
+            await within(self.entities, space.fence).observe(turn["said"])
         if self.graph is not None:
-            await self.graph._observe(turn["said"], "conversation", space.fence)
+            await within(self.graph, space.fence).observe(turn["said"], source="conversation")
 
 
 async def _oldest(space: Workspace) -> list[LogEntry]:

@@ -5,8 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._api.log import LogEntry
-from .._api.workspace import Edit, Workspace
-from .._engine.chores import Erased
+from .._layers import Edit, Erased, Workspace
 from .._text.asking import LLM, ask
 from ..errors import ClosedError, ConflictError, LockTimeoutError, StoreError
 

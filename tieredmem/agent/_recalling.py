@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory
+from ..recall._facts import facts_of
 from ._briefing import Item
 from ._sessions import SessionSummary
 
@@ -17,6 +18,8 @@ _MOST_TURNS = 200
 
 @dataclass(slots=True)
 class Sources:
+    """The memories that a turn's context draws on."""
+
     facts: LongTermMemory
     shared: Sequence[LongTermMemory]
     entities: EntityMemory | None
@@ -25,7 +28,9 @@ class Sources:
     async def about(self, text: str, in_window: Collection[str]) -> list[list[Item]]:
         memories = (self.facts, *self.shared)
         turns = TURN, min(_MOST_TURNS, _TURNS + len(in_window))  # the best matches may all be in the window
-        found = await asyncio.gather(*(each._peek(text, _FACTS, turns) for each in memories), return_exceptions=True)
+        found = await asyncio.gather(
+            *(facts_of(each).peek(text, _FACTS, turns) for each in memories), return_exceptions=True
+        )
         items = []
         for memory, hits in zip(memories, found, strict=True):
             if isinstance(hits, BaseException):
@@ -46,7 +51,7 @@ class Sources:
         for memory in (self.facts, *self.shared):
             origins = (item.origin for item in items if item.origin)
             if ids := [(id, 0.0) for owner, id in origins if owner is memory]:
-                await memory._read(ids, use=True)
+                await facts_of(memory).read(ids, use=True)
 
 
 def of_sessions(sessions: Sequence[SessionSummary]) -> list[Item]:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from .._api.log import LogEntry
-from .._api.workspace import Edit, Stored, Workspace
+from .._layers import Edit, Stored, Workspace
 from .._text.asking import LLM, fill
 from .._text.tokens import Counter
 from ..chat._summaries import summarise
@@ -25,6 +25,8 @@ _ACTIONS_KEPT, _ACTIONS_SHOWN = 500, 20
 
 @dataclass(frozen=True, slots=True)
 class SessionSummary:
+    """What the model made of one session."""
+
     text: str = field(repr=False)
     started_at: float
     ended_at: float
@@ -59,6 +61,8 @@ async def habits(space: Workspace) -> str:
 
 @dataclass(slots=True)
 class Archivist:
+    """Summarises the sessions that have ended, and updates the profile."""
+
     space: Workspace
     llm: LLM
     prompts: dict[str, str]

@@ -14,6 +14,8 @@ from ._turns import Turn, arrange, split
 
 @dataclass(slots=True)
 class Room:
+    """What is left of a window's limits."""
+
     messages: float
     tokens: float
     counter: Counter
@@ -39,6 +41,8 @@ class Room:
 
 @dataclass(slots=True)
 class Choice:
+    """The messages that were chosen for a window, and what was left out."""
+
     recent: list[Turn] = field(default_factory=list)  # consecutive, and oldest first
     retained: list[Turn] = field(default_factory=list)  # older than those, and kept for their importance
     summarised: bool = False  # the summary has room

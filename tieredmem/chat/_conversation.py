@@ -11,12 +11,13 @@ from typing import Any, cast
 from .. import _checks as checks
 from .._api.lock import Lease
 from .._api.namespace import Namespace
-from .._api.workspace import Edit, Workspace
 from .._checks import Duration, Key
+from .._layers import Edit, Workspace
 from .._text import tokens
 from .._text.asking import LLM, check_prompt
 from . import _content, _summaries
-from ._formats import CLASSIFY, Format, Message, Part, dump, sendable
+from ._chat import Chat
+from ._formats import CLASSIFY, Format, Message
 from ._history import Head, History
 from ._notes import ORDINARY, Record, id_of
 from ._window import Select, Shape, Window, draft, render, spent
@@ -24,6 +25,8 @@ from ._window import Select, Shape, Window, draft, render, spent
 
 @dataclass(frozen=True, slots=True)
 class MessageEntry:
+    """A message, with what is stored beside it."""
+
     id: str
     at: float
     """When it was added, by the memory's clock."""
@@ -34,6 +37,8 @@ class MessageEntry:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ChatStats:
+    """The size of a conversation, and of its window."""
+
     messages: int
     """In the history."""
     window_messages: int
@@ -46,10 +51,8 @@ class ChatStats:
 class Conversation:
     """A history of messages, and windows of it to send to a model. It holds no state, so make one for every message."""
 
-    __slots__ = ("_history", "_shape", "_summariser")
-    _history: History
-    _shape: Shape
-    _summariser: _summaries.Summariser | None
+    __slots__ = ("_chat",)
+    _chat: Chat
 
     def __init__(
         self,
@@ -77,7 +80,7 @@ class Conversation:
             checks.function(select, "select")
         if cut_step != 0 and not (isinstance(cut_step, float) and 0 < cut_step < 1):
             raise ValueError("cut_step must be at least 0 and below 1")
-        self._shape = Shape(
+        shape = Shape(
             format,
             system or None,
             inf if max_messages is None else checks.count(max_messages, "max_messages"),
@@ -86,17 +89,18 @@ class Conversation:
             select,
             cut_step,
         )
-        self._history = History(
+        history = History(
             Workspace(namespace, b"chat", checks.key(name, "conversation's name")),
             inf if retention is None else checks.seconds(retention, "retention"),
             inf if idle_ttl is None else checks.seconds(idle_ttl, "idle_ttl"),
         )
-        self._summariser = None
+        summariser = None
         if llm is not None:
             checks.function(llm, "llm")
             check_prompt(summary_prompt, "summary_prompt", "summary", "messages")
             summary_tokens = checks.count(summary_tokens, "summary_tokens", least=1)
-            self._summariser = _summaries.Summariser(self._history, self._shape, llm, summary_tokens, summary_prompt)
+            summariser = _summaries.Summariser(history, shape, llm, summary_tokens, summary_prompt)
+        self._chat = Chat(history, shape, summariser)
 
     async def add(
         self,
@@ -116,40 +120,24 @@ class Conversation:
             labels["id"] = checks.key(id, "message's id")
         if author is not None:
             labels["author"] = checks.key(author, "message's author")
-        records, parts = self._records(messages, labels)
+        records, parts = self._chat.records(messages, labels)
         if records:
-            await self._history.append(records, parts, importance, durable)
-            self._summarise_later()
+            await self._chat.history.append(records, parts, importance, durable)
+            self._chat.summarise_later()
         return [id_of(record) for record in records]
-
-    def _records(self, messages: Iterable[Any], labels: Record) -> tuple[list[Record], list[Part]]:
-        shape, space = self._shape, self._history.space
-        classify, now = CLASSIFY[shape.format], space.now()
-        records, parts = [], []
-        for number, given in enumerate(messages, 1):
-            message = dump(given)
-            try:
-                parts.append(classify(message))
-            except ValueError as error:
-                raise ValueError(f"message {number} is not valid in the format {shape.format!r}: {error}") from None
-            record = {"serial": space.serial(), "at": now, "format": shape.format, **labels, "message": message}
-            if shape.counter is not tokens.ESTIMATE:
-                record["tokens"] = [shape.counter.id, _content.tokens(sendable(message, shape.format), shape.counter)]
-            records.append(record)
-        return records, parts
 
     async def window(self) -> Window:
         """The system prompt, the summary and the newest turns that fit, valid to send as they are."""
-        chosen = await draft(self._history, self._shape)
+        chosen = await draft(self._chat.history, self._chat.shape)
         if chosen.choice.cut:
-            self._summarise_later()
-        return render(chosen, self._shape)
+            self._chat.summarise_later()
+        return render(chosen, self._chat.shape)
 
     async def history(self, limit: int | None = None, before: Key | float | datetime | None = None) -> list[Message]:
         """The newest `limit` messages as they were added, oldest first. `before` is an id, or a time."""
         limit = None if limit is None else checks.count(limit, "limit")
         if before is None:
-            return [record["message"] for record in await self._history.newest(limit)]
+            return [record["message"] for record in await self._chat.history.newest(limit)]
         moment = _moment(before) if isinstance(before, float | datetime) else None
         id = None if moment is not None else checks.key(before, "message's id")
         found: list[Message] = []
@@ -168,29 +156,29 @@ class Conversation:
 
     async def entries(self, *, reverse: bool = False) -> AsyncIterator[MessageEntry]:
         """Every message with its id, time, author and importance, read a page at a time."""
-        async with aclosing(cast(Any, self._history.live_entries(reverse))) as entries:
+        async with aclosing(cast(Any, self._chat.history.live_entries(reverse))) as entries:
             async for _, record in entries:
                 importance = record.get("importance", ORDINARY)
                 yield MessageEntry(id_of(record), record["at"], record.get("author"), importance, record["message"])
 
     async def transcript(self, limit: int | None = None) -> str:
         """The newest `limit` messages as plain text, without reasoning, and with control characters escaped."""
-        records = await self._history.newest(None if limit is None else checks.count(limit, "limit"))
+        records = await self._chat.history.newest(None if limit is None else checks.count(limit, "limit"))
         return "\n".join(filter(None, (_content.describe(each["message"], each.get("author")) for each in records)))
 
     async def stats(self) -> ChatStats:
-        shape = self._shape
-        chosen = await draft(self._history, shape)
+        shape = self._chat.shape
+        chosen = await draft(self._chat.history, shape)
         total = spent(chosen, shape)
         return ChatStats(
-            messages=await self._history.live_size(),
+            messages=await self._chat.history.live_size(),
             window_messages=len(render(chosen, shape)),
             tokens=total,
             budget_share=None if shape.max_tokens == inf else total / shape.max_tokens,
         )
 
     async def summary(self) -> str | None:
-        summary = self._history.summary_in(await self._history.head())
+        summary = self._chat.history.summary_in(await self._chat.history.head())
         return None if summary is None else cast(str, summary["text"])
 
     async def set_summary(self, text: str | None) -> None:
@@ -199,25 +187,27 @@ class Conversation:
             raise TypeError(f"a summary must be a str or None, not {type(text).__name__}")
 
         async def plan(_edit: Edit, head: Head) -> None:
-            current = self._history.summary_in(head)
+            current = self._chat.history.summary_in(head)
             head.pop("summary", None)
             head.pop("seed", None)
             if text and text.strip():
                 covering = current is not None and "through" in current
-                head["summary" if covering else "seed"] = (current or {}) | _summaries.stored(text, self._shape.counter)
+                head["summary" if covering else "seed"] = (current or {}) | _summaries.stored(
+                    text, self._chat.shape.counter
+                )
 
-        await self._history.change(plan, durable=True)
+        await self._chat.history.change(plan, durable=True)
 
     async def compact(self, keep: int | None = None) -> str | None:
         """Summarise now all but the newest turns that fit in `keep` messages, and return the summary.
 
         By default the newest turn stays; with 0, nothing does.
         """
-        if self._summariser is None:
+        if self._chat.summariser is None:
             raise ValueError("compact needs a Conversation made with llm=")
         messages = 1 if keep is None else checks.count(keep, "keep")
-        kept = replace(self._shape, max_messages=messages, max_tokens=inf, select=None, cut_step=0.0)
-        await self._summariser.run(kept, timeout=None)
+        kept = replace(self._chat.shape, max_messages=messages, max_tokens=inf, select=None, cut_step=0.0)
+        await self._chat.summariser.run(kept, timeout=None)
         return await self.summary()
 
     async def delete(
@@ -233,32 +223,32 @@ class Conversation:
         ids = None if id is None else set(checks.keys([id] if isinstance(id, str | int) else id, "message's id"))
         by = None if author is None else checks.key(author, "message's author")
         moment = inf if before is None else _moment(before)
-        removed = await self._history.delete(
+        removed = await self._chat.history.delete(
             lambda record: (
                 (ids is None or id_of(record) in ids)
                 and (by is None or record.get("author") == by)
                 and record["at"] < moment
             )
         )
-        self._summarise_later()
+        self._chat.summarise_later()
         return removed
 
     async def pop(self) -> Message | None:
         """Atomically remove and return the newest message."""
-        record = await self._history.pop()
+        record = await self._chat.history.pop()
         return None if record is None else cast(Message, record["message"])
 
     async def clear(self) -> None:
         """Remove every message, and the summary."""
-        await self._history.space.clear(durable=True)
+        await self._chat.history.space.clear(durable=True)
 
     def turn(self, *, ttl: Duration = 30, timeout: Duration | None = None) -> AbstractAsyncContextManager[Lease]:
         """A lock, so that one task in one process at a time reads the window, asks the model and adds its answer."""
-        return self._history.space.lock("turn", ttl=ttl, timeout=timeout)
+        return self._chat.history.space.lock("turn", ttl=ttl, timeout=timeout)
 
-    def _summarise_later(self) -> None:
-        if self._summariser is not None and min(self._shape.max_messages, self._shape.max_tokens) != inf:
-            self._history.space.later("summary", self._summariser.keep_up)
+
+def chat_of(conversation: Conversation) -> Chat:
+    return conversation._chat  # noqa: SLF001  the agent composes this, and a public name would be for good
 
 
 def _moment(value: Any) -> float:

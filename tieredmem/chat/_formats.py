@@ -12,6 +12,8 @@ Format = Literal["openai", "openai-responses", "anthropic"]
 
 
 class Kind(enum.IntEnum):
+    """The part that a message plays in a turn, whatever its format."""
+
     USER = 0  # starts a turn
     REPLY = 1
     SYSTEM = 2
@@ -22,6 +24,8 @@ class Kind(enum.IntEnum):
 
 
 class Part(NamedTuple):
+    """A message's kind, and the tool calls that it makes or answers."""
+
     kind: Kind
     ids: tuple[str, ...] = ()  # of the calls that it makes or answers
     caller: str | None = None  # the call of the program that made this one

@@ -17,7 +17,7 @@ from math import inf
 from typing import Any, TypeVar, cast
 
 from .._api.log import LogEntry
-from .._api.workspace import Edit, Tail, Workspace
+from .._layers import Edit, Tail, Workspace
 from ..errors import ConflictError
 from ._formats import Kind, Part
 from ._notes import ORDINARY, Note, Record
@@ -40,6 +40,8 @@ def _opening_prompt(records: list[Record], parts: list[Part]) -> list[Record]:
 
 
 class History:
+    """One conversation's stored messages, and its head."""
+
     __slots__ = ("retention", "space", "ttl")
 
     def __init__(self, space: Workspace, retention: float, idle_ttl: float) -> None:
@@ -127,7 +129,7 @@ class History:
             if importance > ORDINARY:
                 edit.append(IMPORTANT, *await self._context_of(records), *records, ttl=self.ttl)
 
-        await self.change(plan, self.space._is_durable(durable, importance), appends=True)
+        await self.change(plan, self.space.is_durable(durable, importance), appends=True)
 
     async def _context_of(self, records: list[Record]) -> list[Record]:
         """The user's message that began their turn, and the start of their round."""

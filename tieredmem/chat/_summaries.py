@@ -8,10 +8,10 @@ from math import inf
 from typing import Any
 
 from .._api.lock import Lease
-from .._engine.engine import Counts
 from .._text.asking import LLM, ask, fill
 from .._text.tokens import Counter
 from ..errors import ConflictError, LockLostError, LockTimeoutError, ModelError
+from ..metrics._stats import Counts
 from . import _content
 from ._history import History
 from ._window import Shape, count_summary, draft
@@ -37,6 +37,8 @@ _FRESH_SHARE = 0.75  # of the retention: a summary begun afresh skips older mess
 
 @dataclass(slots=True)
 class Summariser:
+    """Folds the messages that have left the window into the summary."""
+
     history: History
     shape: Shape
     llm: LLM

@@ -17,6 +17,8 @@ _USER = Kind.USER
 
 
 class _Round:
+    """A model's tool calls, and the results that have come for them."""
+
     __slots__ = ("notes", "unanswered")
 
     def __init__(self) -> None:

@@ -29,6 +29,8 @@ class Window(list[Message]):
 
 @dataclass(slots=True)
 class Shape:
+    """The format and the limits of a conversation's windows."""
+
     format: str
     system: str | None
     max_messages: float
@@ -40,6 +42,8 @@ class Shape:
 
 @dataclass(slots=True)
 class Draft:
+    """A window whose messages are chosen, and not yet rendered."""
+
     prompt: list[Note]
     summary: str | None
     notes: list[Note]

@@ -11,14 +11,16 @@ from copy import deepcopy
 from typing import Any
 
 from .._api.namespace import Namespace
+from .._layers import catch_up
 from ..errors import ConflictError, EncodeError, LimitError
-from ._bridge import catch_up
 from ._changes import ABSENT, Changes, apply, between, same
 
 _UNKNOWN = -1
 
 
 class Replica:
+    """A framework's own copy of some stored data, kept in step with the store."""
+
     __slots__ = ("_base", "_defaults", "_durable", "_home", "_key", "_turn", "_unsaved", "_version", "epoch")
 
     def __init__(self, home: Namespace, key: str, defaults: Callable[[], Mapping[Any, Any]], durable: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from .._api.namespace import Namespace
 from .._checks import Duration
 from .._extras import needs_extra
-from ._bridge import catch_up
+from .._layers import catch_up
 from ._owners import owned_by
 
 with needs_extra("aiogram"):

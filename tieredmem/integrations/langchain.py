@@ -8,7 +8,7 @@ from typing import Any
 from .. import EncodeError, Namespace
 from .._checks import Duration, seconds
 from .._extras import needs_extra
-from ._bridge import blocking, catch_up, checked
+from .._layers import blocking, catch_up, checked
 
 with needs_extra("langchain"):
     from langchain_core.caches import BaseCache

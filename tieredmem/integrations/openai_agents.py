@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 
 from .._api.namespace import Namespace
 from .._extras import needs_extra
+from .._layers import catch_up
 from ..errors import ConflictError
-from ._bridge import catch_up
 from ._cuts import newest, unmatched
 
 with needs_extra("agents"):

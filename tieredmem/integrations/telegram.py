@@ -8,8 +8,8 @@ from typing import Any
 
 from .._api.namespace import Namespace
 from .._extras import needs_extra
+from .._layers import catch_up
 from ..errors import EncodeError, LimitError, StoreError
-from ._bridge import catch_up
 from ._changes import ABSENT
 from ._owners import owned_by, owners
 from ._replica import Replica, current_epoch, merge

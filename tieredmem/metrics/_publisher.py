@@ -22,13 +22,14 @@ _thread: threading.Thread | None = None
 
 
 class Meter:
-    """One instance's link to a registry. It touches the registry only once started, so after any fork."""
+    """One instance's link to its registry, if any. It touches that only once started, so after any fork."""
 
     def __init__(
-        self, registry: CollectorRegistry, name: str, stats: Callable[[], Stats], budgets: dict[str, int]
+        self, registry: CollectorRegistry | None, name: str, stats: Callable[[], Stats], budgets: dict[str, int]
     ) -> None:
         self._registry = registry
         self._name = name
+        self.series = id(registry), name  # instances that share a name share its series
         self._stats = stats
         self._budgets = budgets
         self._published: dict[str, int] = {}
@@ -36,13 +37,15 @@ class Meter:
 
     def start(self) -> None:
         global _thread
+        if self._registry is None:
+            return
         with _lock:
             self._instruments = instruments(self._registry)
             self._commit_seconds = self._instruments.commit_seconds.labels(self._name)
             self._commit_size = self._instruments.commit_size.labels(self._name)
             self._load_seconds = self._instruments.load_seconds.labels(self._name)
             _meters.append(self)
-            _publish(self._peers())
+            self.publish()
             if _thread is None:
                 _thread = threading.Thread(target=_publish_while_needed, name="tieredmem-metrics", daemon=True)
                 _thread.start()
@@ -50,11 +53,13 @@ class Meter:
     def stop(self) -> None:
         with _lock:
             if self in _meters:
-                self._count(self._stats())
+                self.read()
                 _meters.remove(self)
-                _publish(self._peers(), like=self)
+                self.publish()
 
     def time(self, operation: str, tier: str, seconds: float) -> None:
+        if self._registry is None:
+            return
         observe = self._timers.get((operation, tier))
         if observe is None:
             observe = self._instruments.latency.labels(self._name, operation, tier).observe
@@ -62,45 +67,40 @@ class Meter:
         observe(seconds)
 
     def commit(self, size: int, seconds: float) -> None:
-        self._commit_size.observe(size)
-        self._commit_seconds.observe(seconds)
+        if self._registry is not None:
+            self._commit_size.observe(size)
+            self._commit_seconds.observe(seconds)
 
     def load(self, seconds: float) -> None:
-        self._load_seconds.observe(seconds)
+        if self._registry is not None:
+            self._load_seconds.observe(seconds)
 
-    def _peers(self) -> list["Meter"]:
-        return [meter for meter in _meters if meter._registry is self._registry and meter._name == self._name]
-
-    def _count(self, stats: Stats) -> None:
+    def read(self) -> tuple[Stats, dict[str, int]]:
+        """Move the counters on, and return the instance's state and budgets."""
+        stats = self._stats()
         for field, (family, labels) in self._instruments.counters.items():
             value = getattr(stats, field)
             if value > self._published.get(field, -1):
                 family.labels(self._name, *labels).inc(value - self._published.get(field, 0))
                 self._published[field] = value
+        return stats, self._budgets
 
-
-def _publish(peers: list[Meter], like: Meter | None = None) -> None:
-    """Instances that share a name share its series."""
-    first = like or peers[0]
-    families, name = first._instruments, first._name
-    readings = [meter._stats() for meter in peers]
-    for meter, stats in zip(peers, readings, strict=True):
-        meter._count(stats)
-    for field, (gauge, labels) in families.totals.items():
-        gauge.labels(name, *labels).set(sum(getattr(stats, field) for stats in readings))
-    for field, gauge in families.highest.items():
-        gauge.labels(name).set(max((getattr(stats, field) for stats in readings), default=0))
-    for tier in first._budgets:
-        families.budgets.labels(name, tier).set(sum(meter._budgets[tier] for meter in peers))
+    def publish(self) -> None:
+        """For all the instances that share its series."""
+        families, name = self._instruments, self._name
+        readings = [meter.read() for meter in _meters if meter.series == self.series]
+        for field, (gauge, labels) in families.totals.items():
+            gauge.labels(name, *labels).set(sum(getattr(stats, field) for stats, _ in readings))
+        for field, gauge in families.highest.items():
+            gauge.labels(name).set(max((getattr(stats, field) for stats, _ in readings), default=0))
+        for tier in self._budgets:
+            families.budgets.labels(name, tier).set(sum(budgets[tier] for _, budgets in readings))
 
 
 def publish_all() -> None:
     with _lock:
-        groups: dict[tuple[int, str], list[Meter]] = {}
-        for meter in _meters:
-            groups.setdefault((id(meter._registry), meter._name), []).append(meter)
-        for peers in groups.values():
-            _publish(peers)
+        for meter in {meter.series: meter for meter in _meters}.values():
+            meter.publish()
 
 
 def _publish_while_needed() -> None:

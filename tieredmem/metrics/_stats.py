@@ -48,3 +48,33 @@ class Stats:
     read_errors: int
     decode_errors: int
     feed_errors: int
+
+
+@dataclass(slots=True)
+class Counts:
+    """The part of `Stats` that nothing else keeps."""
+
+    l1_hits: int = 0  # on views; L1 counts the others itself
+    l2_hits: int = 0
+    l3_hits: int = 0
+    misses: int = 0
+    commits: int = 0
+    writes: int = 0
+    l3_bytes: int = 0
+    l3_evictions: int = 0
+    l3_excess_bytes: int = 0
+    loads: int = 0
+    load_failures: int = 0
+    stale_hits: int = 0
+    summaries: int = 0
+    summary_failures: int = 0
+    extractions: int = 0
+    extraction_failures: int = 0
+    embedding_failures: int = 0
+    rerank_failures: int = 0
+    conflicts: int = 0
+    feed_gaps: int = 0
+    commit_errors: int = 0
+    read_errors: int = 0
+    decode_errors: int = 0
+    feed_errors: int = 0

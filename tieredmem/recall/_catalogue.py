@@ -5,14 +5,13 @@ Each change rewrites the key `revision` and requires it to be as it was, so no t
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import copy
 from typing import Any, Generic, TypeVar
 
 from .. import _checks as checks
 from .._api.namespace import Namespace
-from .._api.shelf import Shelf
-from .._api.workspace import Edit, Fence
 from .._checks import Key
-from .._engine.mirrors import Row
+from .._layers import Edit, Fence, RecordSet, Row
 from .._text.asking import LLM, check_prompt
 from ..errors import ConflictError
 from ._names import Names
@@ -51,7 +50,9 @@ L = TypeVar("L", bound=Listing)
 
 
 class Catalogue(Generic[L]):
-    __slots__ = ("_listing", "_llm", "_prompt", "_shelf")
+    """The base of the entity memory and the graph."""
+
+    __slots__ = ("_listing", "_llm", "_prompt", "_records")
 
     def __init__(
         self, namespace: Namespace, layer: bytes, name: Key, listing: Callable[[], L], llm: LLM | None, prompt: str
@@ -59,13 +60,13 @@ class Catalogue(Generic[L]):
         if llm is not None:
             checks.function(llm, "llm")
         check_prompt(prompt, "prompt", "text")
-        self._shelf = Shelf(namespace, layer, name)
+        self._records = RecordSet(namespace, layer, name)
         self._listing = listing
         self._llm = llm
         self._prompt = prompt
 
     async def clear(self) -> None:
-        await self._shelf.clear(durable=True)
+        await self._records.clear(durable=True)
 
     def _model(self) -> LLM:
         if self._llm is None:
@@ -73,20 +74,30 @@ class Catalogue(Generic[L]):
         return self._llm
 
     def _new_key(self) -> str:
-        return f"{self._shelf.serial():016x}"
+        return f"{self._records.serial():016x}"
 
     async def _look(self, query: Callable[[L], T]) -> T:
-        return await self._shelf.query("listing", self._listing, query)
+        return await self._records.query("listing", self._listing, query)
 
     async def _change(self, plan: Callable[[L, Edit], T], fence: Fence | None = None) -> T:
         """Raises `Erased` if the namespace is erased first."""
-        shelf = await self._shelf.within(fence).fenced()
-        async with shelf.in_line("change"):
+        records = await self._records.within(fence or self._records.fence).fenced()
+        async with records.in_line("change"):
             while True:
-                version = (await shelf.peek(_REVISION))[1]
-                await shelf.catch_up()  # so that the index is at least as new as that revision
+                version = (await records.peek(_REVISION))[1]
+                await records.catch_up()  # so that the index is at least as new as that revision
                 with suppress(ConflictError):
-                    async with shelf.edit(durable=True) as edit:
+                    async with records.edit(durable=True) as edit:
                         edit.require(_REVISION, version)
                         edit.set(_REVISION, 0)
                         return await self._look(lambda listing, edit=edit: plan(listing, edit))  # type: ignore[misc]
+
+
+C = TypeVar("C", bound=Catalogue[Any])
+
+
+def within(catalogue: C, fence: Fence | None) -> C:
+    """A handle that writes nothing once `fence` has fallen."""
+    fenced = copy(catalogue)
+    fenced._records = fenced._records.within(fence)  # noqa: SLF001  the agent needs this, and users must not see it
+    return fenced

@@ -7,9 +7,8 @@ from sys import getsizeof
 from typing import Any
 
 from .._api.namespace import Namespace
-from .._api.workspace import Edit, Fence
 from .._checks import Key
-from .._engine.chores import Erased
+from .._layers import Edit, Erased, Fence
 from .._text.asking import LLM, fill
 from .._text.extracting import extract, text_in
 from .._text.words import folded
@@ -40,12 +39,16 @@ _TRIES = 3
 
 @dataclass(frozen=True, slots=True)
 class Entity:
+    """Someone or something that has a name, and what is known about it."""
+
     name: str
     description: str = field(repr=False)
     updated_at: float
 
 
 class _Entities(Listing):
+    """The index of entities, by name."""
+
     def __init__(self) -> None:
         super().__init__()
         self._names: dict[str, str] = {}
@@ -93,7 +96,7 @@ class EntityMemory(Catalogue[_Entities]):
 
     def _put(self, entities: _Entities, edit: Edit, name: str, description: str) -> Entity:
         key, *others = entities.by_name.get(folded(name)) or [self._new_key()]
-        entity = Entity(name, description, self._shelf.now())
+        entity = Entity(name, description, self._records.now())
         edit.delete(*others)
         edit.set(key, {"name": name, "description": description, "at": entity.updated_at})
         return entity
@@ -110,27 +113,27 @@ class EntityMemory(Catalogue[_Entities]):
     async def observe(self, text: str) -> list[Entity]:
         """Have the model update the entities that `text` speaks of, and return them."""
         with suppress(Erased):
-            return await self._observe(_checks.text(text, "text"), None)
+            return await self._observe(_checks.text(text, "text"))
         return []
 
-    async def _observe(self, text: str, fence: Fence | None) -> list[Entity]:
-        llm, fence = self._model(), (await self._shelf.within(fence).fenced()).fence
+    async def _observe(self, text: str) -> list[Entity]:
+        llm, fence = self._model(), (await self._records.fenced()).fence
 
         def read(item: dict[str, Any]) -> tuple[str, str] | None:
             name = text_in(item, "name", _checks.LONGEST_NAME)
             description = text_in(item, "description", _LONGEST_DESCRIPTION)
             return (name, description) if name and description and mentions(text, name) else None
 
-        async with self._shelf.in_line("observe"):
+        async with self._records.in_line("observe"):
             for _ in range(_TRIES):
                 known = (await self.mentioned_in(text))[:_KNOWN_SHOWN]
                 shown = json.dumps([{"name": e.name, "description": e.description} for e in known], ensure_ascii=False)
-                found = await extract(self._shelf.counts, llm, fill(self._prompt, known=shown, text=text), read)
+                found = await extract(self._records.counts, llm, fill(self._prompt, known=shown, text=text), read)
                 if not found:
                     return []
                 if (stored := await self._update(found, known, fence)) is not None:
                     return stored
-        self._shelf.counts.extraction_failures += 1
+        self._records.counts.extraction_failures += 1
         return []
 
     async def _update(

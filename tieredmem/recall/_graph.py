@@ -10,9 +10,8 @@ from typing import Any
 
 from .. import _checks as checks
 from .._api.namespace import Namespace
-from .._api.workspace import Edit, Fence
 from .._checks import Key
-from .._engine.chores import Erased
+from .._layers import Edit, Erased, Fence
 from .._text.asking import LLM, fill
 from .._text.extracting import extract, text_in
 from .._text.words import folded
@@ -44,6 +43,8 @@ Parts = tuple[str, ...]
 
 @dataclass(frozen=True, slots=True)
 class Triple:
+    """A relation between two entities."""
+
     subject: str
     predicate: str
     object: str
@@ -53,6 +54,8 @@ class Triple:
 
 
 class _Triples(Listing):
+    """The index of triples, by their parts and by entity."""
+
     def __init__(self) -> None:
         super().__init__()
         self.by_key: dict[str, Triple] = {}
@@ -147,7 +150,7 @@ class KnowledgeGraph(Catalogue[_Triples]):
             await self._put([(parts, replace)], source, None)
 
     async def _put(self, stated: list[tuple[Parts, bool]], source: str | None, fence: Fence | None) -> list[Triple]:
-        now = self._shelf.now()
+        now = self._records.now()
         distinct = {tuple(map(folded, parts)): parts for parts, _ in stated}.values()
 
         def plan(triples: _Triples, edit: Edit) -> None:
@@ -194,11 +197,11 @@ class KnowledgeGraph(Catalogue[_Triples]):
         """Have the model find triples in `text`; store and return them."""
         source = None if source is None else _checks.text(source, "source")
         with suppress(Erased):
-            return await self._observe(_checks.text(text, "text"), source, None)
+            return await self._observe(_checks.text(text, "text"), source)
         return []
 
-    async def _observe(self, text: str, source: str | None, fence: Fence | None) -> list[Triple]:
-        llm, fence = self._model(), (await self._shelf.within(fence).fenced()).fence
+    async def _observe(self, text: str, source: str | None) -> list[Triple]:
+        llm, fence = self._model(), (await self._records.fenced()).fence
 
         def read(item: dict[str, Any]) -> tuple[Parts, bool] | None:
             parts = tuple(part for name in _PARTS if (part := text_in(item, name, _checks.LONGEST_NAME)))
@@ -208,7 +211,7 @@ class KnowledgeGraph(Catalogue[_Triples]):
 
         known = await self.mentioned_in(text, limit=_KNOWN_SHOWN)
         shown = json.dumps([{part: getattr(each, part) for part in _PARTS} for each in known], ensure_ascii=False)
-        stated = await extract(self._shelf.counts, llm, fill(self._prompt, known=shown, text=text), read)
+        stated = await extract(self._records.counts, llm, fill(self._prompt, known=shown, text=text), read)
         return await self._put(stated, source, fence) if stated else []
 
     async def forget(self, entity: str, predicate: str | None = None, object: str | None = None) -> int:

@@ -14,7 +14,7 @@ from zlib import crc32
 import numpy as np
 
 from .._codec.paths import to_bytes
-from .._engine.mirrors import Row
+from .._layers import Row
 from ..errors import LimitError
 from . import _terms
 from ._keywords import Array, Keywords
@@ -45,6 +45,8 @@ def checksum(text: str) -> int:
 
 
 class FactIndex:
+    """The index of one long-term memory: a row of numbers for each text, with its terms and vector."""
+
     def __init__(self, language: str, embedder: str | None, dimensions: int | None, room: int) -> None:
         self._language = language
         self._embedder = embedder

@@ -18,6 +18,8 @@ _TAIL_LEAST, _TAIL_SHARE = 2048, 16
 
 
 class Keywords:
+    """An inverted index that scores rows by BM25."""
+
     def __init__(self) -> None:
         self._terms: Array = np.empty(0, np.int64)
         self._starts: Array = np.zeros(1, np.int64)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.engine import Counts
 from .._text.asking import LLM, ask, fill, patiently
 from .._text.extracting import json_values
 from ..errors import ModelError
+from ..metrics._stats import Counts
 from ._keywords import Array
 
 logger = logging.getLogger("tieredmem")
@@ -37,7 +37,7 @@ Answer with a JSON list of their numbers alone, the most helpful first."""
 
 
 class _NotAsync(TypeError):
-    pass
+    """The user's function returned nothing to await."""
 
 
 async def _call(model: Callable[..., Any], what: str, *arguments: Any) -> Any:
@@ -56,6 +56,8 @@ def _report(what: str, error: Exception) -> None:
 
 @dataclass(slots=True)
 class Embedder:
+    """The user's embedding function, with its answers checked and its failures counted."""
+
     function: Embed
     name: str
     counts: Counts

@@ -7,6 +7,8 @@ _PREFIX = 3  # units by which names are filed
 
 
 class Names:
+    """Finds which of a set of names a text mentions."""
+
     def __init__(self) -> None:
         self._by_start: dict[tuple[str, ...], dict[str, list[str]]] = {}
 

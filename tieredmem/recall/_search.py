@@ -10,8 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._api.shelf import Shelf
-from .._api.workspace import Edit, Stored
+from .._layers import Edit, RecordSet, Stored
 from ..errors import StoreError
 from . import _ranking, _terms
 from ._index import MEMORY, VECTOR, FactIndex, checksum
@@ -34,15 +33,19 @@ _warned_at: dict[str, float] = {}
 
 @dataclass(slots=True)
 class Search:
-    shelf: Shelf
+    """One long-term memory's way to its index and its embedder."""
+
+    records: RecordSet
     language: str
     embedder: Embedder | None
     half_life: float
 
     async def index(self, query: Callable[[FactIndex], T], dimensions: int | None = None) -> T:
         name = None if self.embedder is None else self.embedder.name
-        return await self.shelf.query(
-            f"{self.language} {name or ''}", lambda: FactIndex(self.language, name, dimensions, self.shelf.room), query
+        return await self.records.query(
+            f"{self.language} {name or ''}",
+            lambda: FactIndex(self.language, name, dimensions, self.records.room),
+            query,
         )
 
     async def find(
@@ -52,7 +55,7 @@ class Search:
         embedded = None if self.embedder is None else await self.embedder([query])
         vector = None if embedded is None else embedded[0]
         dimensions = None if vector is None else len(vector)
-        terms, now = _terms.of_query(query, self.language), self.shelf.now()
+        terms, now = _terms.of_query(query, self.language), self.records.now()
 
         def look(index: FactIndex) -> tuple[_ranking.Evidence | None, Array | None, list[str]]:
             self._warn_if_large(index)
@@ -63,7 +66,7 @@ class Search:
                 index.misfit = True
                 return evidence, None, []
             rows = None if vectors is None else vectors.rows[: len(index.ids)]
-            return evidence, rows, [] if evidence.all_embedded or self.shelf.readonly else _unembedded(index, now)
+            return evidence, rows, [] if evidence.all_embedded or self.records.readonly else _unembedded(index, now)
 
         evidence, rows, missing = await self.index(look, dimensions)
         if evidence is not None and evidence.index.misfit:
@@ -100,14 +103,14 @@ class Search:
         evidence.eligible = evidence.eligible & shortlist
         rows = {VECTOR + evidence.index.ids[row]: row for row in np.flatnonzero(shortlist & evidence.embedded).tolist()}
         high = -1.0
-        for key, ((name, _, data), _) in (await self.shelf.fetch(list(rows))).items():
+        for key, ((name, _, data), _) in (await self.records.fetch(list(rows))).items():
             if self.embedder is not None and name == self.embedder.name and len(data) == vector.nbytes:
                 cosine = evidence.cosines[rows[key]] = np.frombuffer(data, STORED) @ vector
                 high = max(high, float(cosine))
         np.minimum(evidence.cosines, high, out=evidence.cosines)
 
     def _warn_if_large(self, index: FactIndex) -> None:
-        if index.size > self.shelf.room:
+        if index.size > self.records.room:
             effect = "is built again for every call"
         elif index.vectors is not None and not index.vectors.exact:
             effect = "keeps only an outline of each vector, which is slower and slightly less accurate"
@@ -143,14 +146,14 @@ class Search:
                     edit.put(VECTOR + id, [name, checksum(text), vector.tobytes()], memory.expires, importance=0.01)
 
         keys = [kind + id for id in texts for kind in (MEMORY, VECTOR)]
-        await self.shelf.transact(keys, plan, durable=False, size=vectors.nbytes)
+        await self.records.transact(keys, plan, durable=False, size=vectors.nbytes)
 
     def embed_later(self) -> None:
         if self.embedder is not None:
-            self.shelf.later("embedding", self._embed_the_rest)
+            self.records.later("embedding", self._embed_the_rest)
 
     async def _embed_the_rest(self) -> None:
-        missing = await self.index(lambda index: _unembedded(index, self.shelf.now(), None))
+        missing = await self.index(lambda index: _unembedded(index, self.records.now(), None))
         for start in range(0, len(missing), _BATCH):
             if not await self._embed_or_blame(missing[start : start + _BATCH]):
                 return
@@ -158,14 +161,14 @@ class Search:
     async def _embed_or_blame(self, ids: list[str]) -> bool:
         """If the embedder works but not on these, find the texts that it refuses, so that they hold up no others."""
         assert self.embedder is not None
-        found = await self.shelf.fetch([MEMORY + id for id in ids])
+        found = await self.records.fetch([MEMORY + id for id in ids])
         if await self.embed({key[1:]: memory.value["text"] for key, memory in found.items()}):
             return True
         if await self.embedder(["a test"]) is None:
             return False
         if len(ids) > 1:
             return await self._embed_or_blame(ids[: len(ids) // 2]) and await self._embed_or_blame(ids[len(ids) // 2 :])
-        await self.index(lambda index: index.refused.update({ids[0]: self.shelf.now() + _RETRY_REFUSED}))
+        await self.index(lambda index: index.refused.update({ids[0]: self.records.now() + _RETRY_REFUSED}))
         return True
 
 

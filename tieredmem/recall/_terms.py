@@ -22,6 +22,8 @@ _LONE_CHARACTER = 0.5  # within a longer run it is half of a pair, and says less
 
 
 class _Stemmers(threading.local):
+    """Stemmers by language, for each thread."""
+
     def __init__(self) -> None:
         self.by_language: dict[str, Stemmer.Stemmer] = {}
 

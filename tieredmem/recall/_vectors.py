@@ -24,6 +24,8 @@ def _signs(vectors: Array) -> Array:
 
 
 class Vectors:
+    """The rows' vectors in one array, whole or as their signs."""
+
     def __init__(self, dimensions: int) -> None:
         self.dimensions = dimensions
         self.exact = True

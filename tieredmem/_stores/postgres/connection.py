@@ -23,6 +23,8 @@ def _as_argument(value: Any) -> Any:
 
 
 class Connection:
+    """An asyncpg connection, as the pool needs it."""
+
     def __init__(self, connection: "asyncpg.Connection[Any]") -> None:
         self._connection = connection
         self._read_given_up = False

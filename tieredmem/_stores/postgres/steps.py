@@ -1,13 +1,13 @@
-"""A parcel as the columns that `commit.sql` takes."""
+"""A part as the columns that `commit.sql` takes."""
 
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 from zlib import crc32
 
 from ..._codec import paths
-from ..changes import Cause
-from ..protocol import Address, Append, Clear, Erase, Invalidate, Op, Put, Touch, Trim, pack_tags
-from ..servers.parcels import Parcel, mark, sealed, tag_marks
+from ..._model import Address, Append, Cause, Clear, Erase, Invalidate, Op, Put, Touch, Trim
+from ..protocol import pack_tags
+from ..servers.shard_commits import ShardCommit, mark, sealed, tag_marks
 
 LOCKS = 1024  # rows of `shards`. Part of the stored format
 
@@ -15,6 +15,8 @@ _LOG_KINDS = frozenset({"append", "item", "trim", "remove"})
 
 
 class Step(NamedTuple):
+    """One row of the arrays that the commit function takes."""
+
     kind: str
     part: bytes
     rest: bytes
@@ -104,23 +106,23 @@ def _in_runs(steps: list[Step]) -> list[list[Step]]:
     return list(filter(None, runs))
 
 
-def arguments(parcel: Parcel) -> tuple[list[int], list[Any]]:
+def arguments(part: ShardCommit) -> tuple[list[int], list[Any]]:
     """The rows to lock; and the number of expectations, where each run of steps ends, and the steps' columns."""
     steps = [
-        *(Step("expect", *_at(*at), r and r.version, expires=r and r.expires) for at, r in parcel.expected),
-        *(Step("expect log", *_at(*at), version or None) for at, version in parcel.expected_logs),
+        *(Step("expect", *_at(*at), r and r.version, expires=r and r.expires) for at, r in part.expected),
+        *(Step("expect log", *_at(*at), version or None) for at, version in part.expected_logs),
     ]
     expectations, ends = len(steps), []
     upkeep = (
-        [Step("delete", *_at(*each.address), other=each.before) for each in parcel.sweeps if not each.is_log],
-        [Step("sweep log", *_at(*each.address), other=each.before) for each in parcel.sweeps if each.is_log],
-        [Step("delete", *_at(each.path, each.key), each.version) for each in parcel.evict],
-        [Step("rerank", *_at(each.path, each.key), each.version, rank=each.rank) for each in parcel.rerank],
+        [Step("delete", *_at(*each.address), other=each.before) for each in part.sweeps if not each.is_log],
+        [Step("sweep log", *_at(*each.address), other=each.before) for each in part.sweeps if each.is_log],
+        [Step("delete", *_at(each.path, each.key), each.version) for each in part.evict],
+        [Step("rerank", *_at(each.path, each.key), each.version, rank=each.rank) for each in part.rerank],
     )
-    for run in (*_in_runs([step for op in parcel.ops for step in _steps_for(op)]), *filter(None, upkeep)):
+    for run in (*_in_runs([step for op in part.ops for step in _steps_for(op)]), *filter(None, upkeep)):
         steps += run
         ends.append(len(steps))
-    wide = any(type(op) is Erase and paths.spans_partitions(op.path) for op in parcel.ops)
+    wide = any(type(op) is Erase and paths.spans_partitions(op.path) for op in part.ops)
     locks = range(1, LOCKS + 1) if wide else {step.shard for step in steps}
     # Values go end to end as one argument, since arrays are sent as text.
     columns = list(zip(*steps, strict=True))[:-1] if steps else [()] * (len(Step._fields) - 1)

@@ -7,12 +7,13 @@ from typing import Any
 from zlib import crc32
 
 from ..._codec import paths
+from ..._model import NEVER, Address, Candidate, Commit, FeedPage, Item, LogPage, Record, Rewrite
 from ...errors import ClosedError, StoreError
 from ..changes import unpack_records
 from ..keyuse import KeyUse, Ring, pack_ring, unpack_ring
-from ..protocol import NEVER, Address, Candidate, Commit, Item, LogPage, News, Record, Rewrite, unpack_tags
-from ..servers.parcels import Outcome, Parcel, Sweep, Verdict, sealed, unsealed
+from ..protocol import unpack_tags
 from ..servers.pool import Pool
+from ..servers.shard_commits import Outcome, ShardCommit, Sweep, Verdict, sealed, unsealed
 from ..servers.store import PAGE_BYTES, Rows, ServerStore
 from ..servers.urls import ServerURL
 from . import steps
@@ -37,6 +38,8 @@ def _record(row: Any) -> tuple[Address, Record]:
 
 
 class PostgresStore(ServerStore):
+    """A `Backend` in a PostgreSQL schema."""
+
     def __init__(self, url: ServerURL) -> None:
         super().__init__(url)
         self._pool: Pool[Connection] | None = None
@@ -72,7 +75,7 @@ class PostgresStore(ServerStore):
         self.check_format(
             (await self._fetch("open", "SELECT format FROM @.meta"))[0][0] if exists or self.may_create else None
         )
-        return (await self.news(("1:1:", ""), 0)).position
+        return (await self.read_feed(("1:1:", ""), 0)).position
 
     async def _create(self) -> None:
         here = files(__package__)
@@ -106,15 +109,15 @@ class PostgresStore(ServerStore):
     async def _leave(self, writer: int) -> None:
         await self._fetch("close", "UPDATE @.writers SET ring = NULL WHERE id = $1", writer)
 
-    async def _deliver(self, commit: Commit, parcels: dict[int, Parcel], outcomes: dict[int, Outcome]) -> None:
-        parcel = parcels[0]
-        locks, columns = steps.arguments(parcel)
+    async def _deliver(self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]) -> None:
+        part = parts[0]
+        locks, columns = steps.arguments(part)
         arguments = (
             *(commit.writer, commit.number, pack_ring(commit.ring), self._noted, locks),
-            *(commit.seen if parcel.guards else ("", "")),
-            *(parcel.guard_marks(), min(commit.claim, 2.0), *columns, *parcel.record(), parcel.dropped()),
+            *(commit.seen if part.guards else ("", "")),
+            *(part.guard_marks(), min(commit.claim, 2.0), *columns, *part.record(), part.dropped()),
         )
-        ((verdict, numbers, behind),) = await self._fetch("write to", _COMMIT, *arguments, more_time=parcel.more_time())
+        ((verdict, numbers, behind),) = await self._fetch("write to", _COMMIT, *arguments, more_time=part.more_time())
         outcomes[0] = Outcome(Verdict(verdict), list(map(int, numbers)), behind)
 
     async def read(self, addresses: Sequence[Address]) -> dict[Address, Record]:
@@ -163,7 +166,7 @@ class PostgresStore(ServerStore):
         items = [Item(unsealed(value), at) for *_, at, value in rows if at is not None]
         return LogPage(items, size, expires, version, issued, applied)
 
-    async def news(self, position: Any, writer: int) -> News:
+    async def read_feed(self, position: Any, writer: int) -> FeedPage:
         while True:
             sql = """SELECT snapshot, epoch, applied, records IS NOT NULL, record
                      FROM @.news($1, $2, $3) LEFT JOIN unnest(records) AS record ON true"""
@@ -171,7 +174,7 @@ class PostgresStore(ServerStore):
             snapshot, epoch, applied, whole, _ = rows[0]
             records = [row[4] for row in rows if row[4] is not None] if whole else None
             if epoch is not None:
-                return News((snapshot, epoch), unpack_records(records), applied)
+                return FeedPage((snapshot, epoch), unpack_records(records), applied)
             await self._fetch("read", "SELECT @.renew_epoch()")
 
     async def _expired(self, before: float, limit: int) -> list[Sweep]:

@@ -1,7 +1,8 @@
 """One connection to one server, which is first checked to keep what it is given."""
 
+import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from redis.asyncio.connection import Connection as Plain
@@ -15,6 +16,8 @@ Command = tuple[Any, ...]
 
 
 class Connection:
+    """A redis-py connection, as the pool needs it."""
+
     def __init__(self, connection: Any) -> None:
         self._connection = connection
         self.must_wait = False  # the server syncs only once a second, so a durable write has to wait for that
@@ -79,13 +82,20 @@ class Connection:
         return replies
 
     async def is_open(self) -> bool:
-        reader = self._connection._reader
-        return reader is not None and not reader.at_eof() and reader.exception() is None
+        with suppress(RedisError, OSError):  # an idle connection has nothing to read, unless that is its end
+            return self._connection.is_connected and not await self._connection.can_read()
+        return False
 
     async def close(self) -> None:
         with suppress(RedisError, OSError):
             await self._connection.disconnect()
 
     def drop(self) -> None:
-        with suppress(RuntimeError):  # its loop may be closed
-            self._connection._close()
+        with closing(self._connection.disconnect(nowait=True)) as call, suppress(RuntimeError, StopIteration):
+            try:
+                asyncio.get_running_loop()
+            except RuntimeError:
+                with closing(asyncio.new_event_loop()) as loop:
+                    loop.run_until_complete(call)
+            else:
+                call.send(None)  # with `nowait` it ends in one step, or raises because the connection's loop is closed

@@ -1,4 +1,4 @@
-"""Records and parcels as the Lua scripts take them. `layout.lua` describes the fields."""
+"""Records and parts as the Lua scripts take them. `layout.lua` describes the fields."""
 
 from math import isnan, nan
 from struct import Struct
@@ -7,9 +7,9 @@ from typing import Any
 from msgpack import packb
 
 from ..._codec import paths
-from ..changes import Cause
-from ..protocol import Address, Append, Clear, Erase, Invalidate, Op, Put, Record, Touch, Trim, pack_tags, unpack_tags
-from ..servers.parcels import Parcel, mark, sealed, tag_marks, unsealed
+from ..._model import Address, Append, Cause, Clear, Erase, Invalidate, Op, Put, Record, Touch, Trim
+from ..protocol import pack_tags, unpack_tags
+from ..servers.shard_commits import ShardCommit, mark, sealed, tag_marks, unsealed
 
 ENTRY = Struct(">qddddHI")
 HEAD = Struct(">QQQd")
@@ -71,16 +71,16 @@ def _step(op: Op) -> tuple[Any, ...]:
     return "remove", field, _maybe(op.position)
 
 
-def steps(parcel: Parcel) -> list[tuple[Any, ...]]:
+def steps(part: ShardCommit) -> list[tuple[Any, ...]]:
     return [
-        *map(_step, parcel.ops),
-        *(("sweep", (log_field if each.is_log else entry_field)(each.address), each.before) for each in parcel.sweeps),
-        *(("evict", entry_field((each.path, each.key)), eight(each.version)) for each in parcel.evict),
-        *(("rerank", entry_field((each.path, each.key)), eight(each.version), each.rank) for each in parcel.rerank),
+        *map(_step, part.ops),
+        *(("sweep", (log_field if each.is_log else entry_field)(each.address), each.before) for each in part.sweeps),
+        *(("evict", entry_field((each.path, each.key)), eight(each.version)) for each in part.evict),
+        *(("rerank", entry_field((each.path, each.key)), eight(each.version), each.rank) for each in part.rerank),
     ]
 
 
-def expectations(parcel: Parcel) -> list[tuple[bytes, int, int, bytes]]:
+def expectations(part: ShardCommit) -> list[tuple[bytes, int, int, bytes]]:
     """Each is a field, the first and last of its bytes to compare, and what they must be."""
     return [
         *(
@@ -90,9 +90,9 @@ def expectations(parcel: Parcel) -> list[tuple[bytes, int, int, bytes]]:
                 16,
                 b"" if each is None else ENTRY.pack(each.version, each.expires, 0, 0, 0, 0, 0)[:16],
             )
-            for at, each in parcel.expected
+            for at, each in part.expected
         ),
-        *((log_field(at), 9, 16, eight(version) if version else b"") for at, version in parcel.expected_logs),
+        *((log_field(at), 9, 16, eight(version) if version else b"") for at, version in part.expected_logs),
     ]
 
 
@@ -100,6 +100,6 @@ def feed_record(writer: int, changes: bytes, marks: bytes = b"") -> bytes:
     return changes and eight(writer) + len(marks).to_bytes(4, "big") + marks + changes
 
 
-def only_removes(parcel: Parcel) -> bool:
-    """Such a parcel is let through when the server's memory is full."""
-    return not any(type(op) is Append or (type(op) is Put and op.record is not None) for op in parcel.ops)
+def only_removes(part: ShardCommit) -> bool:
+    """Such a part is let through when the server's memory is full."""
+    return not any(type(op) is Append or (type(op) is Put and op.record is not None) for op in part.ops)

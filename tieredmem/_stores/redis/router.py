@@ -32,6 +32,8 @@ _REMAP_EVERY = 0.2
 
 
 class Script(NamedTuple):
+    """A Lua script, and the digest by which a server knows it."""
+
     source: bytes
     digest: str
 
@@ -57,6 +59,8 @@ Request = Command | tuple[Script, bytes]
 
 
 class Router:
+    """Knows which server has each shard, and keeps a pool for each server."""
+
     def __init__(self, url: ServerURL, may_evict: bool) -> None:
         self._url = url
         self._cluster = url.scheme.endswith("+cluster")

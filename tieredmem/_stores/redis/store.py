@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..._codec import paths
+from ..._model import NEVER, Address, Candidate, Commit, FeedPage, Item, LogPage, Record, Rewrite
 from ...errors import ClosedError
 from ..changes import unpack_records
 from ..keyuse import KeyUse, Ring, pack_ring, unpack_ring
-from ..protocol import NEVER, Address, Candidate, Commit, Item, LogPage, News, Record, Rewrite, first_positions
-from ..servers.parcels import Outcome, Parcel, Sweep, Verdict, sealed, unsealed
+from ..protocol import first_positions
+from ..servers.shard_commits import Outcome, ShardCommit, Sweep, Verdict, sealed, unsealed
 from ..servers.store import PAGE_BYTES, Rows, ServerStore
 from ..servers.urls import ServerURL
 from . import fields
@@ -22,6 +23,8 @@ _META, _DATA, _EXPIRY = 0, 1, 3
 
 
 class RedisStore(ServerStore):
+    """A `Backend` on a Redis server or cluster."""
+
     def __init__(self, url: ServerURL) -> None:
         super().__init__(url)
         self._may_evict = url.flag("allow_eviction")
@@ -62,7 +65,7 @@ class RedisStore(ServerStore):
         self._router.spread(self.shards)
         if self.may_create and self.shards > 1:
             await self._query_all("open", self.shards, True, verb="open")
-        return (await self.news(((0, b""),) * self.shards, 0)).position
+        return (await self.read_feed(((0, b""),) * self.shards, 0)).position
 
     async def _disconnect(self) -> None:
         router, self._connected = self._connected, None
@@ -77,30 +80,32 @@ class RedisStore(ServerStore):
     async def _leave(self, writer: int) -> None:
         await self._query_all("leave", eight(writer), _WRITERS_KEPT, verb="close")
 
-    def _add_what_a_sync_needs(self, commit: Commit, parcels: dict[int, Parcel]) -> None:
+    def _add_what_a_sync_needs(self, commit: Commit, parts: dict[int, ShardCommit]) -> None:
         if commit.sync:
             for shard in self._unsynced & self._router.lazy_shards:
-                parcels.setdefault(shard, Parcel())
+                parts.setdefault(shard, ShardCommit())
 
-    async def _deliver(self, commit: Commit, parcels: dict[int, Parcel], outcomes: dict[int, Outcome]) -> None:
+    async def _deliver(self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]) -> None:
         requests: dict[int, Request] = {}
-        for shard, parcel in parcels.items():
+        for shard, part in parts.items():
             argument = pack(
                 *(eight(commit.writer), commit.number, pack_ring(commit.ring), self._noted),
-                *(commit.seen[shard] if parcel.guards else (0, "")),
-                *(parcel.guard_marks(), min(commit.claim, 2.0), fields.expectations(parcel), fields.steps(parcel)),
-                *(fields.feed_record(commit.writer, *parcel.record()), fields.feed_record(0, parcel.dropped())),
+                *(commit.seen[shard] if part.guards else (0, "")),
+                *(part.guard_marks(), min(commit.claim, 2.0), fields.expectations(part), fields.steps(part)),
+                *(fields.feed_record(commit.writer, *part.record()), fields.feed_record(0, part.dropped())),
                 *(FEED_BYTES // self.shards, self.shards),
             )
-            requests[shard] = script("commit.lua", "allow-oom" if fields.only_removes(parcel) else ""), argument
+            requests[shard] = script("commit.lua", "allow-oom" if fields.only_removes(part) else ""), argument
         replies: dict[int, Any] = {}
-        self._unsynced.update(parcels)
+        self._unsynced.update(parts)
         try:
-            await self._router.call(requests, replies, True, commit.sync, sum(map(Parcel.more_time, parcels.values())))
+            await self._router.call(
+                requests, replies, True, commit.sync, sum(map(ShardCommit.more_time, parts.values()))
+            )
         finally:
             for shard, (verdict, numbers, behind) in replies.items():
                 if verdict == Verdict.APPLIED:
-                    numbers = first_positions(parcels[shard].ops, numbers[0])
+                    numbers = first_positions(parts[shard].ops, numbers[0])
                     if commit.sync:
                         self._unsynced.discard(shard)
                 outcomes[shard] = Outcome(Verdict(verdict), numbers, bool(behind))
@@ -149,11 +154,11 @@ class RedisStore(ServerStore):
         items = [Item(unsealed(value), int.from_bytes(field[9:], "big")) for field, value in pairs]
         return LogPage(items, size, expires, version, issued, applied)
 
-    async def news(self, position: Any, writer: int) -> News:
+    async def read_feed(self, position: Any, writer: int) -> FeedPage:
         replies = await self._query({shard: ("news", *each, eight(writer)) for shard, each in enumerate(position)})
         heads, epochs, applied, records = zip(*(replies[shard] for shard in range(len(position))), strict=True)
         whole = None if None in records else [record for each in records for record in each]
-        return News(tuple(zip(heads, epochs, strict=True)), unpack_records(whole), max(applied))
+        return FeedPage(tuple(zip(heads, epochs, strict=True)), unpack_records(whole), max(applied))
 
     async def _expired(self, before: float, limit: int) -> list[Sweep]:
         most = -(-limit // self.shards)

@@ -20,6 +20,8 @@ _WAIT_FIRST, _WAIT_LONGEST = 0.02, 1.0
 
 
 class Connection(Protocol):
+    """What the pool needs of a driver's connection."""
+
     async def is_open(self) -> bool: ...
 
     async def close(self) -> None: ...
@@ -36,6 +38,8 @@ def cause_of(error: BaseException) -> str:
 
 
 class Pool(Generic[C]):
+    """Lends connections to one server, and says whether a failed call may have reached it."""
+
     def __init__(self, connect: Callable[[], Awaitable[C]], timeout: float) -> None:
         self._connect = connect
         self._timeout = timeout

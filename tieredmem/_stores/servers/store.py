@@ -7,15 +7,15 @@ import socket
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, ClassVar
+from typing import Any
 from zlib import crc32
 
 from ..._codec import paths
+from ..._model import Address, Append, Commit, Committed, Conflict, Record, Survey
 from ...errors import EncryptionKeyError, OutcomeUnknownError, StoreError
 from ..changes import without
-from ..keyuse import KeyUse, Ring
-from ..protocol import Address, Append, Commit, Receipt, Record, Refusal, Survey
-from .parcels import Outcome, Parcel, Sweep, Verdict, split
+from ..keyuse import PLAIN, KeyUse, Ring
+from .shard_commits import Outcome, ShardCommit, Sweep, Verdict, split
 from .urls import ServerURL
 
 FORMAT = 1
@@ -27,17 +27,19 @@ _PAGE = 512
 
 
 class _LoopWithoutThreads(asyncio.SelectorEventLoop):
+    """For the interpreter's exit, when no thread can start."""
+
     async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
         return socket.getaddrinfo(host, port, **options)
 
 
 class ServerStore(ABC):
-    """A *shard* is what one request can change atomically. Each partition lies in one."""
+    """The part of a `Backend` that all servers share. A *shard* is what one request can change atomically."""
 
-    shared: ClassVar[bool] = True
-    largest_commit: ClassVar[float] = 256 * 2**20  # half of what Redis takes as one argument
-    file: ClassVar[str | None] = None
-    held_up: ClassVar[bool] = False
+    shared = True
+    largest_commit: float = 256 * 2**20  # half of what Redis takes as one argument
+    file: str | None = None
+    held_up = False
 
     def __init__(self, url: ServerURL) -> None:
         self.url = url
@@ -66,11 +68,13 @@ class ServerStore(ABC):
         if found > FORMAT:
             raise StoreError(f"it has format {found}, and this release reads up to format {FORMAT}; upgrade tieredmem")
 
-    async def open(self) -> Any:
+    async def open(self, ring: Ring = (PLAIN,)) -> Any:
         self._noted = 0
         try:
             with self.failing_to("open"):
-                return await self._open()
+                position = await self._open()
+            (await self.key_use()).check(ring)
+            return position
         except BaseException:
             await self._disconnect()
             raise
@@ -88,8 +92,8 @@ class ServerStore(ABC):
     def forked(self) -> None:  # noqa: B027
         """A child may make connections of its own."""
 
-    def commit_blocking(self, commit: Commit) -> Receipt | Refusal:
-        async def reopen_and_commit() -> Receipt | Refusal:
+    def commit_blocking(self, commit: Commit) -> Committed | Conflict:
+        async def reopen_and_commit() -> Committed | Conflict:
             await fresh.open()
             try:
                 return await fresh.commit(commit)
@@ -102,28 +106,28 @@ class ServerStore(ABC):
         finally:
             loop.close()
 
-    async def commit(self, commit: Commit) -> Receipt | Refusal:
+    async def commit(self, commit: Commit) -> Committed | Conflict:
         with self.failing_to("write to"):
             sweeps = [] if commit.tidy is None else await self._expired(commit.tidy.expired_before, commit.tidy.limit)
-            parcels = split(commit, sweeps, self.shards, self.shard_of)
-            self._add_what_a_sync_needs(commit, parcels)
+            parts = split(commit, sweeps, self.shards, self.shard_of)
+            self._add_what_a_sync_needs(commit, parts)
             outcomes: dict[int, Outcome] = {}
             try:
-                await self._deliver_all(commit, parcels, outcomes)
-                return await self._conclude(commit, parcels, outcomes)
+                await self._deliver_all(commit, parts, outcomes)
+                return await self._conclude(commit, parts, outcomes)
             except StoreError as error:
                 if any(outcome.verdict is Verdict.APPLIED for outcome in outcomes.values()):
                     raise OutcomeUnknownError(*error.args) from None
                 raise
 
-    async def _deliver_all(self, commit: Commit, parcels: dict[int, Parcel], outcomes: dict[int, Outcome]) -> None:
-        while parcels:
+    async def _deliver_all(self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]) -> None:
+        while parts:
             self._writer = commit.writer
-            await self._deliver(commit, parcels, outcomes)
-            parcels = {shard: each for shard, each in parcels.items() if outcomes[shard].verdict > Verdict.REFUSED}
-            if any(outcomes[shard].verdict is Verdict.UNKNOWN_KEY for shard in parcels):
+            await self._deliver(commit, parts, outcomes)
+            parts = {shard: each for shard, each in parts.items() if outcomes[shard].verdict > Verdict.REFUSED}
+            if any(outcomes[shard].verdict is Verdict.UNKNOWN_KEY for shard in parts):
                 self._noted = await self._note_key(commit.ring)
-            elif parcels:
+            elif parts:
                 await asyncio.sleep(random.uniform(0.001, 0.004))
 
     async def _note_key(self, ring: Ring) -> int:
@@ -136,23 +140,23 @@ class ServerStore(ABC):
                 await self.swap_key_use(use, changed)
 
     async def _conclude(
-        self, commit: Commit, parcels: dict[int, Parcel], outcomes: dict[int, Outcome]
-    ) -> Receipt | Refusal:
+        self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]
+    ) -> Committed | Conflict:
         starts = {shard: iter(each.numbers) for shard, each in outcomes.items() if each.verdict is Verdict.APPLIED}
         shards = (self.shard_of(op.path) for op in commit.ops if type(op) is Append)
         positions = [next(starts[shard]) for shard in shards if shard in starts]
         if len(starts) == len(outcomes):
-            return Receipt(positions, None)
+            return Committed(positions, None)
         wrong: list[Address] = []
         wrong_logs: list[Address] = []
         for shard in outcomes.keys() - starts.keys():
-            expected = [*parcels[shard].expected, *parcels[shard].expected_logs]
+            expected = [*parts[shard].expected, *parts[shard].expected_logs]
             for number in outcomes[shard].numbers:
                 if number < len(expected):
-                    (wrong if number < len(parcels[shard].expected) else wrong_logs).append(expected[number][0])
+                    (wrong if number < len(parts[shard].expected) else wrong_logs).append(expected[number][0])
         stored = await self.read(wrong) if wrong else {}
         behind = any(outcome.behind for outcome in outcomes.values())
-        return Refusal({at: stored.get(at) for at in wrong}, wrong_logs, behind, frozenset(starts), positions)
+        return Conflict({at: stored.get(at) for at in wrong}, wrong_logs, behind, frozenset(starts), positions)
 
     async def scan(
         self, path: bytes, prefix: str, after: str | None, limit: int, values: bool
@@ -223,7 +227,7 @@ class ServerStore(ABC):
     async def shrink(self) -> bool:
         return False
 
-    def _add_what_a_sync_needs(self, commit: Commit, parcels: dict[int, Parcel]) -> None:  # noqa: B027
+    def _add_what_a_sync_needs(self, commit: Commit, parts: dict[int, ShardCommit]) -> None:  # noqa: B027
         """For a server that does not sync every commit anyway."""
 
     @abstractmethod
@@ -237,7 +241,7 @@ class ServerStore(ABC):
     async def _leave(self, writer: int) -> None: ...
 
     @abstractmethod
-    async def _deliver(self, commit: Commit, parcels: dict[int, Parcel], outcomes: dict[int, Outcome]) -> None:
+    async def _deliver(self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]) -> None:
         """Fills in the outcomes that are known, also if it raises."""
 
     @abstractmethod

@@ -8,24 +8,25 @@ from itertools import groupby
 from typing import Any
 
 from ..._codec import paths
-from ...errors import OutcomeUnknownError, StoreError
-from ..changes import Cause, Change
-from ..keyuse import KeyUse, pack_ring
-from ..protocol import (
+from ..._model import (
     Append,
+    Cause,
+    Change,
     Clear,
     Commit,
+    Committed,
+    Conflict,
     Erase,
     Invalidate,
     Put,
-    Receipt,
     Record,
-    Refusal,
     Remove,
     Touch,
     Trim,
-    first_positions,
 )
+from ...errors import OutcomeUnknownError, StoreError
+from ..keyuse import KeyUse, pack_ring
+from ..protocol import first_positions
 from . import deletions, entries, feed, queries, tidy
 from .connection import WritingConnection
 from .deletions import Deletions
@@ -54,7 +55,7 @@ class Committer:
     def has_written(self) -> bool:
         return bool(self._writer)
 
-    def commit(self, db: WritingConnection, commit: Commit) -> Receipt | Refusal:
+    def commit(self, db: WritingConnection, commit: Commit) -> Committed | Conflict:
         db.sync_commits(commit.sync)
         while (outcome := self._take_turn(db, commit)) is None:
             time.sleep(random.uniform(0.0005, 0.002))  # another writer has claimed the next turn
@@ -64,7 +65,7 @@ class Committer:
                 deletions.finish(db, seconds)
         return outcome
 
-    def _take_turn(self, db: WritingConnection, commit: Commit) -> Receipt | Refusal | None:
+    def _take_turn(self, db: WritingConnection, commit: Commit) -> Committed | Conflict | None:
         with db.turn():
             started = time.monotonic()
             try:
@@ -74,7 +75,7 @@ class Committer:
                     with suppress(sqlite3.Error):
                         db.checkpoint("TRUNCATE", 0)  # the log itself may be what fills the disk
                 raise
-            if type(outcome) is Receipt:
+            if type(outcome) is Committed:
                 with suppress(sqlite3.Error):  # the commit stands, whatever becomes of these
                     self._work += 32 + len(commit.ops) + (time.monotonic() - started) / 20e-6
                     if commit.tidy is not None and tidy.shrink(db):
@@ -84,7 +85,7 @@ class Committer:
                         db.bound_log()
             return outcome
 
-    def _transact(self, db: sqlite3.Connection, commit: Commit) -> Receipt | Refusal | None:
+    def _transact(self, db: sqlite3.Connection, commit: Commit) -> Committed | Conflict | None:
         db.execute("BEGIN IMMEDIATE")
         try:
             outcome = self._apply(db, commit)
@@ -100,7 +101,7 @@ class Committer:
             if db.in_transaction:
                 db.execute("ROLLBACK")
 
-    def _apply(self, db: sqlite3.Connection, commit: Commit) -> Receipt | Refusal | None:
+    def _apply(self, db: sqlite3.Connection, commit: Commit) -> Committed | Conflict | None:
         head, issued, claimant, claimed_until, applied, issued_then, keys, hiding = db.execute(
             """SELECT (SELECT ifnull(max(position), 0) FROM feed), issued.value,
                       (SELECT value FROM meta WHERE name = 'claimant'),
@@ -112,7 +113,7 @@ class Committer:
         now = time.time()
         if applied >= commit.number:  # a retry; writing again makes this transaction sync what the first did not
             db.execute("UPDATE writers SET seen = ? WHERE id = ?", (now, commit.writer))
-            return Receipt(first_positions(commit.ops, issued_then), None)
+            return Committed(first_positions(commit.ops, issued_then), None)
         if commit.expected or commit.expected_logs:
             if claimant != commit.writer and now < claimed_until <= now + _LONGEST_CLAIM:
                 return None
@@ -123,7 +124,7 @@ class Committer:
                 _claim(db, commit.writer, now + min(commit.claim, _LONGEST_CLAIM))
             return refusal
         if not (commit.ops or commit.sync or commit.tidy):
-            return Receipt((), None)
+            return Committed((), None)
 
         if commit.ops and (noted := KeyUse.unpack(keys).written_with(commit.ring)) is not None:
             db.execute("UPDATE meta SET value = ? WHERE name = 'keys'", (noted.pack(),))
@@ -141,7 +142,7 @@ class Committer:
         row = commit.writer, commit.number, issued, now, pack_ring(commit.ring)
         db.execute("REPLACE INTO writers VALUES (?, ?, ?, ?, ?)", row)
         self._writer = commit.writer
-        return Receipt(first_positions(commit.ops, issued) if logs.issued != issued else (), (head, new_head))
+        return Committed(first_positions(commit.ops, issued) if logs.issued != issued else (), (head, new_head))
 
     def leave(self, db: WritingConnection) -> None:
         """Before closing."""
@@ -155,7 +156,7 @@ def _claim(db: sqlite3.Connection, writer: int, until: float) -> None:
     db.execute("REPLACE INTO meta VALUES ('claimant', ?), ('claimed_until', ?)", (writer, until))
 
 
-def _refusal(db: sqlite3.Connection, commit: Commit, head: int) -> Refusal | None:
+def _refusal(db: sqlite3.Connection, commit: Commit, head: int) -> Conflict | None:
     stored = queries.read(db, list(commit.expected))
     wrong = {at: stored.get(at) for at, record in commit.expected.items() if _stamp(stored.get(at)) != _stamp(record)}
     sql = f"SELECT ifnull((SELECT version FROM logs WHERE address = ? AND {VISIBLE}), 0)"
@@ -167,9 +168,9 @@ def _refusal(db: sqlite3.Connection, commit: Commit, head: int) -> Refusal | Non
     behind = (
         bool(commit.guards)
         and head != commit.seen
-        and feed.breaks_any(feed.news(db, commit.seen, commit.writer).changes, commit.guards)
+        and feed.breaks_any(feed.page(db, commit.seen, commit.writer).changes, commit.guards)
     )
-    return Refusal(wrong, wrong_logs, behind) if wrong or wrong_logs or behind else None
+    return Conflict(wrong, wrong_logs, behind) if wrong or wrong_logs or behind else None
 
 
 def _stamp(record: Record | None) -> tuple[int, float] | None:

@@ -13,7 +13,7 @@ import sqlite3
 import time
 from collections.abc import Collection, Sequence
 
-from ..protocol import NEVER
+from ..._model import NEVER
 from . import entries
 from .connection import WritingConnection
 from .schema import VISIBLE, in_bulk, run_in_bulk, span

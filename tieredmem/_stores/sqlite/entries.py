@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 from zlib import crc32
 
-from ..protocol import Put, Touch, pack_tags
+from ..._model import Put, Touch
+from ..protocol import pack_tags
 from .schema import insert_values, pack_address, run_in_bulk
 
 _REPLACE = """ ON CONFLICT (address) DO UPDATE SET version = excluded.version, expires = excluded.expires,

@@ -8,8 +8,8 @@ import time
 from collections.abc import Sequence
 
 from ..._codec import paths
-from ..changes import Cause, Change, pack_changes, unpack_records
-from ..protocol import Guard, News
+from ..._model import Cause, Change, FeedPage, Guard
+from ..changes import pack_changes, unpack_records
 
 FEED_BYTES = 4 * 2**20  # a few seconds of the fastest writer, against a poll every 40 ms
 _RECORD_BYTES = 256  # charged to each record, which bounds their number too
@@ -31,7 +31,7 @@ def publish(db: sqlite3.Connection, head: int, writer: int, changes: Sequence[Ch
     return new_head
 
 
-def news(db: sqlite3.Connection, since: int, writer: int) -> News:
+def page(db: sqlite3.Connection, since: int, writer: int) -> FeedPage:
     # One statement, hence one snapshot.
     (head, oldest, applied), *records = db.execute(
         """SELECT (SELECT ifnull(max(position), 0) FROM feed),
@@ -41,8 +41,8 @@ def news(db: sqlite3.Connection, since: int, writer: int) -> News:
         (since, writer),
     ).fetchall()
     if head != since and oldest != since:
-        return News(head, None, applied)
-    return News(head, unpack_records([data for data, _, _ in records]), applied)
+        return FeedPage(head, None, applied)
+    return FeedPage(head, unpack_records([data for data, _, _ in records]), applied)
 
 
 def breaks_any(changes: Sequence[Change] | None, guards: Sequence[Guard]) -> bool:

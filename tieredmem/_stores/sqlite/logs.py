@@ -6,19 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 from zlib import crc32
 
-from ..protocol import NEVER, Append, LogOp, Remove, Trim
+from ..._model import NEVER, Append, LogOp, Remove, Trim
 from .deletions import Deletions
 from .schema import in_bulk, insert_values, pack_address, run_in_bulk
 
 
 @dataclass(slots=True)
 class _Head:
+    """A log's row, as it changes during a commit."""
+
     id: int = 0  # the position of its first item, which no other log has had
     size: int = 0
     expires: float = NEVER
 
 
 class LogWriter:
+    """Applies one commit's operations on logs."""
+
     def __init__(self, db: sqlite3.Connection, issued: int, deletions: Deletions) -> None:
         self._db = db
         self._deletions = deletions

@@ -8,8 +8,8 @@ from pathlib import Path
 from zlib import crc32
 
 from ..._codec import paths
+from ..._model import DAMAGED, NEVER, Address, Record, Rewrite
 from ..keyuse import KeyUse, Ring, unpack_ring
-from ..protocol import DAMAGED, NEVER, Address, Record, Rewrite
 from . import queries
 from .connection import PATIENCE, WritingConnection
 from .schema import RECORD_COLUMNS, VISIBLE, pack_address, to_record

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from ..._codec import paths
-from ..protocol import NEVER, Address, Candidate, Item, LogPage, Record, Survey
+from ..._model import NEVER, Address, Candidate, Item, LogPage, Record, Survey
 from .schema import RECORD_COLUMNS, VISIBLE, in_bulk, pack_address, span, to_record, verified
 
 _PAGE_BYTES = 2**20  # a page of a scan ends early past this, so that large values are not all in RAM at once

@@ -7,7 +7,8 @@ from typing import Any
 from zlib import crc32
 
 from ..._codec import paths
-from ..protocol import DAMAGED, Record, unpack_tags
+from ..._model import DAMAGED, Record
+from ..protocol import unpack_tags
 
 APPLICATION_ID = int.from_bytes(b"TMEM", "big")
 FORMAT = 1

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..._codec import paths
+from ..._model import Cause, Change
 from ...errors import StoreError
-from ..changes import Cause, Change, pack_changes, unpack_changes, without
+from ..changes import pack_changes, unpack_changes, without
 from . import deletions, feed
 from .connection import WritingConnection
 from .queries import page_use

@@ -9,9 +9,9 @@ from contextlib import closing, suppress
 from typing import Any, TypeVar
 from uuid import uuid4
 
+from ..._model import Address, Candidate, Commit, Committed, Conflict, FeedPage, LogPage, Record, Rewrite, Survey
 from ...errors import ClosedError, StoreError
-from ..keyuse import KeyUse, Ring
-from ..protocol import Address, Candidate, Commit, LogPage, News, Receipt, Record, Refusal, Rewrite, Survey
+from ..keyuse import PLAIN, KeyUse, Ring
 from . import connection, feed, files, maintenance, queries, scrubbing
 from .commits import Committer
 from .connection import Whereabouts, WritingConnection
@@ -25,6 +25,8 @@ _inherited: set[str] = set()
 
 
 class SQLiteStore:
+    """A `Backend` in a SQLite file, or in memory."""
+
     def __init__(self, path: str | None, disk_bytes: int | None) -> None:
         self.shared = path is not None
         self.shards = 1
@@ -48,7 +50,16 @@ class SQLiteStore:
     def held_up(self) -> bool:
         return self._scrubbing or (self._lock is not None and self._lock.held_up)
 
-    async def open(self) -> int:
+    async def open(self, ring: Ring = (PLAIN,)) -> int:
+        position = await self._connect()
+        try:
+            (await self.key_use()).check(ring)
+        except StoreError:
+            await self.close()
+            raise
+        return position
+
+    async def _connect(self) -> int:
         try:
             files.check_sqlite()
             writer = Worker(self._connect_writer)
@@ -59,7 +70,7 @@ class SQLiteStore:
                 reader = Worker(lambda: files.connect_reader(path))
                 await reader.start()
                 self._reader = reader
-                await reader.run(self._news, position, 0)  # connects now, while the file is known to be there
+                await reader.run(self._read_feed, position, 0)  # connects now, while the file is known to be there
             return position
         except BaseException as error:
             await self.close()
@@ -104,10 +115,10 @@ class SQLiteStore:
         if self._path is not None:
             _inherited.add(os.path.realpath(self._path))
 
-    def commit(self, commit: Commit) -> Awaitable[Receipt | Refusal]:
+    def commit(self, commit: Commit) -> Awaitable[Committed | Conflict]:
         return self._run(self._writer, "write to", self._committer.commit, commit)
 
-    def commit_blocking(self, commit: Commit) -> Receipt | Refusal:
+    def commit_blocking(self, commit: Commit) -> Committed | Conflict:
         try:
             if self._whereabouts is not None:
                 self._whereabouts.check(only_main=True)
@@ -159,13 +170,13 @@ class SQLiteStore:
     ) -> Awaitable[LogPage]:
         return self._run(self._reader, "read", queries.read_log, address, writer, limit, after, before, reverse)
 
-    def news(self, position: int, writer: int) -> Awaitable[News]:
-        return self._run(self._reader, "read", self._news, position, writer)
+    def read_feed(self, position: int, writer: int) -> Awaitable[FeedPage]:
+        return self._run(self._reader, "read", self._read_feed, position, writer)
 
-    def _news(self, db: sqlite3.Connection, position: int, writer: int) -> News:
+    def _read_feed(self, db: sqlite3.Connection, position: int, writer: int) -> FeedPage:
         if self._whereabouts is not None:
             self._whereabouts.check()  # others' commits now go to other files
-        return feed.news(db, position, writer)
+        return feed.page(db, position, writer)
 
     def survey(self, expired_before: float) -> Awaitable[Survey]:
         return self._run(self._reader, "read", queries.survey, expired_before)

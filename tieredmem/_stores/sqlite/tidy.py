@@ -3,7 +3,7 @@
 import sqlite3
 import time
 
-from ..protocol import Tidy
+from ..._model import Tidy
 from . import entries
 from .deletions import delete_logs
 from .queries import page_use

@@ -44,6 +44,8 @@ class _Job:
 
 
 class Worker:
+    """One connection, and the thread that it is used on."""
+
     def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
         """`connect` is called on the worker's thread, for its first job."""
 

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ... import Namespace
+from ..._api.namespace import Namespace
 from ..._extras import needs_extra
-from .._bridge import blocking, catch_up, checked
+from ..._layers import blocking, catch_up, checked
 from . import _upkeep as upkeep
 from ._layout import child, children
 from ._thread import Point, Thread, Typed

@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 
 from ... import Batch, ConflictError, Namespace, ReadOnlyError
 from ..._extras import needs_extra
-from .._bridge import blocking, catch_up, checked
+from ..._layers import blocking, catch_up, checked
 from ._layout import child, children, committed_batch, digest
 from ._matching import follows, passes
 from ._vectors import Vectors
@@ -41,6 +41,8 @@ _SPARE_CANDIDATES = 256  # how many a search collects beyond its page before it 
 
 
 class _Record(TypedDict):
+    """An item of the store, ready to be written."""
+
     labels: list[str]  # a tuple would take the codec's slower path
     key: str
     value: dict[str, Any]

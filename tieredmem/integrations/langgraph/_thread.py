@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any, NotRequired, TypedDict
 
 from ... import ConflictError, DecodeError, Namespace
-from .._bridge import catch_up
+from ..._layers import catch_up
 from ._layout import DIGESTED, committed_batch, digest, name
 
 # Lists, since a value with a tuple in it takes the codec's slower path.
@@ -25,6 +25,8 @@ _ALL = 2**31
 
 
 class Point(TypedDict):
+    """A stored checkpoint, and its place in its thread."""
+
     thread: str
     ns: str
     id: str
@@ -51,6 +53,8 @@ def blobs_of(points: Iterable[Point]) -> set[str]:
 
 
 class Thread:
+    """One thread's checkpoints and pending writes."""
+
     def __init__(self, space: Namespace, durable: bool) -> None:
         self.space = space
         self.durable = durable

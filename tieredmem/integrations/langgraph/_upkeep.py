@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ... import ConflictError
-from .._bridge import catch_up
+from ..._layers import catch_up
 from ._thread import Point, Thread, blobs_of, head_of, key_of
 
 Choice = Callable[[list[Point]], list[Point]]

@@ -1,0 +1,97 @@
+"""Atomic operations, computed here against what is believed to be stored.
+
+The invariant is that an atomic takes effect, and its caller gets a result, only if all that it read was true at its
+commit. `Snapshot` notes each belief that an atomic uses, the commit carries those, and the store refuses it if one is
+wrong; the atomics then run again. So no user code runs under a store's lock, and any number of atomics on a key cost
+one comparison.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .._model import Address, Commit, LogPage, Op, Put, Record
+from .delta import OP_BYTES, UNKNOWN, Delta, log_ops, op_size, overlay
+from .logview import LogView
+
+
+class Snapshot:
+    """What an atomic sees: the store as believed, and every write issued before it."""
+
+    def __init__(self, head: Delta, entries: dict[Address, Record | None], logs: dict[Address, LogPage]) -> None:
+        self.planned = Delta()
+        self.deltas = (head, self.planned)
+        self.expected: dict[Address, Record | None] = {}
+        self.expected_logs: dict[Address, int] = {}
+        self._entries = entries
+        self._pages = logs
+
+    def get(self, path: bytes, key: str, now: float) -> Record | None:
+        record = overlay(self.deltas, path, key)
+        if record is UNKNOWN:
+            stored = self.expected[path, key] = self._entries[path, key]
+            record = overlay(self.deltas, path, key, stored)
+        return record if record is not None and record.expires > now else None
+
+    def log(self, path: bytes, key: str) -> LogView:
+        page = self._pages[path, key]
+        self.expected_logs[path, key] = page.version
+        view = LogView(page, 0)
+        for op in log_ops(self.deltas, path, key):
+            view.apply(op)
+        return view
+
+
+@dataclass(slots=True, eq=False)
+class Atomic:
+    """Operations that depend on what is stored, computed when their turn comes and again if that has changed."""
+
+    reads: Sequence[Address]
+    compute: Callable[[Snapshot], tuple[Sequence[Op], Any]]  # the operations, and the caller's result
+    waiter: Any  # the engine's, for the caller. If it is `done()` the caller has given up, and this is withdrawn
+    writes: Sequence[Address] = ()  # the keys it may write
+    logs: Sequence[Address] = ()  # the logs it reads
+    size: int = OP_BYTES
+
+    @property
+    def path(self) -> bytes:
+        """Of something that it touches. On a store with several shards, the rest is in the same one."""
+        return (self.reads or self.logs)[0][0]
+
+
+@dataclass(slots=True)
+class Plan:
+    """A commit, and what is to follow if it lands."""
+
+    commit: Commit
+    effects: list[Op] = field(default_factory=list)  # what the atomics wrote, which the tiers have yet to hear of
+    outcomes: list[tuple[Atomic, Any, BaseException | None]] = field(default_factory=list)
+    deltas: tuple[Delta, ...] = ()
+
+    def part(self, wanted: Callable[[bytes], bool]) -> "Plan":
+        return Plan(
+            replace(self.commit, ops=[op for op in self.commit.ops if wanted(op.path)]),
+            [op for op in self.effects if wanted(op.path)],
+            [outcome for outcome in self.outcomes if wanted(outcome[0].path)],
+            self.deltas,
+        )
+
+    def run(self, script: Sequence[Op | Atomic], snapshot: Snapshot) -> None:
+        """Add writes and atomics to the commit, in order."""
+        for step in script:
+            if not isinstance(step, Atomic):
+                if not (type(step) is Put and step.guard is not None and step.guard.broken):
+                    snapshot.planned.add(step, op_size(step))
+            elif not step.waiter.done():
+                try:
+                    effects, result = step.compute(snapshot)
+                except BaseException as error:  # whatever a user's function raises is for its caller alone
+                    self.outcomes.append((step, None, error))  # true only if the expectations are
+                    continue
+                for op in effects:
+                    snapshot.planned.add(op, op_size(op))
+                self.effects += effects
+                self.outcomes.append((step, result, None))
+        self.commit.ops = [*self.commit.ops, *snapshot.planned.ops()]
+        self.commit.expected, self.commit.expected_logs = snapshot.expected, snapshot.expected_logs
+        self.deltas = snapshot.deltas

@@ -1,0 +1,151 @@
+"""The write buffer: everything that was accepted and is not yet known to be in the store, in the order issued.
+
+The invariant is that the store always holds a prefix of that order, so a crash leaves a past moment. It is kept by
+committing whole segments, one at a time. There are at most two: one sealed for the commit under way (or left by one
+that failed), and one open. A write leaves only when its commit is known to have landed. The buffer belongs to no event
+loop, so it outlives one that is torn down.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from time import monotonic
+from typing import Any
+
+from .._model import Address, Op
+from .atomics import Atomic, Plan
+from .delta import OP_BYTES, Delta
+from .freshness import Watch
+
+
+class Segment:
+    """The writes of one commit.
+
+    Plain writes coalesce in `head` until an atomic arrives that may depend on them. From then on `script` keeps the
+    order, and `tail` holds the net effect of its plain writes, for readers.
+    """
+
+    __slots__ = ("guards", "head", "script", "script_bytes", "since", "sync", "tail", "waiters")
+
+    def __init__(self) -> None:
+        self.head = Delta()
+        self.script: list[Op | Atomic] = []
+        self.script_bytes = 0
+        self.tail: Delta | None = None
+        self.guards: list[Watch] = []
+        self.waiters: list[Any] = []  # the engine's, for those who wait for its commit
+        self.sync = False
+        self.since: float | None = None  # when its first write was accepted
+
+    @property
+    def deltas(self) -> tuple[Delta, ...]:
+        return (self.head,) if self.tail is None else (self.head, self.tail)
+
+    @property
+    def atomics(self) -> list[Atomic]:
+        return [step for step in self.script if type(step) is Atomic]
+
+
+class Buffer:
+    """The two segments, and what is known of our commits."""
+
+    def __init__(self) -> None:
+        self.open = Segment()
+        self.sealed: Segment | None = None
+        self.sent: Plan | None = None  # the commit under way, or one whose outcome is unknown
+        self.deltas: tuple[Delta, ...] = self.open.deltas  # oldest first
+        self.sealed_bytes = 0
+        self.contested: Counter[Address] = Counter()  # keys that a queued atomic may write
+        self.unsynced = False  # something is committed that a power cut could still undo
+        self.writer = 0
+        self.numbered = 0  # the last commit sent
+        self.settled = 0  # the last commit known to be applied
+
+    @property
+    def size(self) -> int:
+        return self.sealed_bytes + self.open.head.bytes + self.open.script_bytes
+
+    @property
+    def count(self) -> int:
+        return sum(segment.head.count + len(segment.script) for segment in (self.sealed, self.open) if segment)
+
+    @property
+    def since(self) -> float | None:
+        sealed = self.sealed
+        return (sealed and sealed.since) or self.open.since
+
+    @property
+    def unfinished(self) -> bool:
+        return bool(self.sealed or self.count or self.unsynced)
+
+    def add(self, op: Op, size: int) -> None:
+        segment = self.open
+        if segment.tail is None:
+            segment.head.add(op, size)
+        else:
+            segment.tail.add(op, size)
+            segment.script.append(op)
+            segment.script_bytes += size + OP_BYTES
+
+    def add_atomic(self, atomic: Atomic) -> None:
+        segment = self.open
+        if segment.tail is None:
+            segment.tail = Delta()
+            self.deltas += (segment.tail,)
+        segment.script.append(atomic)
+        segment.script_bytes += atomic.size
+        segment.since = segment.since or monotonic()
+        for address in atomic.writes:
+            self.contested[address] += 1
+
+    def seal(self) -> Segment:
+        """Take everything for one commit."""
+        segment, earlier = self.open, self.sealed
+        if earlier is not None:
+            earlier.head.absorb(segment.head)
+            segment.head = earlier.head
+            segment.since = earlier.since or segment.since
+            segment.guards += earlier.guards
+            segment.waiters += earlier.waiters
+            segment.sync |= earlier.sync
+        self.sealed, self.open = segment, Segment()
+        self._changed()
+        return segment
+
+    def withdraw_atomics(self, segment: Segment) -> None:
+        """Leave only its plain writes."""
+        if segment.tail is not None:
+            self._uncontest(segment.atomics)
+            segment.head.absorb(segment.tail)
+            segment.script, segment.script_bytes, segment.tail = [], 0, None
+            self._changed()
+
+    def retire(self) -> None:
+        """The sealed segment is in the store."""
+        if self.sealed is not None:
+            self._uncontest(self.sealed.atomics)
+        self.sealed = self.sent = None
+        self._changed()
+
+    def retire_part(self, landed: Callable[[bytes], bool]) -> None:
+        """What the sealed segment does to these paths is in the store."""
+        segment = self.sealed
+        assert segment is not None
+        self._uncontest([atomic for atomic in segment.atomics if landed(atomic.path)])
+        segment.head = segment.head.without(landed)
+        segment.tail = segment.tail and segment.tail.without(landed)
+        segment.script = [step for step in segment.script if not landed(step.path)]
+        segment.guards = [guard for guard in segment.guards if not landed(guard.path)]
+        self.sent = None
+        self._changed()
+
+    def _uncontest(self, atomics: Sequence[Atomic]) -> None:
+        for atomic in atomics:
+            for address in atomic.writes:
+                self.contested[address] -= 1
+                if not self.contested[address]:
+                    del self.contested[address]
+
+    def _changed(self) -> None:
+        sealed = self.sealed
+        self.deltas = self.open.deltas if sealed is None else sealed.deltas + self.open.deltas
+        self.sealed_bytes = 0 if sealed is None else sealed.head.bytes + sealed.script_bytes

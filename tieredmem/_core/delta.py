@@ -1,0 +1,222 @@
+"""A run of plain writes, folded into their net effect.
+
+A later write absorbs what it makes redundant: a clear drops the puts before it, a touch amends the put before it.
+What is left can be applied in a fixed order (erasures, clears, invalidations, keys, logs), and laying it over a state
+that already includes it changes no key. So a read need not know whether a commit under way had landed.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from .._codec import paths
+from .._model import Append, Clear, Erase, Invalidate, LogOp, Op, Put, Record, Touch, Trim
+
+UNKNOWN: Any = object()  # in place of a record: it depends on what the store holds
+
+# What CPython spends on a queued write beyond its value's bytes, here and on its way into a statement.
+OP_BYTES = 400
+_SPACE_BYTES = 500
+_ITEM_BYTES = 150
+
+
+def op_size(op: Op) -> int:
+    if type(op) is Put:
+        record = op.record
+        if record is None:
+            return OP_BYTES + len(op.key)
+        size = OP_BYTES + len(op.key) + len(record.data)
+        return size + sum(OP_BYTES + len(tag) for tag in record.tags) if record.tags else size
+    if type(op) is Append:
+        return OP_BYTES + len(op.key) + sum(_ITEM_BYTES + len(item.data) for item in op.items)
+    if type(op) is Erase:
+        return OP_BYTES + op.weight
+    return OP_BYTES + len(getattr(op, "key", None) or getattr(op, "tag", ""))
+
+
+class _Changes:
+    """What a delta does to one namespace."""
+
+    __slots__ = ("cleared", "invalidated", "keys", "logs", "tagged")
+
+    def __init__(self, cleared: bool = False) -> None:
+        self.cleared = cleared
+        self.invalidated: dict[str, None] = {}
+        self.keys: dict[str, Put | Touch] = {}
+        self.tagged: dict[str, dict[str, None]] = {}  # keys that were put with a tag, and may still have it
+        self.logs: dict[str, list[LogOp]] = {}
+
+
+class Delta:
+    """The net effect of some writes, and the bytes that they hold."""
+
+    __slots__ = ("bytes", "count", "erased", "spaces")
+
+    def __init__(self) -> None:
+        self.spaces: dict[bytes, _Changes] = {}
+        self.erased: dict[bytes, Erase] = {}
+        self.bytes = self.count = 0
+
+    def add(self, op: Op, size: int) -> None:
+        """`size` is `op_size(op)`."""
+        self.bytes += size
+        self.count += 1
+        path = op.path
+        changes = self.spaces.get(path)
+        if changes is None and type(op) is not Erase:
+            changes = self.spaces[path] = _Changes()
+            self.bytes += _SPACE_BYTES + len(path)
+        if isinstance(op, Erase):
+            for below in [below for below in self.spaces if below.startswith(path)]:
+                self._refund_all(self.spaces.pop(below))
+            self.erased[path] = op
+            return
+        assert changes is not None
+        if isinstance(op, Put):
+            earlier = changes.keys.get(op.key)
+            if earlier is not None:
+                self._refund(earlier)
+                if op.guard is not None:
+                    op = replace(op, under=earlier.under if type(earlier) is Put and earlier.guard else earlier)
+            changes.keys[op.key] = op
+            if op.record is not None:
+                for tag in op.record.tags:
+                    changes.tagged.setdefault(tag, {})[op.key] = None
+        elif isinstance(op, Touch):
+            if op.key in changes.keys:
+                self._refund(op)
+            changes.keys[op.key] = _touched(_standing(changes.keys.get(op.key)), op)
+        elif isinstance(op, Invalidate):
+            if op.tag in changes.invalidated:
+                self._refund(op)
+            changes.invalidated[op.tag] = None
+            for key in changes.tagged.pop(op.tag, ()):
+                put = changes.keys[key]
+                if type(put) is Put and put.record is not None and op.tag in put.record.tags:
+                    changes.keys[key] = replace(put, record=None)
+                    self.bytes -= op_size(put) - op_size(changes.keys[key])
+        elif isinstance(op, Clear):
+            self._refund_all(changes)
+            self.spaces[path] = _Changes(cleared=True)
+        else:
+            queued = changes.logs.setdefault(op.key, [])
+            while queued and type(op) is Trim and op.keep == 0:
+                self._refund(queued.pop())
+            queued.append(op)
+
+    def _refund(self, op: Op) -> None:
+        self.bytes -= op_size(op)
+        self.count -= 1
+        if type(op) is Put and op.record is not None and op.record.tags:
+            tagged = self.spaces[op.path].tagged if op.path in self.spaces else {}
+            for tag in op.record.tags:
+                keys = tagged.get(tag, {})
+                keys.pop(op.key, None)
+                if not keys:
+                    tagged.pop(tag, None)
+
+    def _refund_all(self, changes: _Changes) -> None:
+        for op in (*changes.keys.values(), *(op for queued in changes.logs.values() for op in queued)):
+            self._refund(op)
+        self.count -= changes.cleared
+        self.bytes -= OP_BYTES * changes.cleared
+
+    def without(self, unwanted: Callable[[bytes], bool]) -> "Delta":
+        rest = Delta()
+        rest._add_all(op for op in self.ops() if not unwanted(op.path))
+        return rest
+
+    def absorb(self, later: "Delta") -> None:
+        self._add_all(later.ops())
+
+    def _add_all(self, ops: Iterable[Op]) -> None:
+        for op in ops:
+            if type(op) is Put and op.under is not None:
+                self.add(op.under, op_size(op.under))
+            self.add(op, op_size(op))
+
+    def ops(self) -> list[Op]:
+        """In an order that may be applied, with operations of a kind together."""
+        spaces = self.spaces.items()
+        ops: list[Op] = list(self.erased.values())
+        ops += [Clear(path) for path, changes in spaces if changes.cleared]
+        ops += [Invalidate(path, tag) for path, changes in spaces for tag in changes.invalidated]
+        touches: list[Op] = []
+        for changes in self.spaces.values():
+            for op in changes.keys.values():
+                if type(op) is Put and op.guard is None:
+                    ops.append(op)
+                elif (standing := _standing(op)) is not None:
+                    (ops if type(standing) is Put else touches).append(standing)
+        ops += touches
+        ops += [op for _, changes in spaces for queued in changes.logs.values() for op in queued]
+        return ops
+
+    def erases(self, path: bytes) -> bool:
+        return bool(self.erased) and not self.erased.keys().isdisjoint(paths.lineage(path))
+
+
+def _standing(op: Put | Touch | None) -> Put | Touch | None:
+    return op.under if type(op) is Put and op.guard is not None and op.guard.broken else op
+
+
+def _touched(earlier: Put | Touch | None, touch: Touch) -> Put | Touch:
+    if earlier is None:
+        return touch
+    if isinstance(earlier, Touch):
+        return replace(earlier, expires=touch.expires) if earlier.expires > touch.now else earlier
+    return replace(earlier, record=_after_touch(earlier.record, touch))
+
+
+def _after_touch(record: Record | None, touch: Touch) -> Record | None:
+    return record._replace(expires=touch.expires) if record is not None and record.expires > touch.now else record
+
+
+def overlay(deltas: Iterable[Delta], path: bytes, key: str, stored: Record | None = UNKNOWN) -> Record | None:
+    """The key's record after `deltas`, given what is `stored`. UNKNOWN if that is needed and was not given."""
+    record = stored
+    for delta in deltas:
+        if delta.erased and delta.erases(path):
+            record = None
+        changes = delta.spaces.get(path)
+        if changes is None:
+            continue
+        known = record is not UNKNOWN and record is not None
+        if changes.cleared or (known and record and not changes.invalidated.keys().isdisjoint(record.tags)):
+            record = None
+        op = changes.keys.get(key)
+        if op is not None:
+            op = _standing(op)
+            if isinstance(op, Put):
+                record = op.record
+            elif op is not None and record is not UNKNOWN:
+                record = _after_touch(record, op)
+    return record
+
+
+def affects(deltas: Iterable[Delta], path: bytes) -> bool:
+    return any(path in delta.spaces or delta.erases(path) for delta in deltas)
+
+
+def pending_keys(deltas: Iterable[Delta], path: bytes) -> Iterator[str]:
+    for delta in deltas:
+        if (changes := delta.spaces.get(path)) is not None:
+            yield from changes.keys
+
+
+def pending_logs(deltas: Iterable[Delta], path: bytes) -> Iterator[str]:
+    for delta in deltas:
+        if (changes := delta.spaces.get(path)) is not None:
+            yield from changes.logs
+
+
+def log_ops(deltas: Iterable[Delta], path: bytes, key: str) -> Sequence[LogOp]:
+    """What `deltas` do to a log, in order. Unlike writes to keys, these must be applied exactly once."""
+    ops: list[LogOp] = []
+    for delta in deltas:
+        changes = delta.spaces.get(path)
+        if delta.erases(path) or (changes is not None and changes.cleared):
+            ops = [Trim(path, key, keep=0)]
+        if changes is not None:
+            ops += changes.logs.get(key, ())
+    return ops

@@ -1,0 +1,126 @@
+"""An entry in RAM, and the namespace that it is found through."""
+
+import enum
+from collections.abc import Callable
+from typing import Any, Final
+
+from .._model import NEVER
+
+NOT_READY: Final = float("-inf")  # as a deadline, keeps hits away from a payload that cannot be handed out as it is
+
+# What CPython spends beyond a key's and a value's own bytes, measured with tracemalloc.
+ENTRY_BYTES: Final = 450  # the entry, its numbers, and its share of the dicts, queues and ghosts
+SPACE_BYTES: Final = 550  # for each segment of a path, since its ancestors may exist for its sake alone
+
+
+class Place(enum.Enum):
+    """Which part of which tier holds an entry."""
+
+    NOWHERE = enum.auto()
+    WINDOW = enum.auto()  # L1, on probation
+    MAIN = enum.auto()  # L1, by value
+    LRU = enum.auto()  # L2
+    WEAK = enum.auto()  # L2, only while the program holds the value
+
+
+NOWHERE: Final = Place.NOWHERE
+WINDOW: Final = Place.WINDOW
+MAIN: Final = Place.MAIN
+LRU: Final = Place.LRU
+WEAK: Final = Place.WEAK
+
+
+class Extra:
+    """What few entries have, kept apart so that the others stay small."""
+
+    __slots__ = ("aliases", "ref", "stale", "tags")
+
+    def __init__(self, stale: float = 0.0, tags: tuple[str, ...] = ()) -> None:
+        self.stale = stale
+        self.tags = tags
+        self.ref: Any = None  # a weak reference to the immutable object that the entry decodes to
+        self.aliases: tuple[tuple[dict[Any, Entry], Any], ...] = ()  # other tables that list it, and under what
+
+
+class Entry:
+    """What RAM knows about one key: a value, a known absence (no version, no payload) or a view (a payload only).
+
+    Before `deadline`, a hit returns `payload` if `decode` is None, and `decode(payload)` otherwise.
+    """
+
+    __slots__ = (
+        "data",
+        "deadline",
+        "decode",
+        "expires",
+        "extra",
+        "importance",
+        "key",
+        "last",
+        "payload",
+        "place",
+        "sampled",
+        "size",
+        "space",
+        "uses",
+        "version",
+    )
+
+    def __init__(self, space: "Space", key: str) -> None:
+        self.space = space
+        self.key = key
+        self.data: bytes | None = None  # None also where the value itself is held, and can be encoded again
+        self.version = 0
+        self.expires = NEVER
+        self.importance = 1.0
+        self.extra: Extra | None = None
+        self.payload: Any = None
+        self.decode: Callable[[Any], Any] | None = None
+        self.deadline: float | None = NOT_READY  # None is never, which spares a hit the clock
+        self.place = NOWHERE
+        self.sampled = False
+        self.size = 0
+        self.uses = 0
+        self.last = 0.0  # the tick of its last use
+
+    @property
+    def stale(self) -> float:
+        return 0.0 if self.extra is None else self.extra.stale
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return () if self.extra is None else self.extra.tags
+
+
+class Space:
+    """One namespace's entries, in both tiers. It exists only while it or a namespace below it has any."""
+
+    __slots__ = ("children", "digest", "entries", "in_l1", "in_l2", "parent", "path", "tagged")
+
+    def __init__(self, path: bytes, digest: bytes, parent: "Space | None") -> None:
+        self.path = path
+        self.digest = digest
+        self.parent = parent
+        self.entries: dict[str, Entry] = {}  # handles keep a reference to this dict, so it is never replaced
+        self.in_l1 = 0
+        self.in_l2 = 0
+        self.children: dict[Space, None] | None = None
+        self.tagged: dict[str, dict[str, None]] | None = None
+
+    @property
+    def cost(self) -> int:
+        """Charged to each tier that holds any of its entries."""
+        return (SPACE_BYTES + len(self.path)) * self.path.count(b"\0")
+
+
+NO_SPACE: Final = Space(b"", b"", None)
+
+
+def remove_key(table: dict[Any, Any], key: Any) -> None:
+    """Delete, and give back the room of a dict that was once much larger, which Python never does by itself."""
+    del table[key]
+    size = len(table)
+    if not size & (size - 1) and table.__sizeof__() > 128 * size + 256:  # looked at as it halves
+        items = list(table.items())
+        table.clear()
+        table.update(items)

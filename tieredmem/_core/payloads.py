@@ -1,0 +1,83 @@
+"""The forms in which an entry holds its value, so that each reader gets a value of its own at the least cost.
+
+An immutable value is held as it is, and shared. Any other is held encoded, and decoded for each hit; or if it is read
+often, it is held as a decoded template, and copied. In L2 every value is encoded.
+"""
+
+from sys import getsizeof
+from typing import Any, Final
+
+from .._codec.copies import copier
+from .._codec.values import SCALARS, Codec
+from .._model import NEVER, Record
+from .entry import ENTRY_BYTES, NOT_READY, WEAK, Entry
+from .l2 import held_object
+
+NO_VALUE: Final[Any] = object()
+
+_TAG_BYTES: Final = 400
+_EXTRA_BYTES: Final = 100
+_TEMPLATE_UP_TO: Final = 16 * 1024  # walking a larger value would stall the loop
+
+
+def load(codec: Codec, entry: Entry, data: bytes, value: Any, decoded: bool) -> int:
+    """Make the entry ready for hits, if `value` shows how. Returns its size.
+
+    `value` is what `data` was encoded from, or with `decoded`, what it has just been decoded to.
+    """
+    kind = type(value)
+    size = ENTRY_BYTES + entry.key.__sizeof__() + len(data) if entry.extra is None else encoded_size(entry, data)
+    entry.data = data
+    if kind is dict or kind is list:
+        entry.payload, entry.decode = data, codec.decoder(data)
+    elif kind in SCALARS:
+        entry.data, entry.payload, entry.decode = None, value, None
+        size += getsizeof(value) - len(data)
+    elif value is NO_VALUE or not (decoded or codec.is_immutable_object(value)):
+        entry.payload = entry.decode = None  # only a decoded copy is sure to be exactly what the store would give back
+        return size
+    elif (held := codec.shared_size(value)) is None:
+        entry.payload, entry.decode = data, codec.decode
+    else:
+        entry.payload, entry.decode = value, None
+        size += held
+    if entry.sampled and entry.decode is None:
+        entry.decode = _itself  # a hit looks at `sampled` only where it has to decode anyway
+    entry.deadline = None if entry.expires == NEVER else entry.expires
+    return size
+
+
+def unload(codec: Codec, entry: Entry) -> None:
+    """Leave only the encoded value."""
+    data = entry.data or codec.encode(entry.payload)
+    entry.deadline = NOT_READY
+    entry.data, entry.payload, entry.decode, entry.size = data, None, None, encoded_size(entry, data)
+
+
+def make_template(codec: Codec, entry: Entry, room: int) -> int:
+    """Returns the bytes that this has added, which is 0 if it takes more than `room` or cannot be done."""
+    if len(entry.payload) > _TEMPLATE_UP_TO:
+        return 0
+    template = codec.decode(entry.payload)
+    copy, size = copier(template)
+    if size > room:
+        return 0
+    entry.payload, entry.decode = template, copy
+    return size
+
+
+def encoded_size(entry: Entry, data: bytes) -> int:
+    size = ENTRY_BYTES + entry.key.__sizeof__() + len(data)
+    return size if entry.extra is None else size + _EXTRA_BYTES + sum(_TAG_BYTES + getsizeof(t) for t in entry.tags)
+
+
+def record_of(codec: Codec, entry: Entry) -> Record | None:
+    """That may mean encoding the value again."""
+    if not entry.version:
+        return None
+    data = entry.data or codec.encode(held_object(entry) if entry.place is WEAK else entry.payload)
+    return Record(data, entry.version, entry.expires, entry.importance, entry.stale, entry.tags)
+
+
+def _itself(value: Any) -> Any:
+    return value

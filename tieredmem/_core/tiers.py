@@ -1,0 +1,309 @@
+"""L1 and L2 as one cache: hits, promotion, demotion and invalidation. A key is in at most one of the two.
+
+Dropping very many entries at once would stall the loop, so a large invalidation becomes a *purge*. It notes the tick,
+and `find` drops any entry that it covers and that has not been written since. While one lasts, the gate stays shut, so
+every read goes through `find`; and `purge_some` works through the rest.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from threading import get_ident
+from typing import Any, Final, NamedTuple, Protocol
+
+from msgpack import unpackb
+
+from .._codec.values import Codec
+from .._model import NEVER, Record
+from . import payloads
+from .entry import NO_SPACE, NOT_READY, NOWHERE, WEAK, WINDOW, Entry, Extra, Space
+from .l1 import L1
+from .l2 import L2, held_object
+from .payloads import NO_VALUE
+from .spaces import Spaces, keys_in, tag, untag
+from .tuning import SHARES, Tuner
+
+MISS: Final[Any] = object()
+USES_MASK: Final = 15  # every 16th hit considers a template, which costs about as much as that many hits then save
+
+_PURGE_STEP: Final = 512  # entries: a millisecond or two
+_TUNE_EVERY: Final = 16  # admissions
+_SAME_WORTH: Final = 0.78  # a rewrite that keeps this share of its importance for each byte keeps its place in L1
+_ANY_SPACE: Final = 2**19  # no namespace costs more
+
+
+class View(Protocol):
+    """State that is derived from stored data, and that the tiers hold like a value: a log's tail, or an index."""
+
+    @property
+    def bytes(self) -> int: ...
+
+    @property
+    def importance(self) -> float | None:
+        """None puts it in L2 if it fits there: by value for each byte, L1 would always give a large one up first."""
+
+
+class _Purge(NamedTuple):
+    """An invalidation that has taken effect, though its entries are still being dropped."""
+
+    tick: float
+    path: bytes
+    below: bool
+    tag: str | None
+    keys: Iterator[tuple[bytes, str]]
+
+    def covers(self, entry: Entry) -> bool:
+        at = entry.space.path
+        there = at.startswith(self.path) if self.below else at == self.path
+        return there and entry.last <= self.tick and (self.tag is None or self.tag in entry.tags)
+
+
+class Tiers:
+    """The entries in RAM."""
+
+    def __init__(
+        self, codec: Codec, clock: Callable[[], float], l1: tuple[int, int | None], l2: tuple[int, int | None]
+    ) -> None:
+        """A tier's budgets are bytes, and perhaps entries."""
+        self.clock = clock
+        self.open_to = 0  # the gate: the one thread whose hits need no further check, if any
+        self.tick = 0.0  # requests so far. A float, because CPython allocates those faster than large ints
+        self._other_ticks = 0  # those that were not hits, so that a hit need not also bump a counter
+        self._codec = codec
+        self.l1 = L1(l1[0], 2**62 if l1[1] is None else l1[1], self._evicted, SHARES[-1])
+        self.l2 = L2(l2[0], 2**62 if l2[1] is None else l2[1], self._forget)
+        self.spaces = Spaces()
+        self.purges: list[_Purge] = []
+        self._tuner = Tuner(self.l1)
+        self._until_tuning = 0
+        self._pinned: object = None  # keeps the weakly held value that was found last from dying before it is used
+
+    @property
+    def l1_hits(self) -> int:
+        """Safe from another thread: it may be one short, never one over."""
+        return int(self.tick) - self._other_ticks
+
+    def hit(self, entry: Entry, checked: bool = False) -> Any:
+        """Answer a read from L1, or return MISS if it needs the long way. `checked` stands in for the gate."""
+        deadline = entry.deadline
+        if not (get_ident() == self.open_to or checked) or (deadline is not None and deadline <= self.clock()):
+            return MISS
+        self.tick = entry.last = self.tick + 1.0
+        entry.uses += 1
+        decode = entry.decode
+        if decode is None:
+            return entry.payload
+        if entry.sampled or not entry.uses & USES_MASK:
+            return self.decode_and_note(entry)
+        return decode(entry.payload)
+
+    def decode_and_note(self, entry: Entry) -> Any:
+        """The rare end of a hit."""
+        assert entry.decode is not None
+        value, l1 = entry.decode(entry.payload), self.l1
+        if entry.sampled:
+            self._tuner.uses.append((_hash(entry), entry.size, entry.importance))
+        if (
+            entry.payload is entry.data
+            and not entry.uses & USES_MASK
+            and 2 * l1.bytes < l1.max_bytes
+            and entry.decode is unpackb
+        ):
+            l1.resize(entry, entry.size + payloads.make_template(self._codec, entry, l1.max_bytes - l1.bytes))
+        return value
+
+    def find(self, path: bytes, key: str) -> Entry | None:
+        """Does not count as a use. The entry is valid until the tiers next change."""
+        space = self.spaces.by_path.get(path)
+        entry = None if space is None else space.entries.get(key)
+        if entry is None:
+            return None
+        if entry.place is WEAK:
+            self._pinned = held_object(entry)
+        if (entry.place is WEAK and self._pinned is None) or (self.purges and self._is_purged(entry)):
+            self._remove(entry)
+            return None
+        return entry
+
+    def record(self, entry: Entry) -> Record | None:
+        return payloads.record_of(self._codec, entry)
+
+    def promote(self, entry: Entry) -> Any:
+        """Return the value of a live entry that was not ready for `hit`, and make it so."""
+        value = held_object(entry)
+        data = entry.data or self._codec.encode(entry.payload if value is None else value)
+        if value is None:
+            value = self._codec.decode(data)
+        self._pinned = None
+        self.l2.remove(entry)
+        self._other_ticks += entry.place is NOWHERE
+        self.tick = entry.last = self.tick + 1.0
+        self._place(entry, data, value, True, entry.importance)
+        return value
+
+    def put(self, path: bytes, key: str, record: Record, value: Any = NO_VALUE, decoded: bool = False) -> None:
+        """`value` is what the record was encoded from, or with `decoded`, what it has just been decoded to."""
+        entry = self._claim(path, key)
+        data, entry.version, expires, importance, stale, tags, _ = record
+        entry.expires = NEVER if expires == NEVER else expires  # one object for all
+        if stale or tags:
+            entry.extra = Extra(stale, tags)
+            tag(entry)
+        self._place(entry, data, value, decoded, importance)
+
+    def put_absent(self, path: bytes, key: str) -> None:
+        """Remember that the store has no such key. That is worth a place in L2, but not a value's place in L1."""
+        self.discard(path, key)
+        if self.l2.max_bytes:
+            entry = self._claim(path, key)
+            entry.size = payloads.encoded_size(entry, b"")
+            self.l2.admit(entry)
+
+    def put_view(self, path: bytes, key: str, view: View) -> None:
+        """Keep a view, or note that it was used and has a new size."""
+        entry = self._claim(path, key)
+        size, importance = view.bytes + payloads.encoded_size(entry, b""), view.importance
+        entry.payload = view
+        if entry.place is not NOWHERE:
+            self._update(entry, size, importance or 1.0)
+            return
+        entry.size, entry.importance = size, importance or 1.0
+        if importance is None and self.l2.fits(entry):
+            self.l2.admit(entry)
+        else:
+            self._admit(entry)
+
+    def touch(self, path: bytes, key: str, now: float, expires: float) -> None:
+        entry = self.find(path, key)
+        if entry is not None and entry.version and entry.expires > now:
+            entry.expires = expires
+            if entry.deadline != NOT_READY:
+                entry.deadline = None if expires == NEVER else expires
+
+    def discard(self, path: bytes, key: str) -> None:
+        space = self.spaces.by_path.get(path)
+        if space is not None and (entry := space.entries.get(key)) is not None:
+            self._remove(entry)
+
+    def discard_all(self, space: Space | None, below: bool = False, tag: str | None = None) -> None:
+        """A namespace's entries, or those with a tag; with `below`, also in the namespaces under it."""
+        if space is not None:
+            self.open_to = 0
+            self.purges.append(_Purge(self.tick, space.path, below, tag, keys_in(space, below, tag)))
+            self.purge_some()
+
+    def purge_some(self) -> None:
+        if self.purges:
+            keys = list(islice(self.purges[-1].keys, _PURGE_STEP))
+            for path, key in keys:
+                self.find(path, key)
+            if len(keys) < _PURGE_STEP:
+                self.purges.pop()
+            self._pinned = None
+
+    def _is_purged(self, entry: Entry) -> bool:
+        return any(purge.covers(entry) for purge in self.purges)
+
+    def _claim(self, path: bytes, key: str) -> Entry:
+        """The key's entry, used just now, without its extras, not ready for hits, and in L1 or else in no tier."""
+        space = self.spaces.by_path.get(path) or self.spaces.make(path)
+        entry = space.entries.get(key)
+        if entry is None:
+            entry = space.entries[key] = Entry(space, key)
+        else:
+            entry.deadline = NOT_READY
+            self.l2.remove(entry)
+            if entry.extra is not None:
+                self._strip(entry)
+        self._other_ticks += 1
+        self.tick = entry.last = self.tick + 1.0
+        return entry
+
+    def _place(self, entry: Entry, data: bytes, value: Any, decoded: bool, importance: float) -> None:
+        if entry.place is NOWHERE:
+            entry.sampled = self._tuner.samples(_hash(entry))
+        size = payloads.load(self._codec, entry, data, value, decoded)
+        if entry.payload is value and self._codec.is_immutable_object(value):
+            self.l2.watch(entry, value)
+        if entry.sampled:
+            self._tuner.uses.append((_hash(entry), size, importance))
+        if entry.place is NOWHERE:
+            entry.size, entry.importance = size, importance
+            self._admit(entry)
+        else:
+            self._update(entry, size, importance)
+
+    def _update(self, entry: Entry, size: int, importance: float) -> None:
+        """For an entry in L1."""
+        kept = entry.place is WINDOW or importance / size > _SAME_WORTH * entry.importance / entry.size
+        if kept and self._fits(entry.space, size):
+            entry.importance = importance
+            entry.uses += 1
+            self.l1.resize(entry, size)
+            return
+        new = entry.space.entries[entry.key] = Entry(entry.space, entry.key)  # a queue can only correct upwards
+        new.data, new.version, new.expires, new.extra = entry.data, entry.version, entry.expires, entry.extra
+        new.payload, new.decode, new.sampled, new.uses = entry.payload, entry.decode, entry.sampled, entry.uses
+        new.size, new.importance, new.last, new.deadline = size, importance, entry.last, entry.deadline
+        self._leave_l1(entry)
+        self._admit(new)
+
+    def _fits(self, space: Space, size: int) -> bool:
+        room = self.l1.max_bytes - size
+        return self.l1.max_entries > 0 and (room > _ANY_SPACE or room >= space.cost)
+
+    def _admit(self, entry: Entry) -> None:
+        l1, space = self.l1, entry.space
+        if not self._fits(space, entry.size):
+            self._demote(entry)
+            return
+        entry.uses = (entry.uses or (l1.ghosts.uses_of(_hash(entry)) if l1.evictions else 0)) + 1
+        if not space.in_l1:
+            l1.bytes += space.cost
+        space.in_l1 += 1
+        l1.admit(entry)
+        self._until_tuning -= 1
+        if self._until_tuning < 0:
+            self._until_tuning = _TUNE_EVERY
+            self._tuner.tune()
+
+    def _evicted(self, entry: Entry) -> None:
+        self.l1.ghosts.remember(_hash(entry), entry.uses)
+        self._uncharge(entry.space)
+        self._demote(entry)
+
+    def _uncharge(self, space: Space) -> None:
+        space.in_l1 -= 1
+        if not space.in_l1:
+            self.l1.bytes -= space.cost
+
+    def _demote(self, entry: Entry) -> None:
+        if entry.version:
+            payloads.unload(self._codec, entry)
+        entry.uses = 0  # its ghost has them
+        self.l2.admit(entry)
+
+    def _remove(self, entry: Entry) -> None:
+        self.l2.remove(entry)
+        self._forget(entry)
+        if entry.place is not NOWHERE:
+            self._leave_l1(entry)
+
+    def _leave_l1(self, entry: Entry) -> None:
+        entry.deadline = NOT_READY
+        self._uncharge(entry.space)
+        self.l1.remove(entry)
+        entry.data = entry.payload = entry.decode = entry.extra = None
+        entry.space, entry.key = NO_SPACE, ""
+
+    def _forget(self, entry: Entry) -> None:
+        if entry.extra is not None:
+            self._strip(entry)
+        self.spaces.unlist(entry)
+
+    def _strip(self, entry: Entry) -> None:
+        untag(entry)
+        entry.extra = None
+
+
+def _hash(entry: Entry) -> int:
+    return hash(entry.key) ^ hash(entry.space.path)

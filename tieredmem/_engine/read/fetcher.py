@@ -1,0 +1,68 @@
+"""A lone read asks the store itself. Those that arrive while it waits share a query for each turn of the loop."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+
+from ..._model import Address, Record
+from ..._stores.protocol import Store
+from ...errors import ClosedError, StoreError
+from ...metrics._stats import Counts
+from ..runtime import Runtime
+from ..waiting import fail, release
+
+ROUND = 128  # keys to a query: its readers all resume in one turn of the loop, which must stay short
+
+Found = dict[Address, Record]
+
+
+class Fetcher:
+    """Batches reads of the store."""
+
+    def __init__(self, runtime: Runtime, store: Store, counts: Counts) -> None:
+        self._runtime = runtime
+        self._store = store
+        self._counts = counts
+        self._wanted: dict[Address, None] | None = None
+        self._waiters: list[asyncio.Future[Found]] = []
+        self._queries = 0
+
+    def read(self, addresses: Sequence[Address]) -> Awaitable[Found]:
+        """The result may hold other readers' keys too."""
+        if self._wanted is None and not self._queries:
+            return self._ask(addresses)
+        if self._wanted is None or len(self._wanted) >= ROUND or self._waiters[0].get_loop() is not self._runtime.owner:
+            self._wanted, self._waiters = {}, []
+            wanted, waiters = self._wanted, self._waiters
+            self._runtime.spawn(self._query(wanted, waiters)).add_done_callback(
+                lambda task: self._cancelled(wanted, waiters) if task.cancelled() else None
+            )
+        for address in addresses:
+            self._wanted[address] = None
+        waiter = self._runtime.loop.create_future()
+        self._waiters.append(waiter)
+        return waiter
+
+    async def _query(self, wanted: dict[Address, None], waiters: list[asyncio.Future[Found]]) -> None:
+        self._seal(wanted)
+        try:
+            release(waiters, await self._ask(list(wanted)))
+        except (StoreError, ClosedError) as error:
+            fail(waiters, error)
+
+    async def _ask(self, addresses: Sequence[Address]) -> Found:
+        self._queries += 1
+        try:
+            return await self._store.read(addresses)
+        except StoreError:
+            self._counts.read_errors += 1
+            raise
+        finally:
+            self._queries -= 1
+
+    def _seal(self, wanted: dict[Address, None]) -> None:
+        if self._wanted is wanted:
+            self._wanted, self._waiters = None, []
+
+    def _cancelled(self, wanted: dict[Address, None], waiters: list[asyncio.Future[Found]]) -> None:
+        self._seal(wanted)
+        fail(waiters, ClosedError("the memory was closed during this call"))

@@ -1,0 +1,227 @@
+"""Locks across processes. A lease is an entry with an expiry, taken, renewed and released by atomics.
+
+Tasks of one process line up in RAM, and only the first asks the store. A process that finds the lock taken books the
+next turn, so that a process with a line of its own cannot keep the lock to itself.
+"""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..._core.atomics import Atomic, Snapshot
+from ..._core.cache import Cache
+from ..._model import Address, Op, Put
+from ...errors import ClosedError, DecodeError, LockTimeoutError, StoreError
+from ..feed import Feed
+from ..runtime import Runtime
+from ..write.writer import Writer
+
+_ASK_FIRST, _ASK_LONGEST = 0.002, 0.04  # seconds between looks at a lock that another process holds
+_BOOKING = 0.5  # a booking lapses after this much real time unless renewed, in case its process has died
+_LEASE_IMPORTANCE = 0.1
+
+
+@dataclass(slots=True)
+class _Line:
+    """The tasks of this process that want one lock."""
+
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    users: int = 0
+    holder: asyncio.Task[Any] | None = None
+    hold: "Hold | None" = None
+
+
+class Lines:
+    """Gives this process's tasks their turns at an address, in order."""
+
+    def __init__(self) -> None:
+        self.by_address: dict[Address, _Line] = {}
+
+    async def join(self, address: Address, deadline: float | None) -> _Line:
+        line = self.by_address.get(address) or self.by_address.setdefault(address, _Line())
+        task = asyncio.current_task()
+        if line.holder is task:
+            raise RuntimeError("this task already holds the lock, and would wait for itself")
+        line.users += 1
+        try:
+            async with asyncio.timeout_at(deadline):
+                await line.turn.acquire()
+        except BaseException:
+            self.leave(address, line, had_turn=False)
+            raise
+        line.holder = task
+        return line
+
+    def leave(self, address: Address, line: _Line, had_turn: bool) -> None:
+        if had_turn:
+            line.holder = line.hold = None
+            line.turn.release()
+        line.users -= 1
+        if not line.users and self.by_address.get(address) is line:
+            del self.by_address[address]
+
+
+class Hold:
+    """One attempt at one lock, from asking to release."""
+
+    def __init__(
+        self, runtime: Runtime, lines: Lines, cache: Cache, writer: Writer, feed: Feed, address: Address, ttl: float
+    ) -> None:
+        path, name = address
+        self._lines = lines
+        self._cache = cache
+        self._writer = writer
+        self._feed = feed
+        self._runtime = runtime
+        self._loop = runtime.loop
+        self._ttl = ttl
+        self.address = (path, "=" + name)
+        self._booking = (path, ">" + name)
+        self._record = cache.make_record(b"\xc0", ttl, _LEASE_IMPORTANCE, (), False)
+        self._expires = 0.0
+        self._line: _Line | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._released: asyncio.Future[bool] | None = None
+        self.erased_by_holder = False
+
+    @property
+    def lost(self) -> bool:
+        return self._cache.now() >= self._expires
+
+    def holds(self, state: Snapshot) -> bool:
+        stored = state.get(*self.address, self._cache.now())
+        return stored is not None and stored.version == self._record.version
+
+    async def acquire(self, timeout: float | None) -> None:
+        loop = self._loop
+        deadline = None if timeout is None else loop.time() + timeout
+        try:
+            self._line = await self._lines.join(self.address, deadline)
+            self._line.hold = self
+            async with asyncio.timeout_at(deadline and deadline + 1):  # even timeout=0 gets one answer from the store
+                pause = _ASK_FIRST
+                while not (expires := await self._submit(self._take)):
+                    if deadline is not None and loop.time() >= deadline:
+                        raise TimeoutError
+                    await asyncio.sleep(pause * random.uniform(0.5, 1))
+                    pause = min(2 * pause, _ASK_LONGEST)
+                self._expires = expires
+                self._renew_later()
+                await self._feed.poll()
+        except BaseException as error:
+            self.release()
+            if type(error) is TimeoutError:
+                raise LockTimeoutError(f"the lock was not free within {timeout:g} s") from None
+            raise
+
+    def release(self) -> asyncio.Future[bool]:
+        """Queue the release behind the holder's writes. It needs no awaiting; its result is whether it held."""
+        if self._released is None:
+            self._expires = 0.0
+            if self._timer is not None:
+                self._timer.cancel()
+            self._released = self._loop.create_future()
+            self._released.add_done_callback(_ignore_failure)
+            line, self._line = self._line, None
+            if line is not None:
+                try:
+                    self._submit(self._give_back, self._released)
+                except ClosedError as error:
+                    self._released.set_exception(error)
+                self._lines.leave(self.address, line, had_turn=True)
+        return self._released
+
+    def _submit(
+        self, compute: Callable[[Snapshot], tuple[Sequence[Op], Any]], future: asyncio.Future[Any] | None = None
+    ) -> asyncio.Future[Any]:
+        future = future or self._loop.create_future()
+        both = (self.address, self._booking)
+        self._writer.atomically(Atomic(both, compute, future), durable=False)
+        return future
+
+    def _lease(self) -> tuple[Put, float]:
+        expires = self._cache.now() + self._ttl
+        return Put(*self.address, self._record._replace(expires=expires)), expires
+
+    def _booked(self, state: Snapshot) -> tuple[bool, float]:
+        """Whether the next turn is ours, and for how much longer it is anybody's."""
+        booking = state.get(*self._booking, self._cache.now())
+        if booking is not None:
+            with suppress(DecodeError):
+                left = self._cache.codec.decode(booking.data) - time.time()
+                return booking.version == self._record.version, left if left <= _BOOKING else 0.0
+        return False, 0.0
+
+    def _take(self, state: Snapshot) -> tuple[Sequence[Op], float | None]:
+        ours, left = self._booked(state)
+        if not ours and left > 0:
+            return (), None
+        if state.get(*self.address, self._cache.now()) is None:
+            lease, expires = self._lease()
+            return (lease, Put(*self._booking, None)) if ours else (lease,), expires
+        if left > _BOOKING / 2:
+            return (), None
+        until = self._cache.codec.encode(time.time() + _BOOKING)
+        return (Put(*self._booking, self._record._replace(data=until, expires=self._cache.now() + 60)),), None
+
+    def _give_back(self, state: Snapshot) -> tuple[Sequence[Op], bool]:
+        held = self.holds(state)
+        if held:
+            return (Put(*self.address, None),), True
+        return (Put(*self._booking, None),) if self._booked(state)[0] else (), False
+
+    def _renew_later(self) -> None:
+        self._timer = self._loop.call_later(self._ttl / 3, self._renew)
+
+    def _renew(self) -> None:
+        def extend(state: Snapshot) -> tuple[Sequence[Op], float]:
+            lease, expires = self._lease()
+            return ((lease,), expires) if self.holds(state) else ((), 0.0)
+
+        if self._runtime.serves():
+            self._submit(extend).add_done_callback(self._renewed)
+
+    def _renewed(self, renewal: asyncio.Future[float]) -> None:
+        with suppress(StoreError, ClosedError):  # there is time for two more tries
+            expires = renewal.result()
+            self._expires = expires if self._released is None else 0.0
+        if self._released is None and not self.lost:
+            self._renew_later()
+
+
+def _ignore_failure(future: asyncio.Future[Any]) -> None:
+    if not future.cancelled():
+        future.exception()
+
+
+class Locks:
+    """Makes holds, and knows which task has which."""
+
+    def __init__(self, runtime: Runtime, cache: Cache, writer: Writer, feed: Feed) -> None:
+        self.lines = Lines()
+        self._parts = runtime, self.lines, cache, writer, feed
+
+    def start(self) -> None:
+        """Locks are taken on demand."""
+
+    def stop(self) -> None:
+        self.lines.by_address = {}
+
+    def hold(self, path: bytes, name: str, ttl: float) -> Hold:
+        return Hold(*self._parts, (path, name), ttl)
+
+    def release_for(self, tasks: Collection[asyncio.Task[Any]]) -> None:
+        """Cancelled tasks would release their locks themselves, but only once the buffer has been closed to them."""
+        for line in list(self.lines.by_address.values()):
+            if line.hold is not None and line.holder in tasks:
+                line.hold.release()
+
+    def erasing(self, path: bytes) -> None:
+        """The current task is about to erase `path`, and with it any lease that it holds there."""
+        for (at, _), line in self.lines.by_address.items():
+            if line.hold is not None and line.holder is asyncio.current_task() and at.startswith(path):
+                line.hold.erased_by_holder = True

@@ -1,0 +1,90 @@
+"""Keeps the store tidy in bounded steps: sweeps what has expired, and evicts down to `disk_bytes`."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..._core.cache import Cache
+from ..._core.score import disk_rank
+from ..._model import Candidate, Tidy
+from ..._stores.protocol import Store
+from ...errors import ClosedError, StoreError
+from ..feed import Feed
+from ..runtime import Runtime
+from ..waiting import counted
+from ..write.flusher import Flusher
+
+_EVERY, _EVERY_WITH_TARGET = 1.0, 0.25
+_STEP = 500
+_LEAST_EVICTED = 8192  # bytes in one step: less seldom frees a page
+_GRACE = 1.0  # seconds for which an expired row stays, in case another process has queued a touch for it
+
+
+class Sweeper:
+    """Looks at the store now and then, and has the flusher carry out what it finds to do."""
+
+    def __init__(
+        self, runtime: Runtime, store: Store, cache: Cache, flusher: Flusher, feed: Feed,
+        target: int | None, each_round: Callable[[], None],
+    ) -> None:  # fmt: skip
+        self._runtime = runtime
+        self._store = store
+        self._cache = cache
+        self._flusher = flusher
+        self._feed = feed
+        self._target = target
+        self._each_round = each_round
+        self.automatic = True  # whether it sweeps without being asked
+
+    def start(self) -> None:
+        self._one_at_a_time = asyncio.Lock()
+        self._runtime.spawn(self._run())
+
+    def stop(self) -> None:
+        """Its task is cancelled with the rest."""
+
+    async def _run(self) -> None:
+        while True:
+            if self._flusher.failure is None and self.automatic:
+                with suppress(StoreError, ClosedError):  # it has been counted, and the next round tries again
+                    await self.sweep()
+            self._cache.tiers.l2.reap()
+            self._each_round()
+            await asyncio.sleep(_EVERY if self._target is None else _EVERY_WITH_TARGET)
+
+    async def sweep(self) -> None:
+        """Return once nothing is left to do."""
+        counts = self._cache.counts
+        async with self._one_at_a_time:
+            reranked: set[int] = set()
+            while self._runtime.serves():
+                step = Tidy(self._cache.now() - _GRACE, _STEP)
+                survey = await counted(counts, self._store.survey(step.expired_before))
+                counts.l3_bytes = survey.used_bytes
+                excess = 0 if self._target is None else max(0, survey.used_bytes - self._target)
+                if excess and not survey.expired:
+                    self._choose(step, await counted(counts, self._store.candidates(8 * _STEP)), excess, reranked)
+                if not (survey.expired or survey.bloated or step.evict or step.rerank) or not self._flusher.running:
+                    counts.l3_excess_bytes = excess
+                    return
+                self._flusher.tidy = step
+                await self._flusher.committed(sync=False)
+                counts.l3_evictions += len(step.evict)
+                await self._feed.poll()
+
+    def _choose(self, step: Tidy, candidates: list[Candidate], excess: int, reranked: set[int]) -> None:
+        """The store does not know about reads, so an entry that is being used in RAM is first ranked again."""
+        evict, rerank = [], []
+        excess = max(excess // 2, _LEAST_EVICTED)  # half-empty pages make a row take up to twice its bytes
+        for candidate in candidates:
+            if excess <= 0:
+                break
+            entry = self._cache.tiers.find(candidate.path, candidate.key)
+            if entry is not None and entry.version and entry.uses > 1 and candidate.version not in reranked:
+                rank = disk_rank(self._cache.now(), entry.importance, candidate.size, entry.uses)
+                rerank.append(candidate._replace(rank=max(rank, candidate.rank)))
+                reranked.add(candidate.version)
+            else:
+                evict.append(candidate)
+                excess -= candidate.footprint
+        step.evict, step.rerank = evict, rerank

@@ -1,0 +1,74 @@
+"""Turns a sealed segment into a commit, first learning what its atomics need to know of the store."""
+
+from collections import Counter
+
+from ..._core.atomics import Atomic, Plan, Snapshot
+from ..._core.buffer import Segment
+from ..._core.cache import Cache
+from ..._core.delta import UNKNOWN, log_ops, overlay
+from ..._model import Address, Commit, Conflict, LogPage, Record, Remove
+from ..._stores.protocol import Store
+from ...errors import StoreError
+
+
+class Planner:
+    """Holds what is believed to be stored. It lasts for one segment, through any conflicts."""
+
+    def __init__(self, store: Store, cache: Cache, segment: Segment) -> None:
+        self._store = store
+        self._cache = cache
+        self._segment = segment
+        self._entries: dict[Address, Record | None] = {}
+        self._logs: dict[Address, LogPage] = {}
+
+    async def plan(self, number: int) -> Plan:
+        segment = self._segment
+        while not all(atomic.waiter.done() or self._informed(atomic) for atomic in segment.atomics):
+            await self._gather()  # again if a guard broke meanwhile, and uncovered a key that is still unknown
+        guards = [guard for guard in segment.guards if not guard.broken]
+        writer, seen = self._cache.buffer.writer, self._cache.freshness.position
+        plan = Plan(Commit(writer, number, segment.head.ops(), segment.sync, seen, guards), deltas=(segment.head,))
+        if segment.script:
+            plan.run(segment.script, Snapshot(segment.head, self._entries, self._logs))
+        return plan
+
+    def correct(self, conflict: Conflict) -> None:
+        self._entries.update(conflict.entries)
+        for address in conflict.logs:
+            del self._logs[address]
+
+    async def _gather(self) -> None:
+        """If the store cannot say, the atomics fail, and the plain writes go on."""
+        segment = self._segment
+        atomics = [atomic for atomic in segment.atomics if not atomic.waiter.done()]
+        reads = {address for atomic in atomics for address in atomic.reads}
+        unknown = [address for address in reads if not (self._knows(address) or self._guess(address))]
+        pops = Counter(address for atomic in atomics for address in atomic.logs)
+        try:
+            if unknown:
+                stored = await self._store.read(unknown)
+                self._entries.update((address, stored.get(address)) for address in unknown)
+            for address in pops.keys() - self._logs.keys():
+                depth = pops[address] + sum(type(op) is Remove for op in log_ops(segment.deltas, *address)) + 1
+                self._logs[address] = await self._store.read_log(address, self._cache.buffer.writer, depth)
+        except StoreError as error:
+            self._cache.counts.read_errors += 1
+            for atomic in atomics:
+                if not atomic.waiter.done() and not self._informed(atomic):
+                    atomic.waiter.set_exception(type(error)(*error.args))
+
+    def _knows(self, address: Address) -> bool:
+        return address in self._entries or overlay((self._segment.head,), *address) is not UNKNOWN
+
+    def _informed(self, atomic: Atomic) -> bool:
+        return all(map(self._logs.__contains__, atomic.logs)) and all(map(self._knows, atomic.reads))
+
+    def _guess(self, address: Address) -> bool:
+        """The tiers show the stored record unless a queued write has changed it. A wrong guess is refused."""
+        deltas = self._cache.buffer.deltas
+        if overlay(deltas, *address) is not UNKNOWN or (record := self._cache.peek(*address)) is UNKNOWN:
+            return False
+        if overlay(deltas, *address, record) is not record:
+            return False
+        self._entries[address] = record
+        return True

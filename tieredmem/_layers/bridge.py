@@ -1,0 +1,42 @@
+"""What the adapters need from the memory behind a namespace: its feed and its loop."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, ParamSpec, TypeVar
+
+from .._api.handle import scope_of
+from .._api.namespace import Namespace
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def checked(namespace: Namespace) -> Namespace:
+    if not isinstance(namespace, Namespace):
+        raise TypeError(f"expected a TieredMemory or one of its namespaces, not {type(namespace).__name__}")
+    return namespace
+
+
+async def catch_up(namespace: Namespace) -> None:
+    """A user's next message may reach this worker sooner than the feed's next poll."""
+    await scope_of(namespace).engine.feed.catch_up()
+
+
+def blocking(namespace: Namespace, call: Callable[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Run `call` on the memory's loop, and wait for it in this thread."""
+    loop = scope_of(namespace).engine.runtime.owner
+    if loop is None or not loop.is_running():
+        raise RuntimeError(
+            "a synchronous call needs the memory to be open on an event loop that runs in another thread; "
+            "await its open() there first, or use the async methods, such as ainvoke"
+        )
+    here = None
+    with suppress(RuntimeError):
+        here = asyncio.get_running_loop()
+    if here is loop:
+        raise RuntimeError(
+            "a synchronous call would block the memory's own event loop; "
+            "use the async methods, such as ainvoke, or call from another thread"
+        )
+    return asyncio.run_coroutine_threadsafe(call(*args, **kwargs), loop).result()

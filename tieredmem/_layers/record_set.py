@@ -1,0 +1,81 @@
+"""The part of a workspace whose keys an index follows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from .._api.namespace import Namespace
+from .._checks import Key
+from .._codec import paths
+from .._core.atomics import Snapshot
+from .._core.freshness import Role, Watch
+from .._core.index import Index
+from .._model import Op, Put, Record
+from .workspace import Stored, Workspace
+
+T = TypeVar("T")
+
+_HINT_IMPORTANCE = 0.1
+
+
+class RecordSet(Workspace):
+    """A layer's records, which cached indexes follow."""
+
+    __slots__ = ()
+
+    def __init__(self, owner: Namespace, layer: bytes, name: Key) -> None:
+        super().__init__(owner, layer, name)
+        self._path += paths.INDEXED
+        self._find_entries()
+
+    @property
+    def room(self) -> int:
+        """The bytes that an index may have if the tiers are to keep it."""
+        return max(self._engine.settings.l1_bytes, self._engine.settings.l2_bytes)
+
+    async def query(self, name: str, make: Callable[[], Index], query: Callable[[Any], T]) -> T:
+        return await self._engine.indexes.query(self._path, name, make, query)
+
+    async def fetch(self, keys: Sequence[str], admit: bool = False) -> dict[str, Stored]:
+        """Those that exist. It counts no reads, and without `admit` leaves the tiers as they are."""
+        engine = self._engine
+        records, now = await engine.keys.peek_many(self._path, keys, admit), engine.cache.now()
+        return {
+            key: Stored(engine.cache.decode(record.data), record.expires)
+            for key, record in records.items()
+            if record is not None and record.expires > now
+        }
+
+    async def remove(self, keys: Sequence[str], durable: bool) -> list[str]:
+        """Delete them atomically, even if they cannot be decoded. Returns those that existed."""
+        path, now = self._path, self.now()
+
+        def compute(state: Snapshot) -> tuple[Sequence[Op], list[str]]:
+            found = [key for key in keys if state.get(path, key, now)]
+            # Deleting an absent key too stops another process's `hint` for it, but is not for an erased namespace.
+            return [Put(path, key, None) for key in keys if found], found
+
+        addresses = [(path, key) for key in keys]
+        found: list[str] = await self._atomically("delete", compute, durable, addresses, addresses)
+        return found
+
+    async def hint(
+        self, keys: Sequence[str], beside: Sequence[str], plan: Callable[[dict[str, Stored]], dict[str, Stored]]
+    ) -> dict[str, Stored]:
+        """Fetch `keys` and `beside`, and write behind what `plan` makes of them for `keys`. Returns both, merged.
+
+        Like a loader's result, each write gives way to any other change of its key, so it never undoes an erasure.
+        """
+        engine, path = self._writable(), self._path
+        watches = engine.cache.freshness
+        watching = {key: watches.add(Watch(path, key, Role.LOAD, ())) for key in keys}
+        try:
+            found = await self.fetch([*keys, *beside], admit=True)
+            planned = plan(found)
+            for key, (value, expires) in planned.items():
+                put = Put(path, key, Record(engine.codec.encode(value), self.serial(), expires, _HINT_IMPORTANCE))
+                engine.writer.offer(put, watching[key], value)
+            return found | planned
+        finally:
+            for watch in watching.values():
+                if watch.role is Role.LOAD:
+                    watches.remove(watch)

@@ -1,0 +1,295 @@
+"""What the memory layers need beyond the public API, so that isolation and erasure hold for them unchanged."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager
+from contextvars import copy_context
+from copy import copy
+from hashlib import blake2b
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+from .. import _checks as checks
+from .._api import epochs
+from .._api.batch import Batch
+from .._api.epochs import EPOCH_KEY
+from .._api.handle import scope_of
+from .._api.namespace import Namespace
+from .._checks import Key
+from .._codec import paths
+from .._core.atomics import Snapshot
+from .._core.delta import op_size
+from .._core.freshness import Role, Watch
+from .._core.logview import Parsed
+from .._engine.services.jobs import Erased, Work
+from .._model import NEVER, Append, Item, Op, Put, Record, Remove, Touch, versions
+from ..errors import ClosedError
+from ..metrics._stats import Counts
+
+P = TypeVar("P", bound=Parsed)
+T = TypeVar("T")
+
+_SALT = "salt"
+
+
+class Tail(NamedTuple, Generic[P]):
+    """A log's newest values, oldest first."""
+
+    values: list[P]
+    whole: bool  # the log holds nothing older
+
+
+class Fence(NamedTuple):
+    """Stands until a namespace is erased."""
+
+    path: bytes
+    epoch: int
+
+    def check(self, state: Snapshot) -> None:
+        record = state.get(self.path, EPOCH_KEY, 0.0)
+        if record is None or record.version != self.epoch:
+            raise Erased
+
+
+class Stored(NamedTuple):
+    """A live entry's value, and its expiry."""
+
+    value: Any
+    expires: float
+
+
+class Edit(Batch):
+    """A batch with the further operations that layers need."""
+
+    __slots__ = ()
+
+    @property
+    def ops(self) -> list[Op]:
+        return self._ops
+
+    def within(self, fence: Fence) -> None:
+        self._reads.append((fence.path, EPOCH_KEY))
+        self._checks.append(fence.check)
+
+    def put(self, key: str, value: Any, expires: float = NEVER, importance: float = 0.5) -> None:
+        record = Record(self._engine.codec.encode(value), versions.next(), expires, importance)
+        self._collect([Put(self._path, key, record)])
+
+    def remove(self, log: str, positions: Sequence[int]) -> None:
+        self._collect([Remove(*self._log(log), position) for position in positions])
+
+
+class Workspace(Namespace):
+    """A layer's own namespace below the user's. No segment of a user's can name it, and `clear` leaves it alone."""
+
+    __slots__ = ("_logs", "_owner", "fence")
+
+    def __init__(self, owner: Namespace, layer: bytes, name: Key | None = None) -> None:
+        if not isinstance(owner, Namespace):
+            raise TypeError(f"expected a TieredMemory or a Namespace, not {type(owner).__name__}")
+        engine, self._owner, readonly = scope_of(owner)
+        path = self._owner + paths.RESERVED + layer + b"\0"
+        if name is not None:
+            path += paths.segment(checks.layer_name(name))
+        super().__init__(engine, path, readonly)
+        self._logs = path + paths.LOGS
+        self.fence: Fence | None = None
+
+    @property
+    def readonly(self) -> bool:
+        return self._readonly
+
+    @property
+    def counts(self) -> Counts:
+        return self._engine.counts
+
+    @property
+    def owner_name(self) -> str | None:
+        """The last segment of the owner's path."""
+        return paths.segment_name(self._owner[len(paths.parent(self._owner)) :]) if self._owner else None
+
+    @property
+    def owner(self) -> tuple[object, bytes]:
+        """Equal for the workspaces of one namespace."""
+        return self._engine, self._owner
+
+    def has_owner_of(self, other: "Workspace") -> bool:
+        return self.owner == other.owner
+
+    def check_writable(self) -> None:
+        self._writable()
+
+    def is_durable(self, durable: bool | None, importance: float) -> bool:
+        return self._is_durable(durable, importance)
+
+    def snapshot(self, value: Any) -> Any:
+        """A copy of `value` as the store would give it back."""
+        codec = self._writable().codec
+        return codec.decode(codec.encode([value]))[0]
+
+    def now(self) -> float:
+        return self._engine.cache.now()
+
+    def serial(self) -> int:
+        """A number that no other call, in any process, is given."""
+        return versions.next()
+
+    async def catch_up(self) -> None:
+        await self._engine.feed.catch_up()
+
+    async def peek(self, key: str) -> tuple[Any, int | None]:
+        """The value and its version, or None twice. For keys that are usually absent, which is no miss to count."""
+        record = await self._engine.keys.peek(self._path, key)
+        if record is None or record.expires <= self._engine.cache.now():
+            return None, None
+        return self._engine.cache.decode(record.data), record.version
+
+    def edit(self, durable: bool | None) -> Edit:
+        edit = Edit(self._writable(), self._path, durable)
+        if self.fence is not None:
+            edit.within(self.fence)
+        return edit
+
+    async def fenced(self) -> Self:
+        """A handle whose `edit`, `append` and `transact` raise `Erased` if the owner is erased after this call."""
+        if self.fence is not None:
+            return self
+        engine, path = self._writable(), self._owner + paths.EPOCH
+        watch = engine.cache.freshness.add(Watch(path, EPOCH_KEY, Role.START))
+        try:
+            await self.catch_up()
+            known = await engine.keys.peek(path, EPOCH_KEY)
+        finally:
+            engine.cache.freshness.remove(watch)
+        if watch.broken:
+            raise Erased
+        epoch = await epochs.begin(engine, self._owner) if known is None else known.version
+        return self.within(Fence(path, epoch))
+
+    def within(self, fence: Fence | None) -> Self:
+        fenced = copy(self)
+        fenced.fence = fence
+        return fenced
+
+    async def transact(
+        self, keys: Sequence[str], plan: Callable[[dict[str, Stored], Edit], T], durable: bool, size: int = 0
+    ) -> T:
+        """An atomic operation. `plan` gets those of `keys` that exist, writes only to `keys`, and may run again."""
+        engine, path, fence, now = self._writable(), self._path, self.fence, self.now()
+
+        def compute(state: Snapshot) -> tuple[Sequence[Op], T]:
+            if fence is not None:
+                fence.check(state)
+            records = ((key, state.get(path, key, now)) for key in keys)
+            found = {key: Stored(engine.cache.decode(each.data), each.expires) for key, each in records if each}
+            edit = Edit(engine, path, durable)
+            return edit.ops, plan(found, edit)
+
+        writes = [(path, key) for key in keys]
+        reads = writes if fence is None else [*writes, (fence.path, EPOCH_KEY)]
+        result: T = await self._atomically("batch", compute, durable, reads, writes, size=size)
+        return result
+
+    async def digester(self) -> Callable[[str], str]:
+        """Makes keys from content, which keys must not show. Its secret is a stored value, and so is encrypted."""
+        salt = (await self.peek(_SALT))[0]
+        if salt is None:
+            fresh = secrets.token_bytes(16)
+
+            def plan(found: dict[str, Stored], edit: Edit) -> Any:
+                if not found:
+                    edit.put(_SALT, fresh)
+                return found[_SALT].value if found else fresh
+
+            salt = await self.transact([_SALT], plan, durable=False)
+        return lambda text: blake2b(paths.to_bytes(text), key=salt, digest_size=10).hexdigest()
+
+    async def append(
+        self, logs: Sequence[str], values: Sequence[Any], ttl: float, importance: float, durable: bool | None,
+        along: Sequence[str] = (), keys: Sequence[str] = (),
+    ) -> None:  # fmt: skip
+        """Append to all of `logs` at once. They, the logs in `along` and `keys` then expire `ttl` from now."""
+        engine = self._writable()
+        now = engine.cache.now()
+        expires = now + ttl
+        encoded = [engine.codec.encode(value) for value in values]
+        ops: list[Op] = [Append(self._logs, log, [Item(data) for data in encoded], now, expires) for log in logs]
+        for log in along:
+            known = engine.tiers.find(self._logs, log)
+            if known is None or known.payload.expires != expires:
+                ops.append(Append(self._logs, log, [], now, expires))
+        for key in keys:
+            known = engine.tiers.find(self._path, key)
+            if known is None or known.expires != expires:
+                ops.append(Touch(self._path, key, now, expires))
+        durable = self._is_durable(durable, importance)
+        if (fence := self.fence) is not None:
+
+            def compute(state: Snapshot) -> tuple[Sequence[Op], None]:
+                fence.check(state)
+                return ops, None
+
+            await self._atomically("append", compute, durable, [(fence.path, EPOCH_KEY)], size=sum(map(op_size, ops)))
+        elif len(ops) > 1:
+            await self._write("append", ops, durable)
+        elif (waiter := engine.writer.write(ops[0], durable, importance)) is not None:
+            await self._finish("append", waiter, durable)
+
+    async def parsed_tail(self, log: str, count: int, parse: Callable[[Any], P]) -> Tail[P]:
+        """The newest values, each passed through `parse` once for as long as the tiers hold it."""
+        engine = self._engine
+        view = await engine.logs.view(self._logs, log, count)
+        items = view.tail(count, engine.cache.now())
+        memo: dict[Item, Any] = view.parsed
+        values: list[Any] = list(map(memo.get, items))
+        if None in values:
+            for index, item in enumerate(items):
+                if values[index] is None:
+                    parsed = values[index] = memo[item] = parse(engine.cache.decode(item.data))
+                    view.bytes += parsed.size
+            engine.logs.grown(self._logs, log, view)
+        return Tail(values, len(items) < count or (view.whole and len(view.items) == count))
+
+    async def long_tail(self, log: str, count: int) -> list[Any]:
+        """Like `Log.tail`, but the tiers are not asked to keep that many."""
+        return await self._engine.logs.values(self._logs, log, count, keep=False)
+
+    async def expiry(self, log: str) -> float | None:
+        """When the log expires, or None if it is empty."""
+        view = await self._engine.logs.view(self._logs, log, 1)
+        return view.expires if view.tail(1, self.now()) else None
+
+    def later(self, name: str, work: Work, due: float | None = None) -> None:
+        """Run `work` in the background, after any of that name that is running. Closing or erasing cancels it.
+
+        With `due` it waits for the clock to reach that, and is forgotten if too much other work is waiting.
+        """
+        if not self._readonly and self._engine.runtime.serves():
+            if due is None:
+                self._engine.jobs.run((self._path, name), work)
+            else:
+                self._engine.jobs.schedule((self._path, name), due, work)
+
+    async def sync(self) -> None:
+        await self._write("flush", (), durable=True)
+
+    async def to_the_end(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Several writes that a caller's cancellation must not part."""
+        await self._engine.runtime.ready()
+        task = self._engine.runtime.spawn(work(), copy_context())
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # the caller may be gone
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise ClosedError("the memory was closed during this call")
+        task.result()
+
+    @asynccontextmanager
+    async def in_line(self, name: str) -> AsyncIterator[None]:
+        """Excludes this process's other tasks only, which spares optimistic writers from undoing each other's work."""
+        await self._engine.runtime.ready()
+        lines, address = self._engine.locks.lines, (self._path, name)
+        line = await lines.join(address, None)
+        try:
+            yield
+        finally:
+            lines.leave(address, line, had_turn=True)

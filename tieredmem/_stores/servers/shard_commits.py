@@ -1,0 +1,145 @@
+"""A commit, made ready for a server that cannot read the feed's records, and split by what it can apply atomically.
+
+For that server to check guards, each record carries a *mark*, a short digest, for everything that it changed.
+"""
+
+import enum
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import NamedTuple
+from zlib import crc32
+
+from ..._codec import paths
+from ..._model import (
+    DAMAGED,
+    Address,
+    Append,
+    Candidate,
+    Cause,
+    Change,
+    Commit,
+    Erase,
+    Guard,
+    Op,
+    Put,
+    Record,
+    describe,
+)
+from ..changes import pack_changes
+
+_BYTES_A_SECOND, _OPS_A_SECOND = 2**22, 4000  # the least that a server is expected to take in
+
+
+class Sweep(NamedTuple):
+    """Deletes an entry or a log, if it is still expired."""
+
+    address: Address
+    is_log: bool
+    before: float
+
+
+@dataclass(slots=True)
+class ShardCommit:
+    """The part of a commit that one shard applies, all or nothing."""
+
+    ops: list[Op] = field(default_factory=list)
+    expected: list[tuple[Address, Record | None]] = field(default_factory=list)
+    expected_logs: list[tuple[Address, int]] = field(default_factory=list)
+    guards: list[Guard] = field(default_factory=list)
+    sweeps: list[Sweep] = field(default_factory=list)
+    evict: list[Candidate] = field(default_factory=list)
+    rerank: list[Candidate] = field(default_factory=list)
+
+    def record(self) -> tuple[bytes, bytes]:
+        """For the feed: what its operations change, and their marks. Both are empty if they change nothing."""
+        names: dict[tuple[Cause, bytes], dict[str, None]] = {}
+        for cause, path, named in map(describe, self.ops):
+            names.setdefault((cause, path), {}).update(dict.fromkeys(named))
+        changes = [Change(cause, path, list(found)) for (cause, path), found in names.items()]
+        marks = (mark(cause, path, name) for cause, path, found in changes for name in found or ("",))
+        return (pack_changes(changes), b"".join(marks)) if changes else (b"", b"")
+
+    def dropped(self) -> bytes:
+        """The record of what upkeep may delete."""
+        addresses = (*(sweep.address for sweep in self.sweeps), *((each.path, each.key) for each in self.evict))
+        return pack_changes([Change(Cause.DROPPED, path, (key,)) for path, key in addresses]) if addresses else b""
+
+    def more_time(self) -> float:
+        """Seconds beyond the timeout. A large commit that always ran out of time would block its writer for ever."""
+        puts = (op.record for op in self.ops if type(op) is Put and op.record is not None)
+        items = (item for op in self.ops if type(op) is Append for item in op.items)
+        sizes = [*(len(record.data) for record in puts), *(len(item.data) for item in items)]
+        return sum(sizes) / _BYTES_A_SECOND + (len(sizes) + len(self.ops)) / _OPS_A_SECOND
+
+    def guard_marks(self) -> bytes:
+        return b"".join({each for guard in self.guards for each in _marks_that_break(guard)})
+
+
+class Verdict(enum.IntEnum):
+    """What a shard made of its part."""
+
+    APPLIED = 0
+    REFUSED = 1
+    WAIT = 2  # another writer has claimed the next turn
+    UNKNOWN_KEY = 3  # the store has yet to note the encryption key
+
+
+class Outcome(NamedTuple):
+    """A shard's reply to its part."""
+
+    verdict: Verdict
+    numbers: Sequence[int]  # where each Append starts; or which expectations failed, from 0, those of logs last
+    behind: bool
+
+
+def mark(cause: Cause, path: bytes, name: str = "") -> bytes:
+    return blake2b(bytes([cause]) + paths.order((path, name)), digest_size=8).digest()
+
+
+def tag_marks(path: bytes, tags: Iterable[str]) -> bytes:
+    return b"".join([mark(Cause.INVALIDATED, path, tag) for tag in tags])
+
+
+def _marks_that_break(guard: Guard) -> Iterator[bytes]:
+    yield mark(Cause.WRITTEN, guard.path, guard.key)
+    yield mark(Cause.CLEARED, guard.path)
+    yield from (mark(Cause.INVALIDATED, guard.path, tag) for tag in guard.tags or ())
+    yield from (mark(Cause.ERASED, paths.digest(above)) for above in paths.lineage(guard.path))
+
+
+def split(
+    commit: Commit, sweeps: Sequence[Sweep], shards: int, shard_of: Callable[[bytes], int]
+) -> dict[int, ShardCommit]:
+    parts: dict[int, ShardCommit] = {}
+
+    def at(shard: int) -> ShardCommit:
+        return parts.get(shard) or parts.setdefault(shard, ShardCommit())
+
+    for op in commit.ops:
+        wide = type(op) is Erase and paths.spans_partitions(op.path)
+        for shard in range(shards) if wide else (shard_of(op.path),):
+            at(shard).ops.append(op)
+    for address, record in commit.expected.items():
+        at(shard_of(address[0])).expected.append((address, record))
+    for address, version in commit.expected_logs.items():
+        at(shard_of(address[0])).expected_logs.append((address, version))
+    for guard in commit.guards:
+        at(shard_of(guard.path)).guards.append(guard)
+    for sweep in sweeps:
+        at(shard_of(sweep.address[0])).sweeps.append(sweep)
+    if commit.tidy is not None:
+        for candidate in commit.tidy.evict:
+            at(shard_of(candidate.path)).evict.append(candidate)
+        for candidate in commit.tidy.rerank:
+            at(shard_of(candidate.path)).rerank.append(candidate)
+    return parts
+
+
+def sealed(data: bytes) -> bytes:
+    return crc32(data).to_bytes(4, "big") + data
+
+
+def unsealed(stored: bytes) -> bytes:
+    data = stored[4:]
+    return data if crc32(data).to_bytes(4, "big") == stored[:4] else DAMAGED

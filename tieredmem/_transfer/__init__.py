@@ -1,1 +1,0 @@
-"""Data into and out of a store as files: exports, imports and backups."""
