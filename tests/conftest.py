@@ -31,7 +31,7 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(items):
-    """Of a test with many cases, SQLite runs all and each server a third, to keep the suite short."""
+    """Of a test with many cases, SQLite runs all and each server a share, to keep the suite short."""
     cases = defaultdict(list)
     for item in items:
         kind = getattr(getattr(item, "callspec", None), "params", {}).get("kind")
@@ -41,7 +41,7 @@ def pytest_collection_modifyitems(items):
         item
         for (_, kind), found in cases.items()
         for number, item in enumerate(found)
-        if len(found) >= MANY_CASES and number % 3 != SERVERS.index(kind)
+        if len(found) >= MANY_CASES and number % len(SERVERS) != SERVERS.index(kind)
     }
     items[:] = [item for item in items if item not in spared]
 

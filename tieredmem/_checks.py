@@ -13,12 +13,16 @@ Key = str | int
 Duration = float | timedelta
 
 MAX_KEY_BYTES = 1024
+SHORT_KEY = MAX_KEY_BYTES // 4  # characters that are within the limit whatever they are
 MAX_PATH_BYTES = 512
 MAX_NAME_BYTES = 256
 MAX_TAGS = 256
+_BIG = 2**256
 
 
 def key(value: Any, what: str = "key") -> str:
+    if type(value) is int and -_BIG < value < _BIG:
+        return f"{value}"
     if type(value) is not str:
         if isinstance(value, str):
             value = str.__str__(value)
@@ -29,7 +33,7 @@ def key(value: Any, what: str = "key") -> str:
         else:
             raise TypeError(f"a {what} must be a str or an int, not {type(value).__name__}")
     text: str = value
-    if not 0 < len(text) <= MAX_KEY_BYTES // 4:
+    if not 0 < len(text) <= SHORT_KEY:
         if not text:
             raise ValueError(f"a {what} must not be empty")
         if len(text) > MAX_KEY_BYTES or len(paths.to_bytes(text)) > MAX_KEY_BYTES:
@@ -68,7 +72,10 @@ def prefix(value: Any) -> str:
 
 def child_path(path: bytes, segments: tuple[Key, ...]) -> bytes:
     for segment in segments:
-        path += paths.segment(key(segment, "namespace segment"))
+        if type(segment) is str and 0 < len(segment) <= SHORT_KEY and segment.isprintable():
+            path += segment.encode() + b"\0"  # it has nothing to escape
+        else:
+            path += paths.segment(key(segment, "namespace segment"))
     # A path's size is that of its segments in UTF-8, with a byte between each two. Escapes are not the user's doing.
     if len(path) > MAX_PATH_BYTES and len(path) - path.replace(b"\1\1", b"\1").count(b"\1") - 1 > MAX_PATH_BYTES:
         raise LimitError(f"a namespace's path may take at most {MAX_PATH_BYTES} bytes")

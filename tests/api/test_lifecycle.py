@@ -125,3 +125,28 @@ async def test_cancelling_every_task_loses_nothing_and_breaks_nothing(make):
     assert await make().log("l").tail(9) == [1, 2]
     await mem.log("l").append(3)
     assert await mem.log("l").tail(9) == [1, 2, 3]
+
+
+def test_a_task_may_use_the_memory_while_the_loop_is_torn_down(path):
+    mem = TieredMemory(path, registry=None)
+
+    async def background():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await mem.incr("n")
+            await mem.incr("n")
+            await mem.set("k", await mem.get_or_set("loaded", lambda: asyncio.sleep(0.01, 1)))
+
+    async def main():
+        await mem.open()
+        tasks.append(asyncio.create_task(background()))
+        await asyncio.sleep(0)
+
+    async def read():
+        async with TieredMemory(path, registry=None) as other:
+            return await other.get_many(["n", "k"])
+
+    tasks = []
+    asyncio.run(main())
+    assert asyncio.run(read()) == {"n": 2, "k": 1}

@@ -67,7 +67,7 @@ def nested(depth, wrap):
 def test_a_value_comes_back_with_the_same_types(value):
     data = codec.encode(value)
     assert spelled(codec.decode(data)) == spelled(value)
-    assert spelled(codec.decoder(data)(data)) == spelled(value)
+    assert data[0] == 0xC1 or spelled(msgpack.unpackb(data)) == spelled(value)
 
 
 def test_a_plain_value_is_ordinary_msgpack():

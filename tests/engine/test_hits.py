@@ -122,7 +122,8 @@ async def test_the_inlined_hit_does_what_the_shared_one_does(make, path, clock, 
         for step in range(100):
             clock.advance(5 * (step == 90))
             found, entry = await read(mem), mem._engine.tiers.find(b"", "k")
-            trace.append((found, entry.uses, entry.last, entry.size, mem.stats().l1_hits, mem.stats().misses))
+            mem._engine.tiers.count_reads()
+            trace.append((found, entry.uses, entry.last, mem.stats().l1_hits, mem.stats().misses))
         traces.append(trace)
     assert traces[0] == traces[1]
 

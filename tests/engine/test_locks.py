@@ -100,3 +100,12 @@ async def test_a_holder_may_erase_the_namespace_of_its_lock(mem):
         await user.erase()
     async with user.lock("turn", timeout=0):
         assert await user.count() == 0
+
+
+async def test_a_lease_is_renewed_again_after_the_memory_was_closed_for_a_while(mem, rig, path):
+    async with mem.lock("l", ttl=0.3):
+        await mem.close()
+        await asyncio.sleep(0.15)
+        await mem.open()
+        commits = rig.calls["commit"]
+        await until(lambda: rig.calls["commit"] > commits)

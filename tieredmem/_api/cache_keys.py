@@ -6,14 +6,40 @@ import functools
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import date
 from numbers import Number
 from pathlib import PurePath
 from typing import Any
+from uuid import UUID
 
 from .._codec.canonical import fingerprint
 from .._codec.values import MAX_DEPTH, Codec
 from ..errors import EncodeError
 from .handle import Handle, scope_of
+
+PLAINLY_EQUAL = frozenset({int, str})  # two such values are equal only if their keys are
+_EXACT = PLAINLY_EQUAL | {bytes, bool, type(None), UUID, date}  # likewise, given their types
+
+
+def name_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Something hashable that is equal for two calls only if their default keys are, or else None."""
+    values = (*args, *kwargs.values()) if kwargs else args
+    kinds = tuple(map(type, values))
+    if not _EXACT.issuperset(kinds):
+        if not all(type(each) in _EXACT or type(each) is float or isinstance(each, enum.Enum) for each in values):
+            return None
+        values = tuple(repr(each) if type(each) is float else each for each in values)  # 0.0 equals -0.0
+    return (*values, *kinds, *kwargs)
+
+
+def has_constant_defaults(codec: Codec, function: Callable[..., Any]) -> bool:
+    """A default is part of the key, so one that can change makes equal calls differ."""
+    for parameter in inspect.signature(function).parameters.values():
+        if codec.shared_size(parameter.default) is None:
+            with suppress(EncodeError):  # what cannot be encoded is left out of the key
+                fingerprint(codec.classes, parameter.default)
+                return False
+    return True
 
 
 def default_key(codec: Codec, function: Callable[..., Any]) -> Callable[..., str]:

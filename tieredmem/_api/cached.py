@@ -4,12 +4,16 @@ import functools
 import inspect
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from sys import getsizeof
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 from .. import _checks as checks
 from .._checks import Key
+from .._core.entry import Entry
+from .._core.tiers import MISS
 from .._engine.services.loads import LoadOptions, LoadRequest
-from .cache_keys import default_key
+from ..errors import DecodeError
+from .cache_keys import PLAINLY_EQUAL, default_key, has_constant_defaults, name_of
 from .handle import scope_of
 from .keys import Keys
 
@@ -48,13 +52,33 @@ def make_cached(
     if not inspect.iscoroutinefunction(function) and not inspect.iscoroutinefunction(inspect.unwrap(function)):
         raise TypeError("@cached needs an async function")
     engine, path, _ = scope_of(space)
-    key_for = key or default_key(engine.codec, function)
+    key_for: Callable[..., Any] = key or default_key(engine.codec, function)
+    tiers = engine.tiers
+    # A default key is a digest, which takes ten times as long as a hit. So L1's entries are also listed by arguments.
+    by_name: dict[Any, Entry] = {}
+    listed = key is not None or has_constant_defaults(engine.codec, function)
 
     @functools.wraps(function)
     async def call(*args: Any, **kwargs: Any) -> Any:
+        if key is not None:
+            name = checks.key(key(*args, **kwargs))
+        elif kwargs or len(args) != 1 or type(name := args[0]) not in PLAINLY_EQUAL:
+            name = name_of(args, kwargs)
+        try:
+            if (entry := by_name.get(name)) is not None and (value := tiers.hit(entry)) is not MISS:
+                return value
+        except DecodeError:
+            pass  # the long way counts it, and loads again
+        return await load(name, args, kwargs)
+
+    async def load(name: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        text = name if key is not None else key_for(*args, **kwargs)
         entry_tags = checks.tags(tags(*args, **kwargs)) if callable(tags) else tags
         request = LoadRequest(options, functools.partial(function, *args, **kwargs), entry_tags)
-        return await engine.loads.get(path, checks.key(key_for(*args, **kwargs)), request)
+        value = await engine.loads.get(path, text, request)
+        if listed and name is not None and engine.runtime.serves():
+            tiers.alias(path, text, by_name, name, sum(map(getsizeof, (name, *args, *kwargs.values()))))
+        return value
 
     async def invalidate(*args: Any, **kwargs: Any) -> None:
         await space.delete(key_for(*args, **kwargs), durable=options.durable)

@@ -35,18 +35,18 @@ class Handle:
     def _make_put(
         self, key: Key, value: Any, ttl: Duration | None, importance: float, tags: Iterable[Key], evictable: bool
     ) -> Put:
-        engine = self._writable()
-        # The defaults skip their checks, for speed.
-        key = checks.key(key)
+        engine = self._engine
+        # The usual arguments skip the calls that would check them, for speed.
+        if self._readonly:
+            self._writable()
+        if type(key) is not str or not 0 < len(key) <= checks.SHORT_KEY:
+            key = checks.key(key)
         lifetime = NEVER if ttl is None else checks.seconds(ttl, "ttl")
         if type(importance) is not float or not 0.0 < importance <= 1.0:
             importance = checks.importance(importance)
         checked_tags = () if tags == () else checks.tags(tags)
-        return Put(
-            self._path,
-            key,
-            engine.cache.make_record(engine.codec.encode(value), lifetime, importance, checked_tags, evictable),
-        )
+        record = engine.cache.make_record(engine.codec.encode(value), lifetime, importance, checked_tags, evictable)
+        return Put(self._path, key, record)
 
     def _make_append(self, path: bytes, name: str, values: Sequence[Any], ttl: Duration | None) -> Append:
         engine = self._writable()
@@ -84,6 +84,11 @@ class Handle:
         logs: Sequence[Address] = (),
         size: int = 0,
     ) -> Any:
+        """Run `compute` in the flusher, perhaps more than once, and return the result of the run that lands.
+
+        `reads` and `logs` must name all that it looks at, and at least one thing. `writes` names the keys that it may
+        write, which keeps loaders' results away from them meanwhile. `size` is the bytes that it holds.
+        """
         future = asyncio.get_running_loop().create_future()
         atomic = Atomic(reads, compute, future, writes, logs, size + 2 * OP_BYTES)
         return await self._finish(operation, self._writable().writer.atomically(atomic, durable is not False), True)

@@ -9,7 +9,7 @@ from typing import Any
 from .. import _checks as checks
 from .._checks import Duration, Key
 from .._core import entry as cached
-from .._core.tiers import MISS, USES_MASK
+from .._core.tiers import MISS
 from .._engine.engine import Engine
 from .._model import NEVER, Invalidate, Put, Touch
 from .handle import Handle
@@ -48,22 +48,17 @@ class Keys(Handle):
     async def get(self, key: Key, default: Any = None) -> Any:
         """The key's value, or `default` if it is absent or has expired."""
         try:
-            entry = self._entries.get(key)
-        except TypeError:
-            entry = None
-        if entry is not None:  # `Tiers.hit`, inlined for speed
+            entry = self._entries[key if type(key) is not int else f"{key}"]
+        except (KeyError, TypeError, ValueError):
+            pass
+        else:  # `Tiers.hit`, inlined for speed
             tiers = self._tiers
             if get_ident() == tiers.open_to and (entry.deadline is None or entry.deadline > tiers.clock()):
-                tiers.tick = entry.last = tiers.tick + 1.0
-                entry.uses += 1
-                decode = entry.decode
-                if decode is None:
+                tiers.reads.append(entry)
+                if entry.decode is None:
                     return entry.payload
-                if entry.sampled or not entry.uses & USES_MASK:
-                    return tiers.decode_and_note(entry)
+                decode = entry.decode
                 return decode(entry.payload)
-        elif type(key) is int:
-            return await self.get(checks.key(key), default)
         value = (await self._engine.keys.get(self._path, checks.key(key)))[1]
         if not self._entries:
             self._find_entries()
@@ -73,9 +68,20 @@ class Keys(Handle):
         """The hits among `keys`, in their order and under the keys as given."""
         if isinstance(keys, str | bytes):
             checks.keys(keys)
-        given = [(key, checks.key(key)) for key in keys]
-        answers = await self._engine.keys.get_many(self._path, list(dict.fromkeys(text for _, text in given)))
-        return {key: answers[text][1] for key, text in given if answers[text][1] is not MISS}
+        entries, hit = self._entries, self._tiers.hit
+        found, rest = {}, {}
+        for key in keys:
+            entry = entries.get(key if type(key) is str else checks.key(key))
+            if key not in found:
+                found[key] = value = MISS if entry is None else hit(entry)
+                if value is MISS:
+                    rest[key] = checks.key(key)
+        if not rest and found:
+            return found
+        answers = await self._engine.keys.get_many(self._path, list(dict.fromkeys(rest.values())))
+        self._find_entries()
+        found |= {key: answers[text][1] for key, text in rest.items()}
+        return {key: value for key, value in found.items() if value is not MISS}
 
     async def contains(self, key: Key) -> bool:
         """Whether the key is present. Its value is not decoded."""
@@ -109,7 +115,7 @@ class Keys(Handle):
         put = self._make_put(key, value, ttl, importance, tags, evictable)
         if durable is None:
             durable = importance >= engine.settings.durable_at
-        waiter = engine.writer.write(put, bool(durable), value)
+        waiter = engine.writer.write(put, durable, value)
         if waiter is not None:
             await self._finish("set", waiter, durable)
         if started and not durable:

@@ -5,13 +5,18 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from .. import _checks as checks
 from .._checks import Duration, Key
+from .._core.tiers import MISS
 from .._engine.services.loads import LoadOptions, LoadRequest
+from ..errors import DecodeError
 from .cached import CachedFunction, make_cached
 from .keys import Keys
 
 P = ParamSpec("P")
 T = TypeVar("T")
 OnStoreError = Literal["raise", "load"]
+
+_ORDINARY = 0.5
+_NUMBERS = (int, float)
 
 
 class Loading(Keys):
@@ -29,7 +34,7 @@ class Loading(Keys):
         cache_if: Callable[[T], object] | None = None,
         lock: bool = False,
         on_store_error: OnStoreError = "raise",
-        importance: float = 0.5,
+        importance: float = _ORDINARY,
         durable: bool | None = None,
         tags: Iterable[Key] = (),
     ) -> T:
@@ -38,10 +43,27 @@ class Loading(Keys):
         Concurrent callers share one load; with `lock`, so do other processes. For `stale_ttl` after expiry the old
         value is served while one refresh runs. A result that `cache_if` rejects is returned but not stored.
         """
+        if (  # the usual call needs no more checking than this, so a hit makes no options
+            (ttl is None or (type(ttl) in _NUMBERS and ttl > 0))  # type: ignore[operator]
+            and stale_ttl is None
+            and cache_if is None
+            and importance is _ORDINARY
+            and on_store_error == "raise"
+            and tags == ()
+            and callable(loader)
+        ):
+            entry = self._entries.get(key if type(key) is str else checks.key(key))
+            try:
+                if entry is not None and (hit := self._tiers.hit(entry)) is not MISS:
+                    return hit  # type: ignore[no-any-return]
+            except DecodeError:
+                pass  # the long way counts it, and loads again
         checks.function(loader, "loader")
         options = self._options(ttl, stale_ttl, cache_if, lock, on_store_error, importance, durable)
         request = LoadRequest(options, loader, () if tags == () else checks.tags(tags))
         value: T = await self._engine.loads.get(self._path, checks.key(key), request)
+        if not self._entries:
+            self._find_entries()
         return value
 
     def cached(

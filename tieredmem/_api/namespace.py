@@ -10,6 +10,7 @@ from .._admin.files import File
 from .._admin.importing import import_
 from .._checks import Duration, Key
 from .._codec import paths
+from .._core.entry import NO_SPACE
 from .._model import NEVER, Clear
 from . import epochs
 from .atomics import Atomics
@@ -17,6 +18,9 @@ from .batch import Batch
 from .loading import Loading
 from .lock import Lease, locked
 from .log import Log
+
+_new = object.__new__
+_LONGEST_PATH = checks.MAX_PATH_BYTES
 
 
 class Namespace(Loading, Atomics):
@@ -26,7 +30,20 @@ class Namespace(Loading, Atomics):
 
     def namespace(self, *segments: Key, readonly: bool = False) -> "Namespace":
         """A handle on a namespace below this one, or with no segments, on this one. It cannot reach upwards."""
-        return Namespace(self._engine, checks.child_path(self._path, segments), readonly or self._readonly)
+        # For a kind and a number, this is `checks.child_path` and `Keys.__init__`, inlined for speed.
+        try:
+            kind, id = segments if len(segments) == 2 else (0, 0)
+            usual = type(id) is int and type(kind) is str and kind.isidentifier()
+            path = self._path + f"{kind}\0{id}\0".encode() if usual else b""
+        except ValueError:
+            path = b""
+        if not 0 < len(path) <= _LONGEST_PATH:
+            path = checks.child_path(self._path, segments)
+        child: Namespace = _new(Namespace)
+        child._engine, child._path, child._readonly = self._engine, path, readonly or self._readonly
+        child._tiers = tiers = self._tiers
+        child._entries = tiers.spaces.by_path.get(path, NO_SPACE).entries
+        return child
 
     async def namespaces(self) -> AsyncIterator[str]:
         """The segments directly below this namespace that lead to any live entry or log, in code point order."""

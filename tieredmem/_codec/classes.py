@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,7 @@ class Registration:
     decode: Convert
     migrate: Migrate | None
     immutable: bool
+    automatic: bool  # we chose `encode` and `decode`, so we know what an instance holds
 
 
 class Classes:
@@ -51,7 +53,7 @@ class Classes:
             raise ValueError("a class's name must be a non-empty str")
         if type(version) is not int or not 1 <= version < 2**31:
             raise ValueError("a class's version must be a positive int")
-        if encode is None and decode is None:
+        if automatic := encode is None and decode is None:
             encode, decode = _converters(cls)
         if not callable(encode) or not callable(decode):
             raise TypeError("encode= and decode= must both be functions")
@@ -61,7 +63,8 @@ class Classes:
         if earlier is not None and _origin(earlier.cls) != _origin(cls):
             raise ValueError(f"the name {name!r} is taken by {_origin(earlier.cls)}; pass another as name=")
         immutable = immutable or issubclass(cls, enum.Enum)
-        self.by_type[cls] = self._by_name[name] = Registration(cls, name, version, encode, decode, migrate, immutable)
+        known = Registration(cls, name, version, encode, decode, migrate, immutable, automatic)
+        self.by_type[cls] = self._by_name[name] = known
         return earlier is not None
 
     def build(self, name: str, version: int, state: Any) -> Any:
@@ -115,9 +118,16 @@ def _converters(cls: Any) -> tuple[Convert, Convert]:
     )
 
 
+def lives_in_dict(cls: Any) -> bool:
+    """Whether a dataclass's fields are plain items of `__dict__`, and not slots or other descriptors."""
+    held = (inspect.getattr_static(cls, field.name, None) for field in dataclasses.fields(cls))
+    return bool(cls.__dictoffset__) and not any(hasattr(each, "__set__") for each in held)
+
+
 def _dataclass_converters(cls: Any) -> tuple[Convert, Convert]:
     fields = dataclasses.fields(cls)
     names = frozenset(field.name for field in fields)
+    in_dict = lives_in_dict(cls)
 
     def encode(value: Any) -> dict[str, Any]:
         state = {field.name: getattr(value, field.name) for field in fields}
@@ -133,6 +143,10 @@ def _dataclass_converters(cls: Any) -> tuple[Convert, Convert]:
 
     def decode(state: dict[str, Any]) -> Any:
         # __init__ is skipped: __post_init__ has already shaped these fields once.
+        if in_dict and state.keys() == names:
+            value = object.__new__(cls)
+            value.__dict__.update(state)
+            return value
         attributes = state.pop(_ATTRIBUTES, {})
         if not names.issuperset(state):
             raise TypeError(f"unknown fields {sorted(state.keys() - names)}")

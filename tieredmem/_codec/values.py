@@ -25,9 +25,11 @@ MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 128
 
 SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
+_FIXED = SCALARS - {str, bytes}
 _FROZEN = SCALARS | {datetime, date, time, timedelta, Decimal, UUID}
 BUILT_IN = _FROZEN | {dict, list, tuple, set, frozenset, bytearray}
-_RICH = b"\xc1"
+RICH = 0xC1
+_RICH = bytes([RICH])
 
 
 class Kind(enum.IntEnum):
@@ -56,7 +58,7 @@ class _Packers(threading.local):
     """A packer for each thread."""
 
     def __init__(self) -> None:
-        self.pack = Packer().pack
+        self.pack = Packer(strict_types=True).pack
 
 
 _packers = _Packers()  # making a Packer costs more than packing a small value
@@ -80,19 +82,19 @@ class Codec:
             elif kind not in SCALARS:
                 raise _NotPlain
             data: bytes = _packers.pack(value)
-        except (_NotPlain, OverflowError, UnicodeEncodeError):
+        except (_NotPlain, TypeError, OverflowError, UnicodeEncodeError):
             data = b""
         if not data:
             data = _RICH + pack_tree(Flattener(self.classes).flatten(value, 0))
         if len(data) > _PACKER_KEEPS:
-            _packers.pack = Packer().pack
+            _packers.pack = Packer(strict_types=True).pack
             if len(data) > MAX_BYTES:
                 raise _too_large()
         return data
 
     def decode(self, data: bytes) -> Any:
         try:
-            if data[0] != 0xC1:
+            if data[0] != RICH:
                 return unpackb(data)
             return unpackb(
                 memoryview(data)[1:],
@@ -106,10 +108,6 @@ class Codec:
         except Exception as error:
             cause = type(error).__name__ if data else "it fails its checksum, or does not decrypt"
             raise DecodeError(f"the stored value is damaged ({cause})") from None
-
-    def decoder(self, data: bytes) -> Callable[[bytes], Any]:
-        """The cheapest function that decodes `data`, which must be known to be intact."""
-        return self.decode if data[0] == 0xC1 else unpackb
 
     def is_immutable_object(self, value: Any) -> bool:
         known = self.classes.by_type.get(type(value))
@@ -157,18 +155,19 @@ def _plain_size(container: Any, depth: int, size: int) -> int:
         raise _too_deep()
     size += len(container)
     if type(container) is dict:
-        for key in container:
-            if type(key) is not str:
-                raise _NotPlain
-            size += len(key)
+        size += len("".join(container))  # TypeError unless the keys are text; the packer refuses a subclass
         container = container.values()
     for item in container:
         kind = type(item)
-        if kind is str or kind is bytes:
+        if kind is str:
             size += len(item)
+        elif kind in _FIXED:
+            continue
         elif kind is dict or kind is list:
             size = _plain_size(item, depth + 1, size)
-        elif kind not in SCALARS:
+        elif kind is bytes:
+            size += len(item)
+        else:
             raise _NotPlain
     if size > MAX_BYTES:
         raise _too_large()
@@ -270,6 +269,8 @@ def _moment_parts(value: datetime | time) -> tuple[Any, ...]:
 
 
 def _moment(cls: type[datetime] | type[time], text: str, fold: int, zone: Any) -> datetime | time:
+    if zone is None and not fold:
+        return cls.fromisoformat(text)
     if type(zone) is str:
         zone = ZoneInfo(zone)
     elif zone is not None:

@@ -62,24 +62,23 @@ class Delta:
         self.bytes += size
         self.count += 1
         path = op.path
-        changes = self.spaces.get(path)
-        if changes is None and type(op) is not Erase:
-            changes = self.spaces[path] = _Changes()
-            self.bytes += _SPACE_BYTES + len(path)
-        if isinstance(op, Erase):
+        if type(op) is Erase:
             for below in [below for below in self.spaces if below.startswith(path)]:
                 self._refund_all(self.spaces.pop(below))
             self.erased[path] = op
             return
-        assert changes is not None
-        if isinstance(op, Put):
+        changes = self.spaces.get(path)
+        if changes is None:
+            changes = self.spaces[path] = _Changes()
+            self.bytes += _SPACE_BYTES + len(path)
+        if type(op) is Put:
             earlier = changes.keys.get(op.key)
             if earlier is not None:
                 self._refund(earlier)
                 if op.guard is not None:
                     op = replace(op, under=earlier.under if type(earlier) is Put and earlier.guard else earlier)
             changes.keys[op.key] = op
-            if op.record is not None:
+            if op.record is not None and op.record.tags:
                 for tag in op.record.tags:
                     changes.tagged.setdefault(tag, {})[op.key] = None
         elif isinstance(op, Touch):
@@ -98,7 +97,7 @@ class Delta:
         elif isinstance(op, Clear):
             self._refund_all(changes)
             self.spaces[path] = _Changes(cleared=True)
-        else:
+        elif isinstance(op, LogOp):
             queued = changes.logs.setdefault(op.key, [])
             while queued and type(op) is Trim and op.keep == 0:
                 self._refund(queued.pop())

@@ -7,9 +7,12 @@ often, it is held as a decoded template, and copied. In L2 every value is encode
 from sys import getsizeof
 from typing import Any, Final
 
-from .._codec.copies import copier
-from .._codec.values import SCALARS, Codec
+from msgpack import unpackb
+
+from .._codec.copies import NotCopyable, copier
+from .._codec.values import RICH, SCALARS, Codec
 from .._model import NEVER, Record
+from ..errors import DecodeError
 from .entry import ENTRY_BYTES, NOT_READY, WEAK, Entry
 from .l2 import held_object
 
@@ -29,7 +32,7 @@ def load(codec: Codec, entry: Entry, data: bytes, value: Any, decoded: bool) -> 
     size = ENTRY_BYTES + entry.key.__sizeof__() + len(data) if entry.extra is None else encoded_size(entry, data)
     entry.data = data
     if kind is dict or kind is list:
-        entry.payload, entry.decode = data, codec.decoder(data)
+        entry.payload, entry.decode = data, codec.decode if data[0] == RICH else unpackb
     elif kind in SCALARS:
         entry.data, entry.payload, entry.decode = None, value, None
         size += getsizeof(value) - len(data)
@@ -41,8 +44,6 @@ def load(codec: Codec, entry: Entry, data: bytes, value: Any, decoded: bool) -> 
     else:
         entry.payload, entry.decode = value, None
         size += held
-    if entry.sampled and entry.decode is None:
-        entry.decode = _itself  # a hit looks at `sampled` only where it has to decode anyway
     entry.deadline = None if entry.expires == NEVER else entry.expires
     return size
 
@@ -54,13 +55,20 @@ def unload(codec: Codec, entry: Entry) -> None:
     entry.data, entry.payload, entry.decode, entry.size = data, None, None, encoded_size(entry, data)
 
 
-def make_template(codec: Codec, entry: Entry, room: int) -> int:
-    """Returns the bytes that this has added, which is 0 if it takes more than `room` or cannot be done."""
-    if len(entry.payload) > _TEMPLATE_UP_TO:
+def make_template(codec: Codec, entry: Entry, used: int, budget: int) -> int:
+    """Returns the bytes that this has added to an entry of L1, if any.
+
+    A template saves a rich value nine tenths of a hit, and is worth other entries' room. A plain value's is not.
+    """
+    data = entry.payload
+    if len(data) > _TEMPLATE_UP_TO or (entry.decode is unpackb and 2 * used > budget):
         return 0
-    template = codec.decode(entry.payload)
-    copy, size = copier(template)
-    if size > room:
+    try:
+        template = codec.decode(data)
+        copy, size = copier(template, codec)
+    except (DecodeError, NotCopyable):
+        return 0
+    if entry.size + size > budget // 16:
         return 0
     entry.payload, entry.decode = template, copy
     return size
@@ -77,7 +85,3 @@ def record_of(codec: Codec, entry: Entry) -> Record | None:
         return None
     data = entry.data or codec.encode(held_object(entry) if entry.place is WEAK else entry.payload)
     return Record(data, entry.version, entry.expires, entry.importance, entry.stale, entry.tags)
-
-
-def _itself(value: Any) -> Any:
-    return value

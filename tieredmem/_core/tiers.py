@@ -1,5 +1,8 @@
 """L1 and L2 as one cache: hits, promotion, demotion and invalidation. A key is in at most one of the two.
 
+A hit only adds its entry to a list, and the policy hears of it later, before it next has to decide anything. As in
+Caffeine, that read buffer is lossy: of thousands of hits in a row, only the newest count as uses.
+
 Dropping very many entries at once would stall the loop, so a large invalidation becomes a *purge*. It notes the tick,
 and `find` drops any entry that it covers and that has not been written since. While one lasts, the gate stays shut, so
 every read goes through `find`; and `purge_some` works through the rest.
@@ -10,24 +13,26 @@ from itertools import islice
 from threading import get_ident
 from typing import Any, Final, NamedTuple, Protocol
 
-from msgpack import unpackb
-
-from .._codec.values import Codec
+from .._codec.values import SCALARS, Codec
 from .._model import NEVER, Record
 from . import payloads
-from .entry import NO_SPACE, NOT_READY, NOWHERE, WEAK, WINDOW, Entry, Extra, Space
+from .entry import NO_SPACE, NOT_READY, NOWHERE, WEAK, WINDOW, Entry, Extra, Space, remove_key
 from .l1 import L1
 from .l2 import L2, held_object
 from .payloads import NO_VALUE
 from .spaces import Spaces, keys_in, tag, untag
-from .tuning import SHARES, Tuner
+from .tuning import SAMPLE_MASK, SHARES, Tuner
 
 MISS: Final[Any] = object()
-USES_MASK: Final = 15  # every 16th hit considers a template, which costs about as much as that many hits then save
 
+_READS_COUNTED: Final = 2048  # of a run of hits
+_TEMPLATE_AFTER: Final = 16  # uses: making a template costs about as much as that many hits then save
+_TEMPLATE_BYTES: Final = 8 * 1024  # of values, at a time: well under a millisecond
 _PURGE_STEP: Final = 512  # entries: a millisecond or two
 _TUNE_EVERY: Final = 16  # admissions
 _SAME_WORTH: Final = 0.78  # a rewrite that keeps this share of its importance for each byte keeps its place in L1
+_ALIAS_BYTES: Final = 250
+_MOST_ALIASES: Final = 4
 _ANY_SPACE: Final = 2**19  # no namespace costs more
 
 
@@ -66,8 +71,9 @@ class Tiers:
         """A tier's budgets are bytes, and perhaps entries."""
         self.clock = clock
         self.open_to = 0  # the gate: the one thread whose hits need no further check, if any
+        self.reads: list[Entry] = []  # the read buffer. Handles keep a reference to it, so it is never replaced
+        self._hits = 0  # those that have left it
         self.tick = 0.0  # requests so far. A float, because CPython allocates those faster than large ints
-        self._other_ticks = 0  # those that were not hits, so that a hit need not also bump a counter
         self._codec = codec
         self.l1 = L1(l1[0], 2**62 if l1[1] is None else l1[1], self._evicted, SHARES[-1])
         self.l2 = L2(l2[0], 2**62 if l2[1] is None else l2[1], self._forget)
@@ -79,37 +85,33 @@ class Tiers:
 
     @property
     def l1_hits(self) -> int:
-        """Safe from another thread: it may be one short, never one over."""
-        return int(self.tick) - self._other_ticks
+        """Safe from another thread: it may be short, and is never over."""
+        return self._hits + len(self.reads)
 
     def hit(self, entry: Entry, checked: bool = False) -> Any:
         """Answer a read from L1, or return MISS if it needs the long way. `checked` stands in for the gate."""
-        deadline = entry.deadline
-        if not (get_ident() == self.open_to or checked) or (deadline is not None and deadline <= self.clock()):
-            return MISS
-        self.tick = entry.last = self.tick + 1.0
-        entry.uses += 1
-        decode = entry.decode
-        if decode is None:
-            return entry.payload
-        if entry.sampled or not entry.uses & USES_MASK:
-            return self.decode_and_note(entry)
-        return decode(entry.payload)
+        if (get_ident() == self.open_to or checked) and (entry.deadline is None or entry.deadline > self.clock()):
+            self.reads.append(entry)
+            decode = entry.decode
+            return entry.payload if decode is None else decode(entry.payload)
+        return MISS
 
-    def decode_and_note(self, entry: Entry) -> Any:
-        """The rare end of a hit."""
-        assert entry.decode is not None
-        value, l1 = entry.decode(entry.payload), self.l1
-        if entry.sampled:
-            self._tuner.uses.append((_hash(entry), entry.size, entry.importance))
-        if (
-            entry.payload is entry.data
-            and not entry.uses & USES_MASK
-            and 2 * l1.bytes < l1.max_bytes
-            and entry.decode is unpackb
-        ):
-            l1.resize(entry, entry.size + payloads.make_template(self._codec, entry, l1.max_bytes - l1.bytes))
-        return value
+    def count_reads(self, templates: bool = False) -> None:
+        """Empty the read buffer. With `templates` it may make some, and so may evict."""
+        count, l1, spare = len(self.reads), self.l1, _TEMPLATE_BYTES * templates
+        entries = self.reads[max(0, count - _READS_COUNTED) : count]
+        del self.reads[:count]
+        self._hits += count
+        tick = self.tick + (count - len(entries))
+        for entry in [entry for entry in entries if not self._is_purged(entry)] if self.purges else entries:
+            entry.last = tick = tick + 1.0
+            entry.uses += 1
+            if entry.sampled:
+                self._tuner.uses.append((_hash(entry), entry.size, entry.importance))
+            if spare > 0 and entry.payload is entry.data and entry.uses >= _TEMPLATE_AFTER and entry.data:
+                spare -= len(entry.data)
+                l1.resize(entry, entry.size + payloads.make_template(self._codec, entry, l1.bytes, l1.max_bytes))
+        self.tick = tick
 
     def find(self, path: bytes, key: str) -> Entry | None:
         """Does not count as a use. The entry is valid until the tiers next change."""
@@ -135,7 +137,9 @@ class Tiers:
             value = self._codec.decode(data)
         self._pinned = None
         self.l2.remove(entry)
-        self._other_ticks += entry.place is NOWHERE
+        self._hits += entry.place is not NOWHERE
+        if self.reads:
+            self.count_reads()
         self.tick = entry.last = self.tick + 1.0
         self._place(entry, data, value, True, entry.importance)
         return value
@@ -172,6 +176,17 @@ class Tiers:
         else:
             self._admit(entry)
 
+    def alias(self, path: bytes, key: str, table: dict[Any, Entry], name: Any, size: int) -> None:
+        """List the key's entry in `table` too, for as long as it stays as it is in L1. `name` takes `size` bytes."""
+        entry = self.find(path, key)
+        if entry is None or entry.deadline == NOT_READY or name in table:
+            return
+        extra = entry.extra = entry.extra or Extra()
+        if len(extra.aliases) < _MOST_ALIASES and self._fits(entry.space, entry.size + size + _ALIAS_BYTES):
+            extra.aliases += ((table, name),)
+            table[name] = entry
+            self.l1.resize(entry, entry.size + size + _ALIAS_BYTES)
+
     def touch(self, path: bytes, key: str, now: float, expires: float) -> None:
         entry = self.find(path, key)
         if entry is not None and entry.version and entry.expires > now:
@@ -205,6 +220,8 @@ class Tiers:
 
     def _claim(self, path: bytes, key: str) -> Entry:
         """The key's entry, used just now, without its extras, not ready for hits, and in L1 or else in no tier."""
+        if self.reads:
+            self.count_reads()
         space = self.spaces.by_path.get(path) or self.spaces.make(path)
         entry = space.entries.get(key)
         if entry is None:
@@ -214,18 +231,17 @@ class Tiers:
             self.l2.remove(entry)
             if entry.extra is not None:
                 self._strip(entry)
-        self._other_ticks += 1
         self.tick = entry.last = self.tick + 1.0
         return entry
 
     def _place(self, entry: Entry, data: bytes, value: Any, decoded: bool, importance: float) -> None:
-        if entry.place is NOWHERE:
-            entry.sampled = self._tuner.samples(_hash(entry))
         size = payloads.load(self._codec, entry, data, value, decoded)
-        if entry.payload is value and self._codec.is_immutable_object(value):
+        if entry.payload is value and type(value) not in SCALARS and self._codec.is_immutable_object(value):
             self.l2.watch(entry, value)
+        key_hash = hash(entry.key) ^ hash(entry.space.path)
+        entry.sampled = key_hash & SAMPLE_MASK < self._tuner.threshold
         if entry.sampled:
-            self._tuner.uses.append((_hash(entry), size, importance))
+            self._tuner.uses.append((key_hash, size, importance))
         if entry.place is NOWHERE:
             entry.size, entry.importance = size, importance
             self._admit(entry)
@@ -235,7 +251,7 @@ class Tiers:
     def _update(self, entry: Entry, size: int, importance: float) -> None:
         """For an entry in L1."""
         kept = entry.place is WINDOW or importance / size > _SAME_WORTH * entry.importance / entry.size
-        if kept and self._fits(entry.space, size):
+        if kept and (size <= entry.size or self._fits(entry.space, size)):
             entry.importance = importance
             entry.uses += 1
             self.l1.resize(entry, size)
@@ -248,12 +264,11 @@ class Tiers:
         self._admit(new)
 
     def _fits(self, space: Space, size: int) -> bool:
-        room = self.l1.max_bytes - size
-        return self.l1.max_entries > 0 and (room > _ANY_SPACE or room >= space.cost)
+        return self.l1.max_entries > 0 and size + space.cost <= self.l1.max_bytes
 
     def _admit(self, entry: Entry) -> None:
         l1, space = self.l1, entry.space
-        if not self._fits(space, entry.size):
+        if not (l1.max_entries and l1.max_bytes - entry.size > _ANY_SPACE) and not self._fits(space, entry.size):
             self._demote(entry)
             return
         entry.uses = (entry.uses or (l1.ghosts.uses_of(_hash(entry)) if l1.evictions else 0)) + 1
@@ -277,6 +292,8 @@ class Tiers:
             self.l1.bytes -= space.cost
 
     def _demote(self, entry: Entry) -> None:
+        if entry.extra is not None:
+            _unalias(entry.extra)
         if entry.version:
             payloads.unload(self._codec, entry)
         entry.uses = 0  # its ghost has them
@@ -293,7 +310,7 @@ class Tiers:
         self._uncharge(entry.space)
         self.l1.remove(entry)
         entry.data = entry.payload = entry.decode = entry.extra = None
-        entry.space, entry.key = NO_SPACE, ""
+        entry.space, entry.key, entry.sampled = NO_SPACE, "", False
 
     def _forget(self, entry: Entry) -> None:
         if entry.extra is not None:
@@ -301,8 +318,16 @@ class Tiers:
         self.spaces.unlist(entry)
 
     def _strip(self, entry: Entry) -> None:
+        assert entry.extra is not None
         untag(entry)
+        _unalias(entry.extra)
         entry.extra = None
+
+
+def _unalias(extra: Extra) -> None:
+    for table, name in extra.aliases:
+        remove_key(table, name)
+    extra.aliases = ()
 
 
 def _hash(entry: Entry) -> int:

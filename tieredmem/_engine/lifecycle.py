@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import Context
+from time import monotonic
 from typing import Protocol
 
 import anyio
@@ -19,6 +20,8 @@ from .write.flusher import Flusher
 from .write.writer import Writer
 
 logger = logging.getLogger("tieredmem")
+
+_LAST_CALLS = 1.0  # seconds. There must be a limit, since one of those tasks may be waiting for ours
 
 
 class Part(Protocol):
@@ -99,8 +102,7 @@ class Lifecycle:
             await self._flush_until_closed()
         except asyncio.CancelledError:
             # The loop is being torn down, and will wait for this. The next call, if any, opens the store again.
-            await asyncio.sleep(0)
-            await self._drain()
+            await self._outlast_the_others()
         self._stop()
         if runtime.tasks:
             await asyncio.wait(runtime.tasks, timeout=1)  # a loader may ignore its cancellation
@@ -121,6 +123,17 @@ class Lifecycle:
                 fail(self._closers, error)
                 self._closers.clear()
                 self._runtime.move(State.SERVING)
+
+    async def _outlast_the_others(self) -> None:
+        """The tasks that were cancelled with this one may use the memory as they end."""
+        others = [task for task in asyncio.all_tasks() if task.cancelling() and task.get_name() != "tieredmem"]
+        deadline = monotonic() + _LAST_CALLS
+        await asyncio.sleep(0)
+        while await self._drain() is None and self._runtime.state is State.SERVING and monotonic() < deadline:
+            if all(task.done() for task in others):
+                return
+            await asyncio.sleep(0.001)
+        await self._drain()
 
     async def _drain(self) -> StoreError | None:
         buffer = self._cache.buffer

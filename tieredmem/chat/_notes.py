@@ -36,10 +36,8 @@ class Note:
         self.message: Message = sendable(record["message"], self.format)
         self.counter, self.tokens = record.get("tokens", (None, 0))
         self.copy: Callable[[Message], Message]
-        self.copy, size = copier(self.message)
+        self.copy, size = copier(self.message) if is_plain(self.message) else (deepcopy, 4 * len(repr(self.message)))
         self.size = size + _NOTE_BYTES
-        if not is_plain(self.message):
-            self.copy = deepcopy
 
     def count(self, counter: Counter) -> int:
         if self.counter != counter.id:

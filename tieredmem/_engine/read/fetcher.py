@@ -25,25 +25,27 @@ class Fetcher:
         self._wanted: dict[Address, None] | None = None
         self._waiters: list[asyncio.Future[Found]] = []
         self._queries = 0
+        self._crowded = False  # the last query was shared, so the next read is unlikely to be alone
 
     def read(self, addresses: Sequence[Address]) -> Awaitable[Found]:
         """The result may hold other readers' keys too."""
-        if self._wanted is None and not self._queries:
-            return self._ask(addresses)
-        if self._wanted is None or len(self._wanted) >= ROUND or self._waiters[0].get_loop() is not self._runtime.owner:
+        wanted, loop = self._wanted, self._runtime.loop
+        if wanted is None or len(wanted) >= ROUND or self._waiters[0].get_loop() is not loop:
+            if wanted is None and not (self._queries or self._crowded):
+                return self._ask(addresses)
             self._wanted, self._waiters = {}, []
             wanted, waiters = self._wanted, self._waiters
             self._runtime.spawn(self._query(wanted, waiters)).add_done_callback(
                 lambda task: self._cancelled(wanted, waiters) if task.cancelled() else None
             )
         for address in addresses:
-            self._wanted[address] = None
-        waiter = self._runtime.loop.create_future()
-        self._waiters.append(waiter)
+            wanted[address] = None
+        self._waiters.append(waiter := loop.create_future())
         return waiter
 
     async def _query(self, wanted: dict[Address, None], waiters: list[asyncio.Future[Found]]) -> None:
         self._seal(wanted)
+        self._crowded = len(waiters) > 1
         try:
             release(waiters, await self._ask(list(wanted)))
         except (StoreError, ClosedError) as error:

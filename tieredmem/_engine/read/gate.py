@@ -63,11 +63,15 @@ class Gate:
             return False
         feed.quiet = 0
         self._reads += 1
+        if self._reads > _READS_TO_OPEN or tiers.purges:
+            tiers.count_reads(templates=True)
         if tiers.purges:
             tiers.purge_some()
-        elif self._reads > _READS_TO_OPEN and now + 2 * _OPEN_FOR < feed.stale_at and self._opened is not None:
-            self._reads, tiers.open_to = 0, threading.get_ident()
-            self._opened.set()
+        elif self._reads > _READS_TO_OPEN:
+            self._reads = 0
+            if now + 2 * _OPEN_FOR < feed.stale_at and self._opened is not None:
+                tiers.open_to = threading.get_ident()
+                self._opened.set()
         return True
 
     async def wait(self) -> None:
@@ -81,7 +85,7 @@ class Gate:
 
     def purge_soon(self) -> None:
         """Have a large invalidation finished, a step for each turn of the loop."""
-        if self._tiers.purges and self._opened is not None and not self._purging:
+        if self._tiers.purges and self._opened is not None and not self._purging and not self._runtime.loop.is_closed():
             self._purging = True
             self._runtime.loop.call_soon_threadsafe(self._purge)
 

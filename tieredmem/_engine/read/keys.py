@@ -33,8 +33,17 @@ class KeyReader:
             await self._gate.wait()
         cache, started = self._cache, perf_counter()
         answer, tier = cache.look_up(path, key)
-        if answer is None:
-            answer = (await self._from_store(path, (key,), cache.deliver))[key]
+        if answer is None:  # one round of `_from_store` for one key, inlined for speed
+            address, deltas, watch = (path, key), cache.buffer.deltas, cache.freshness.add(Watch(path, key))
+            try:
+                found = await self._fetcher.read((address,))
+            finally:
+                cache.freshness.remove(watch)
+            if watch.broken:
+                await self._runtime.ready()
+                answer = (await self._from_store(path, (key,), cache.deliver))[key]
+            else:
+                answer = cache.deliver(path, key, overlay(deltas, path, key, found.get(address)), True)
         if tier != "l1":  # the gate sends only a sample of those this way
             self._until_sample = (self._until_sample - 1) % _READS_PER_SAMPLE
         if tier == "l1" or self._until_sample == _READS_PER_SAMPLE - 1:

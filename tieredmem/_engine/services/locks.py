@@ -184,6 +184,8 @@ class Hold:
 
         if self._runtime.serves():
             self._submit(extend).add_done_callback(self._renewed)
+        elif not self.lost:  # it may be serving again in time
+            self._renew_later()
 
     def _renewed(self, renewal: asyncio.Future[float]) -> None:
         with suppress(StoreError, ClosedError):  # there is time for two more tries

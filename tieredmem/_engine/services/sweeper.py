@@ -55,6 +55,7 @@ class Sweeper:
     async def sweep(self) -> None:
         """Return once nothing is left to do."""
         counts = self._cache.counts
+        self._cache.tiers.count_reads()
         async with self._one_at_a_time:
             reranked: set[int] = set()
             while self._runtime.serves():

@@ -279,11 +279,10 @@ class Flusher:
         for path, key in {(op.path, op.key) for op in plan.effects if type(op) is Put}:
             self._cache.show(Put(path, key, overlay((*plan.deltas, *self._buffer.deltas), path, key)))
         for op in plan.effects:
-            if isinstance(op, LogOp):
-                if log_ops(later, op.path, op.key):
-                    self._cache.invalidate(describe(op), foreign=False)
-                else:
-                    self._cache.show(op)
+            if isinstance(op, LogOp) and not log_ops(later, op.path, op.key):
+                self._cache.show(op)
+            elif type(op) is not Put:
+                self._cache.invalidate(describe(op), foreign=False)
 
     def _failed(self, error: StoreError) -> None:
         buffer = self._buffer

@@ -232,7 +232,7 @@ class ServerStore(ABC):
 
     @abstractmethod
     async def _open(self) -> Any:
-        """Makes all state that belongs to an event loop anew."""
+        """Make anew all state that belongs to an event loop, connect, and return the feed's position."""
 
     @abstractmethod
     async def _disconnect(self) -> None: ...
@@ -242,7 +242,14 @@ class ServerStore(ABC):
 
     @abstractmethod
     async def _deliver(self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]) -> None:
-        """Fills in the outcomes that are known, also if it raises."""
+        """Have each shard apply its part atomically. Fills in the outcomes that are known, also if it raises.
+
+        A shard first looks at the writer's last applied and last refused numbers, and answers a repeat as it did
+        before. It answers UNKNOWN_KEY if its record of keys is newer than `_noted`, and WAIT if another writer has a
+        claim. It answers REFUSED if an expectation is wrong, or if a feed record after `commit.seen` carries one of
+        `guard_marks()`; it then notes `commit.claim`. Otherwise it applies the operations and the upkeep, adds
+        `record()` and `dropped()` to its feed, and notes the number.
+        """
 
     @abstractmethod
     def read(self, addresses: Sequence[Address]) -> Awaitable[dict[Address, Record]]: ...

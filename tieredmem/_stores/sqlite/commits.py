@@ -3,6 +3,7 @@
 import random
 import sqlite3
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -18,6 +19,7 @@ from ..._model import (
     Conflict,
     Erase,
     Invalidate,
+    Op,
     Put,
     Record,
     Remove,
@@ -37,9 +39,6 @@ _LONGEST_CLAIM = 2.0
 _DELETING = 1.0  # seconds for which a large deletion may hold up its own instance's next commit
 _PATIENCE_AT_CLOSE = 0.5
 _WORK_BETWEEN_LOOKS = 256  # at the log's length: operations, 32 for each commit, and one for each 20 us
-_RUNS = {Put: Put, Touch: Touch, Clear: Clear, Invalidate: Invalidate, Erase: Erase} | dict.fromkeys(
-    (Append, Trim, Remove), Append
-)
 
 
 class Committer:
@@ -179,8 +178,7 @@ def _stamp(record: Record | None) -> tuple[int, float] | None:
 
 def _run(db: sqlite3.Connection, commit: Commit, logs: LogWriter, deleted: Deletions, version: int) -> list[Change]:
     changes: list[Change] = []
-    for kind, run in groupby(commit.ops, lambda op: _RUNS[type(op)]):
-        ops: list[Any] = list(run)
+    for kind, ops in _runs(commit.ops):
         if kind is Erase:
             deleted.delete_under([op.path for op in ops])
             changes += [Change(Cause.ERASED, paths.digest(op.path)) for op in ops]
@@ -194,13 +192,26 @@ def _run(db: sqlite3.Connection, commit: Commit, logs: LogWriter, deleted: Delet
             if deleted.hiding:
                 deleted.make_way({pack_address(op.path, op.key) for op in ops})
             if kind is Put:
-                entries.put(db, ops)
-            elif kind is Touch:
+                changes += [Change(Cause.WRITTEN, path, list(keys)) for path, keys in entries.put(db, ops).items()]
+                continue
+            if kind is Touch:
                 entries.touch(db, ops)
             else:
                 logs.apply(ops, version)
             changes += _by_path(Cause.WRITTEN, ((op.path, op.key) for op in ops))
     return changes
+
+
+def _runs(ops: Sequence[Op]) -> list[tuple[type, list[Any]]]:
+    """Neighbours of a kind. All operations on logs count as appends."""
+    runs: list[tuple[type, list[Any]]] = []
+    for kind, run in groupby(ops, type):
+        kind = Append if kind is Trim or kind is Remove else kind
+        if runs and runs[-1][0] is kind:
+            runs[-1][1].extend(run)
+        else:
+            runs.append((kind, list(run)))
+    return runs
 
 
 def _by_path(cause: Cause, addresses: Any) -> list[Change]:

@@ -2,6 +2,8 @@
 
 import sqlite3
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 from zlib import crc32
 
@@ -15,28 +17,39 @@ _REPLACE = """ ON CONFLICT (address) DO UPDATE SET version = excluded.version, e
 # Binding None is slow in sqlite3, so the common row leaves its empty columns to their defaults.
 _PUT_SIMPLE = "INSERT INTO entries (address, version, expires, importance, checksum, value) VALUES {}" + _REPLACE
 _PUT_FULL = "INSERT INTO entries VALUES {}" + _REPLACE
+_WORTH_COPYING = 2048
+_path = attrgetter("path")
 
 
-def put(db: sqlite3.Connection, ops: Sequence[Put]) -> None:
+def put(db: sqlite3.Connection, ops: Sequence[Put]) -> dict[bytes, dict[str, Put]]:
+    """Returns what it wrote, by path and key."""
+    by_path: dict[bytes, dict[str, Put]] = {}
+    for path, run in groupby(ops, _path):
+        by_path.setdefault(path, {}).update({op.key: op for op in run})
     simple: list[Any] = []
     full: list[Any] = []
     tagged: list[bytes] = []
-    deleted: list[bytes] = []
-    for address, op in {pack_address(op.path, op.key): op for op in ops}.items():
-        if op.record is None:
-            deleted.append(address)
-            continue
-        data, version, expires, importance, stale, tags, rank = op.record
-        if rank is None and not tags and not stale:
-            simple += (address, version, expires, importance, crc32(data), data)
-        else:
-            full += (address, version, expires, importance, stale, pack_tags(tags), rank, crc32(data), data)
-            for tag in tags:
-                tagged += (pack_address(op.path, tag), address)
+    deleted: list[Any] = []
+    for path, keys in by_path.items():
+        start = bytearray(path + b"\0")  # sqlite3 binds a bytearray directly, but first tries to adapt bytes
+        for key, op in keys.items():
+            address = start + key.encode("utf-8", "surrogatepass")
+            if op.record is None:
+                deleted.append(address)
+                continue
+            data, version, expires, importance, stale, tags, rank = op.record
+            value = bytearray(data) if len(data) < _WORTH_COPYING else data
+            if rank is None and not tags and not stale:
+                simple += (address, version, expires, importance, crc32(data), value)
+            else:
+                full += (address, version, expires, importance, stale, pack_tags(tags), rank, crc32(data), value)
+                for tag in tags:
+                    tagged += (pack_address(path, tag), bytes(address))
     delete(db, deleted)
     insert_values(db, _PUT_SIMPLE, 6, simple)
     insert_values(db, _PUT_FULL, 9, full)
     run_in_bulk(db, "INSERT INTO tags VALUES {}", 2, tagged)
+    return by_path
 
 
 def delete(db: sqlite3.Connection, addresses: Sequence[bytes]) -> None:

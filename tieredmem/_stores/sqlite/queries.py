@@ -3,28 +3,40 @@
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
+from functools import cache
 
 from ..._codec import paths
 from ..._model import NEVER, Address, Candidate, Item, LogPage, Record, Survey
-from .schema import RECORD_COLUMNS, VISIBLE, in_bulk, pack_address, span, to_record, verified
+from .schema import RECORD_COLUMNS, VISIBLE, pack_address, span, to_record, verified
 
 _PAGE_BYTES = 2**20  # a page of a scan ends early past this, so that large values are not all in RAM at once
+_MOST_READ = 256
 _LAST = 2**63 - 1
 
 
 def read(db: sqlite3.Connection, addresses: Sequence[Address]) -> dict[Address, Record]:
     if len(addresses) == 1:
         address = addresses[0]
-        rows = db.execute(_READ_ONE, (pack_address(*address),)).fetchall()
+        rows = db.execute(_READ_ONE, (bytearray(pack_address(*address)),)).fetchall()
         return {address: to_record(rows[0])} if rows else {}
-    wanted = {pack_address(path, key): (path, key) for path, key in addresses}
-    cursors = in_bulk(db, _READ_MANY, 1, list(wanted))
-    return {wanted[row[0]]: to_record(row) for cursor in cursors for row in cursor.fetchall()}
+    found = {}
+    for start in range(0, len(addresses), _MOST_READ):
+        some = addresses[start : start + _MOST_READ]
+        bound: list[object] = [bytearray(path + b"\0" + key.encode("utf-8", "surrogatepass")) for path, key in some]
+        count = 1 << (len(some) - 1).bit_length()  # padded, so that one of a few prepared statements takes them all
+        for row in db.execute(_read_many(count), bound + [0] * (count - len(some))).fetchall():
+            found[some[row[0]]] = to_record(row)
+    return found
+
+
+@cache
+def _read_many(count: int) -> str:
+    numbered = ",".join(f"({number},?)" for number in range(count))
+    return f"""SELECT column1, {RECORD_COLUMNS} FROM (VALUES {numbered})
+               CROSS JOIN entries ON address = column2 AND {VISIBLE}"""
 
 
 _READ_ONE = f"SELECT 0, {RECORD_COLUMNS} FROM entries WHERE address = ? AND {VISIBLE}"
-_READ_MANY = f"""SELECT address, {RECORD_COLUMNS} FROM (VALUES {{}})
-                 CROSS JOIN entries ON address = column1 AND {VISIBLE}"""
 
 
 def scan(

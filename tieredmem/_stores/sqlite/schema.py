@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 from zlib import crc32
 
@@ -98,7 +99,8 @@ def to_record(row: Sequence[Any]) -> Record:
     """From a row of one leading column and then RECORD_COLUMNS."""
     _, version, expires, importance, stale, tags, rank, checksum, value = row
     tags = unpack_tags(tags) if tags else ()
-    return tuple.__new__(Record, (verified(checksum, value), version, expires, importance, stale, tags, rank))
+    data = value if type(value) is bytes and crc32(value) == checksum else DAMAGED  # `verified`, inlined for speed
+    return tuple.__new__(Record, (data, version, expires, importance, stale, tags, rank))
 
 
 _MOST_ROWS = 1024
@@ -111,12 +113,16 @@ def in_bulk(db: sqlite3.Connection, sql: str, width: int, values: Sequence[Any])
     `executemany` gives up the GIL for every row, and a busy event loop is slow to give it back. Row counts are powers
     of two, so that few statements need preparing.
     """
-    row = f"({','.join('?' * width)})"
     start = 0
     while left := (len(values) - start) // width:
         rows = min(_MOST_ROWS, 1 << left.bit_length() - 1)
-        yield db.execute(sql.format(",".join([row] * rows)), values[start : start + rows * width])
+        yield db.execute(_for_rows(sql, width, rows), values[start : start + rows * width])
         start += rows * width
+
+
+@lru_cache(256)
+def _for_rows(sql: str, width: int, rows: int) -> str:
+    return sql.format(",".join([f"({','.join('?' * width)})"] * rows))
 
 
 def run_in_bulk(db: sqlite3.Connection, sql: str, width: int, values: Sequence[Any]) -> None:

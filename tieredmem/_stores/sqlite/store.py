@@ -20,6 +20,8 @@ from .worker import Worker
 
 T = TypeVar("T")
 
+_SHORT_READS = queries.scan, queries.read_log
+
 # SQLite tracks its locks per process, and a child inherits the record of them without the locks themselves.
 _inherited: set[str] = set()
 
@@ -220,7 +222,9 @@ class SQLiteStore:
         if worker is None or worker.closing:
             raise ClosedError("the memory was closed during this call")
         try:
-            return await worker.run(job, *args)
+            return await (worker.run_together if job in _SHORT_READS else worker.run)(job, *args)
+        except ClosedError:
+            raise
         except Exception as error:  # a damaged row can fail in any way
             raise self._failure(verb, error) from error
 

@@ -10,11 +10,16 @@ import threading
 import time
 from collections.abc import Callable
 from contextvars import Context
+from functools import partial
+from itertools import repeat
 from typing import Any, TypeVar, cast
 
 import aiosqlite
 
+from ...errors import ClosedError
+
 T = TypeVar("T")
+_Call = tuple[Callable[..., Any], tuple[Any, ...], asyncio.Future[Any]]
 
 _LATE = 0.02
 _LOAN = 0.0002  # long enough for a thread to wake
@@ -55,6 +60,8 @@ class Worker:
         # A thread inherits its maker's daemon flag, and one that is no daemon would keep a program from exiting.
         self._connection = _on_daemon_thread(lambda: aiosqlite.connect("", factory=factory))
         self._jobs = 0
+        self._together: list[_Call] = []
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._since = 0.0  # when the oldest job that is still running was queued, or the last one ended
         self._watching = False
         self.closing = False  # a job queued from then on would never be answered
@@ -79,6 +86,41 @@ class Worker:
             self._jobs -= 1
             self._since = time.monotonic()
         return cast(list[T], result).pop()
+
+    async def run_together(self, function: Callable[..., T], *args: Any) -> T:
+        """`run` for a short read. Those that come while the thread is busy go in one hop, once the loop has turned.
+
+        The thread gives up the GIL for each row, so it is much faster while the loop is idle, waiting for all of them.
+        """
+        if not (self._jobs or self._together):
+            return await self.run(function, *args)
+        loop = asyncio.get_running_loop()
+        if not self._together:
+            task = asyncio.Task(self._run_all(), context=Context())
+            self._tasks.add(task)
+            task.add_done_callback(partial(self._ran, self._together))
+        self._together.append((function, args, answer := loop.create_future()))
+        result: T = await answer
+        return result
+
+    async def _run_all(self) -> list[tuple[Any, Exception | None]]:
+        calls, self._together = self._together, []
+        if self.closing:
+            raise asyncio.CancelledError
+        return await self.run(_call_each, [(function, args) for function, args, _ in calls])
+
+    def _ran(self, calls: list[_Call], task: asyncio.Task[list[tuple[Any, Exception | None]]]) -> None:
+        self._tasks.discard(task)
+        if self._together is calls:
+            self._together = []
+        failed = task.cancelled() or task.exception()
+        closed = (
+            None,
+            failed if isinstance(failed, Exception) else ClosedError("the memory was closed during this call"),
+        )
+        for (_, _, answer), (result, error) in zip(calls, repeat(closed) if failed else task.result(), strict=False):
+            if not answer.done():
+                answer.set_result(result) if error is None else answer.set_exception(error)
 
     def _watch(self, loop: asyncio.AbstractEventLoop, delay: float) -> None:
         self._watching = True
@@ -117,6 +159,16 @@ class _JobRunner:
     def close(self) -> None:
         if self._db is not None:
             self._db.close()
+
+
+def _call_each(db: sqlite3.Connection, calls: list[Any]) -> list[tuple[Any, Exception | None]]:
+    outcomes: list[tuple[Any, Exception | None]] = []
+    for function, args in calls:
+        try:
+            outcomes.append((function(db, *args), None))
+        except Exception as error:
+            outcomes.append((None, error))
+    return outcomes
 
 
 def _on_daemon_thread(function: Callable[[], T]) -> T:
