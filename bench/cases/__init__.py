@@ -6,6 +6,7 @@ results as the method. They are listed by name so that a case's child processes 
 
 CASES = (
     "hits",
+    "idioms",
     "writes",
     "important_writes",
     "cold_reads",
@@ -18,7 +19,9 @@ CASES = (
     "workloads",
     "write_delay",
     "scaling",
+    "entry_memory",
     "flat_memory",
+    "stalls",
     "file_growth",
     "value_sizes",
     "chat",

@@ -46,8 +46,8 @@ async def measure(plan: Plan) -> Report:
     return Report(
         [Table("Cold reads a second (higher is better)", by_row(columns), list(columns))],
         [
-            Check("64 tasks, speed against diskcache in threads", disk_peer.lead(columns["64 tasks"]), ">=", 2, "x"),
-            Check("1 task, speed against diskcache in threads", disk_peer.lead(columns["1 task"]), ">=", 0.9, "x"),
+            Check("64 tasks, speed against diskcache in threads", disk_peer.lead(columns["64 tasks"]), ">=", 5, "x"),
+            Check("1 task, speed against diskcache in threads", disk_peer.lead(columns["1 task"]), ">=", 1.2, "x"),
         ],
         {"keys": stored, "reads": reads, "rounds": plan.rounds, "tieredmem": "defaults", "diskcache": disk_peer.NORMAL},
     )

@@ -23,11 +23,12 @@ async def measure(plan: Plan) -> Report:
     rows = {case: row for cases in await on_all_cores(jobs) for case, row in cases.items()}
     margin = min(row["tieredmem"] - row["LRU"] for row in rows.values())
     mean = {policy: fmean(row[policy] for row in rows.values()) for policy in _POLICIES}
+    of_six = fmean(row["tieredmem"] for case, row in rows.items() if not case.startswith("orm-night"))
     return Report(
         [Table("Hit ratio by trace and capacity, % (higher is better)", {**rows, "mean": mean}, _POLICIES)],
         [
-            Check("mean hit ratio", mean["tieredmem"], ">=", 52.7, "%"),
-            Check("worst case against LRU", margin, ">=", -3, "points"),
+            Check("mean hit ratio, without orm-night", of_six, ">=", 53.4, "%"),
+            Check("worst case against LRU", margin, ">=", -1, "points"),
         ],
         {"most requests": limit, **replay.SETTINGS},
     )

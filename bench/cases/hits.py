@@ -34,7 +34,7 @@ async def measure(plan: Plan) -> Report:
     return Report(
         [Table("A hit, ns (lower is better)", by_row(columns), list(columns), log_scale=True)],
         [
-            Check(f"string, time against an {_BARE}", strings["tieredmem"] / strings[_BARE], "<=", 3.3, "x"),
+            Check(f"string, time against an {_BARE}", strings["tieredmem"] / strings[_BARE], "<=", 2, "x"),
             Check(f"dict, time against an {_UNPACKED}", dicts["tieredmem"] / dicts[_UNPACKED], "<=", 1.5, "x"),
             Check("string, speed against cashews", strings["cashews"] / strings["tieredmem"], ">=", 8, "x"),
             Check("dict, speed against cashews", dicts["cashews"] / dicts["tieredmem"], ">=", 2.5, "x"),

@@ -27,7 +27,7 @@ async def measure(plan: Plan) -> Report:
     rates = await interleaved({"tieredmem": ours, **peers}, plan.rounds)
     return Report(
         [Table("Synced writes from 64 tasks (higher is better)", by_row({"per second": rates}), ["per second"])],
-        [Check("speed against diskcache in threads", disk_peer.lead(rates), ">=", 8, "x")],
+        [Check("speed against diskcache in threads", disk_peer.lead(rates), ">=", 10, "x")],
         {
             "writes": len(items),
             "rounds": plan.rounds,

@@ -42,7 +42,7 @@ async def measure(plan: Plan) -> Report:
     rates = await interleaved({"tieredmem": ours, "diskcache": direct, _BATCHED: batched}, plan.rounds)
     return Report(
         [Table("Sustained writes (higher is better)", by_row({"per second": rates}), ["per second"])],
-        [Check("speed against diskcache called directly", rates["tieredmem"] / rates["diskcache"], ">=", 5, "x")],
+        [Check("speed against diskcache called directly", rates["tieredmem"] / rates["diskcache"], ">=", 7, "x")],
         {
             "writes": len(items),
             "rounds": plan.rounds,
