@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import shlex
 import signal
@@ -15,23 +14,6 @@ from tests.engine.test_erase import traces
 from tests.fakes import until
 from tests.processes.scripts import ROOT, output_of
 from tieredmem import TieredMemory
-
-
-@pytest.fixture
-def run(tmp_path):
-    def run(*arguments, status=0, input="", key=""):
-        done = subprocess.run(
-            [sys.executable, "-W", "error", "-m", "tieredmem", *map(str, arguments)],
-            cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": str(ROOT), "TIEREDMEM_KEY": key},
-            input=input,
-            capture_output=True,
-            encoding="utf-8",
-        )
-        assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
-        return done.stderr if status else done.stdout
-
-    return run
 
 
 @pytest.fixture
@@ -58,7 +40,20 @@ async def test_looking_at_a_store(bot, run, path):
 
 
 @pytest.mark.parametrize(
-    "command", ["stats", "get k", "export", "import", "backup b", "erase a -y", "scrub", "compact", "rekey"]
+    "command",
+    [
+        "stats",
+        "get k",
+        "delete k",
+        "invalidate t",
+        "export",
+        "import",
+        "backup b",
+        "erase a -y",
+        "scrub",
+        "compact",
+        "rekey",
+    ],
 )
 def test_a_typo_makes_no_store(run, tmp_path, command):
     name, *rest = command.split()
@@ -183,3 +178,49 @@ def test_it_runs_from_a_clone_that_is_not_installed():
         runpy.run_module("tieredmem", run_name="__main__")
     """
     assert re.fullmatch(r"\d+\.\d+\.\d+\n", output_of(program))
+
+
+async def test_delete_removes_one_key_or_log_from_a_running_bot(make, run, path):
+    mem = make()
+    user = mem.namespace("user", 42)
+    await mem.set("k", "root")
+    await user.log("k").append("event")
+    await user.set("k", "user", durable=True)
+    assert run("delete", path, "user", 42, "k") == "deleted\n"
+    await mem.catch_up()
+    assert (await user.get("k"), await mem.get("k"), await user.log("k").size()) == (None, "root", 1)
+    assert run("delete", path, "user", 42, "k") == "there was no such key\n"
+    assert json.loads(run("delete", path, "user", 42, "k", "--log", "--json")) == {"deleted": True}
+    await mem.catch_up()
+    assert await user.log("k").size() == 0
+
+
+async def test_invalidate_goes_below_a_namespace_only_when_asked(mem, run, path):
+    spaces = [mem, mem.namespace("shop"), mem.namespace("shop", 1)]
+    for space in spaces:
+        await space.set("tagged", 1, tags=["prices"])
+        await space.set("other", 1, tags=["stock"], durable=True)
+    for options, left in [((), [1, None, 1]), (("--recursive",), [1, None, None])]:
+        run("invalidate", path, "shop", "prices", *options)
+        await mem.catch_up()
+        assert [await space.get("tagged") for space in spaces] == left
+    assert [await space.get("other") for space in spaces] == [1, 1, 1]
+    assert "tag must not be empty" in run("invalidate", path, "", status=2)
+
+
+async def test_a_long_listing_gives_details_and_escapes_them(make, run, path):
+    mem = make(clock=lambda: 4102444800.0)
+    await mem.namespace("user").set("k", 1)
+    await mem.log("events").append(1, ttl=1)
+    await mem.set("far", 1, ttl=1e200)
+    await mem.set("plain", "x" * 2000)
+    await mem.set("\x1b[2J\n", "en", ttl=60, importance=0.9, tags=["\x1b]0;\x9b\u202e"], durable=True)
+    assert [re.split(" {2,}", line) for line in run("ls", path, "-l").splitlines()] == [
+        ["namespace", "-", "-", "-", "-", "user"],
+        ["log", "1 values", "2100-01-01T00:00:01Z", "-", "-", "events"],
+        ["key", "3 B", "2100-01-01T00:01:00Z", "0.9", '["\\u001b]0;\\u009b\\u202e"]', "\\x1b[2J\\n"],
+        ["key", "1 B", "after 9999", "0.5", "-", "far"],
+        ["key", "2,003 B", "never", "0.5", "-", "plain"],
+    ]
+    about = {"kind": "key", "name": "plain", "bytes": 2003, "expires_at": None, "importance": 0.5, "tags": []}
+    assert json.loads(run("ls", path, "-l", "--prefix", "p", "--json")) == about

@@ -2,14 +2,15 @@
 
 import asyncio
 import os
+import signal
 import sys
 from argparse import Namespace as Arguments
 from contextlib import suppress
 
-from .._admin import importing, rekeying
+from .._admin import importing, rekeying, restoring
 from .._api.handle import scope_of
 from .._api.memory import TieredMemory
-from .._text.showing import json_line
+from .._text.showing import json_line, one_line
 from .terminal import KEY_VARIABLE, Failure, Terminal
 
 
@@ -26,15 +27,54 @@ async def import_(memory: TieredMemory, args: Arguments, terminal: Terminal) -> 
     terminal.show({"values": values}, f"imported {values:,} values")
 
 
+async def delete(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
+    """Delete a key or a log."""
+    engine, space = scope_of(memory).engine, memory.namespace(*args.segments)
+    if args.log:
+        found = bool(await space.log(args.key).size())
+        await space.log(args.key).clear(durable=True)
+    else:
+        record = await engine.keys.peek(scope_of(space).path, args.key)
+        found = record is not None and record.expires + record.stale > engine.cache.now()
+        await space.delete(args.key, durable=True)  # even if absent: a load of it may be under way
+    text = "deleted" if found else f"there was no such {'log' if args.log else 'key'}"
+    terminal.show({"deleted": found}, text)
+
+
+async def invalidate(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
+    """Delete a namespace's entries that carry a tag."""
+    await memory.namespace(*args.segments).invalidate(args.tag, recursive=args.recursive, durable=True)
+    terminal.show({"invalidated": True}, "invalidated")
+
+
+def restore(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
+    """Replace all that a store holds with a backup. No process may have the store open."""
+    if (file := scope_of(memory).engine.backend.file) is None:
+        raise Failure("only a store in a file can be restored; for a server, use its own tools", 2)
+    backup, store = restoring.locate(args.backup, file)
+    if os.path.exists(store) and not args.yes:
+        _ask(f"Replace all that {store} holds with {backup}?", "nothing was restored")
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))  # so that it cleans up, as on Ctrl-C
+    with terminal.progress("restoring", "B") as progress:
+        aside = restoring.restore(backup, store, progress)
+    size = os.path.getsize(store)
+    text = f"restored {size:,} bytes" + f"; what was there is damaged, and is kept as {aside}" * bool(aside)
+    terminal.show({"bytes": size, "set_aside": aside}, text)
+
+
 def confirm_erasure(args: Arguments) -> None:
     """Before any event loop runs, which would keep Ctrl-C from ending the question."""
     if bool(args.segments) == args.all:
         raise Failure("name a namespace, or pass --all for the whole store", 2)
     if not args.yes:
         what = "the whole store" if args.all else f"the namespace {json_line(args.segments)} and all below it"
-        print(f"Erase {what}? This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise Failure("nothing was erased; --yes skips the question")
+        _ask(f"Erase {what}?", "nothing was erased")
+
+
+def _ask(question: str, declined: str) -> None:
+    print(f"{one_line(question)} This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Failure(f"{declined}; --yes skips the question")
 
 
 async def erase(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from argparse import Namespace as Arguments
+from datetime import UTC, datetime
 from typing import Any
 
 from .. import _checks as checks
@@ -12,7 +13,7 @@ from .._api.handle import scope_of
 from .._api.memory import TieredMemory
 from .._codec import paths
 from .._codec.jsonable import CODEC, to_json
-from .._model import NEVER
+from .._model import NEVER, Record
 from .._stores.keyuse import PLAIN
 from .._text.showing import json_line
 from ..errors import DecodeError
@@ -55,9 +56,10 @@ async def ls(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
     """List a namespace's children, layers, logs and keys."""
     engine, space = scope_of(memory).engine, memory.namespace(*args.segments)
 
-    def show(kind: str, name: str) -> None:
+    def show(kind: str, name: str, **about: Any) -> None:
         if name.startswith(args.prefix):
-            terminal.show({"kind": kind, "name": to_json(name)}, f"{kind:10}{name}")
+            columns = _columns(about) if args.long else ""
+            terminal.show({"kind": kind, "name": to_json(name), **about}, f"{kind:10}{columns}{name}")
 
     async for child in engine.scans.children(scope_of(space).path):
         if paths.is_users(child):
@@ -65,10 +67,39 @@ async def ls(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
         elif child != paths.LOGS:
             show("layer", child[1:-1].decode())
     async for name in engine.scans.log_names(scope_of(space).path + paths.LOGS):
-        if await space.log(name).size():
+        if not (size := await space.log(name).size()):
+            continue
+        if args.long:
+            head = await engine.store.read_log((scope_of(space).path + paths.LOGS, name), 0, 1)
+            show("log", name, values=size, expires_at=None if head.expires == NEVER else head.expires)
+        else:
             show("log", name)
-    async for key in space.keys(args.prefix):
-        show("key", key)
+    async for page in engine.scans.pages(scope_of(space).path, checks.prefix(args.prefix), values=args.long):
+        for key, record in page:
+            show("key", key, **({"bytes": len(record.data), **_about(record)} if args.long else {}))
+
+
+def _about(record: Record) -> dict[str, Any]:
+    expires_at = None if record.expires == NEVER else record.expires
+    return {"expires_at": expires_at, "importance": record.importance, "tags": to_json(list(record.tags))}
+
+
+def _columns(about: dict[str, Any]) -> str:
+    """Tags are quoted and come before the name, so that neither can pass for the other."""
+    size = f"{about['bytes']:,} B" if "bytes" in about else f"{about['values']:,} values" if about else "-"
+    expiry = _moment(about["expires_at"]) if about else "-"
+    importance = f"{about['importance']:.3g}" if "importance" in about else "-"
+    tags = json_line(about["tags"]) if about.get("tags") else "-"
+    return f"{size:>12}  {expiry:20}  {importance:5}  {tags:16}  "
+
+
+def _moment(expires_at: float | None) -> str:
+    if expires_at is None:
+        return "never"
+    try:
+        return f"{datetime.fromtimestamp(expires_at, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    except (OverflowError, ValueError, OSError):
+        return "after 9999"
 
 
 async def get(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
@@ -83,9 +114,7 @@ async def get(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None
                 terminal.show({"position": item.position, "value": value}, json_line(value))
     elif (record := await engine.keys.peek(path, key)) is not None and record.expires > engine.cache.now():
         found, value = True, to_json(CODEC.decode(record.data))
-        expires_at = None if record.expires == NEVER else record.expires
-        about = {"expires_at": expires_at, "importance": record.importance, "tags": to_json(list(record.tags))}
-        terminal.show({"value": value, **about}, json_line(value))
+        terminal.show({"value": value, **_about(record)}, json_line(value))
     if not found:
         raise Failure(f"there is no such {'log' if args.log else 'key'}")
 

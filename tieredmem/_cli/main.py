@@ -48,10 +48,18 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         return each
 
     command("stats", inspecting.stats, below=True)
-    command("ls", inspecting.ls, below=True).add_argument("--prefix", default="", help="only names that start so")
+    ls = command("ls", inspecting.ls, below=True)
+    ls.add_argument("--prefix", default="", help="only names that start so")
+    ls.add_argument("-l", "--long", action="store_true", help="also show size, expiry, importance and tags")
     get = command("get", inspecting.get, below=True)
     get.add_argument("key", type=_literal, metavar="KEY")
     get.add_argument("--log", action="store_true", help="KEY names a log: print its values")
+    delete = command("delete", changing.delete, below=True)
+    delete.add_argument("key", type=_literal, metavar="KEY")
+    delete.add_argument("--log", action="store_true", help="KEY names a log: delete all its values")
+    invalidate = command("invalidate", changing.invalidate, below=True)
+    invalidate.add_argument("tag", type=_literal, metavar="TAG")
+    invalidate.add_argument("-r", "--recursive", action="store_true", help="also in every namespace below")
     export = command("export", inspecting.export, below=True)
     export.add_argument("-o", "--output", metavar="FILE", default="-", help="default: standard output")
     export.add_argument("--skip-damaged", action="store_true", help="leave out what cannot be read")
@@ -62,6 +70,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     backup.add_argument("output", type=_literal, metavar="FILE")
     for each in (export, backup):
         each.add_argument("--force", action="store_true", help="replace FILE if it exists")
+    restore = command("restore", changing.restore)
+    restore.add_argument("backup", type=_literal, metavar="FILE", help="a file that `backup` made")
+    restore.add_argument("-y", "--yes", action="store_true", help="do not ask")
     command("check", inspecting.check)
     erase = command("erase", changing.erase, below=True)
     erase.add_argument("--all", action="store_true", help="the whole store")
@@ -91,7 +102,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         memory = _memory(args)
         if args.command == "erase":
             changing.confirm_erasure(args)
-        asyncio.run(_run(memory, args))
+        if args.command == "restore":  # the one command that must not open the store
+            changing.restore(memory, args, Terminal(args.json))
+        else:
+            asyncio.run(_run(memory, args))
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would complain
@@ -120,6 +134,7 @@ def _memory(args: argparse.Namespace) -> TieredMemory:
     try:
         memory.namespace(*getattr(args, "segments", ()))
         checks.key(getattr(args, "key", "none"))
+        checks.key(getattr(args, "tag", "none"), "tag")
     except ValueError as error:
         raise Failure(str(error), 2) from None
     return memory
