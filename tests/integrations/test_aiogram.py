@@ -1,7 +1,7 @@
 import asyncio
 import enum
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from types import MappingProxyType
 
 import pytest
@@ -178,3 +178,39 @@ async def test_shutting_down_leaves_the_memory_open(mem):
 async def test_durable_decides_whether_a_write_waits(mem, durable):
     await TieredStorage(mem, durable=durable).set_state(KEY, Order.item)
     assert mem.stats().pending_writes == (0 if durable else 1)
+
+
+async def test_state_and_data_expire_apart_and_reading_renews_neither(mem, clock):
+    storage = TieredStorage(mem, state_ttl=10, data_ttl=timedelta(seconds=20))
+    await storage.set_state(KEY, "first")
+    await storage.set_data(KEY, {"a": 1})
+    for seconds, expected in [(9, ("first", {"a": 1})), (2, (None, {"a": 1})), (10, (None, {}))]:
+        clock.advance(seconds)
+        assert (await storage.get_state(KEY), await storage.get_data(KEY)) == expected
+
+
+@pytest.mark.parametrize("durable", [True, False])
+async def test_update_data_starts_the_datas_time_again(make, clock, durable):
+    storages = [TieredStorage(make(), data_ttl=10, durable=durable) for _ in range(2)]
+    for turn, name in enumerate("abc"):
+        await storages[turn % 2].update_data(KEY, {name: turn})
+        clock.advance(9)
+    assert await storages[1].get_data(KEY) == {"a": 0, "b": 1, "c": 2}
+    clock.advance(2)
+    assert await storages[1].update_data(KEY, {"d": 3}) == {"d": 3}
+    clock.advance(11)
+    assert await storages[0].get_data(KEY) == {}
+
+
+async def test_a_write_without_a_ttl_ends_an_earlier_one(mem, clock):
+    await TieredStorage(mem, data_ttl=10).set_data(KEY, {"a": 1})
+    await TieredStorage(mem).update_data(KEY, {"b": 2})
+    clock.advance(11)
+    assert await TieredStorage(mem).get_data(KEY) == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize("name", ["state_ttl", "data_ttl"])
+@pytest.mark.parametrize(("ttl", "error"), [(0, ValueError), ("10", TypeError)])
+async def test_a_wrong_ttl_is_refused_at_once(mem, name, ttl, error):
+    with pytest.raises(error, match=name):
+        TieredStorage(mem, **{name: ttl})

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from .._api.namespace import Namespace
-from .._checks import Duration
+from .._checks import Duration, seconds
 from .._extras import needs_extra
 from .._layers import catch_up
 from ._owners import owned_by
@@ -22,11 +22,23 @@ __all__ = ["TieredEventIsolation", "TieredStorage"]
 class TieredStorage(BaseStorage):
     """`Dispatcher(storage=TieredStorage(mem))`. A user's states and data lie below `("user", user_id)`.
 
+    A state expires `state_ttl` after it was last written, and data `data_ttl` after; reading renews neither.
     With `durable=False`, `update_data` skips the sync, and the other writes are written behind.
     """
 
-    def __init__(self, namespace: Namespace, *, durable: bool = True) -> None:
+    def __init__(
+        self,
+        namespace: Namespace,
+        *,
+        state_ttl: Duration | None = None,
+        data_ttl: Duration | None = None,
+        durable: bool = True,
+    ) -> None:
         self._namespace = namespace
+        self._ttls = {
+            "state": None if state_ttl is None else seconds(state_ttl, "state_ttl"),
+            "data": None if data_ttl is None else seconds(data_ttl, "data_ttl"),
+        }
         self._durable = durable
 
     async def set_state(self, key: StorageKey, state: StateType = None) -> None:
@@ -46,8 +58,11 @@ class TieredStorage(BaseStorage):
     async def update_data(self, key: StorageKey, data: Mapping[str, Any]) -> dict[str, Any]:
         """Atomic across tasks and processes."""
         changes = _as_dict(data)
-        updated: dict[str, Any] = await _home(self._namespace, key).update(
-            _name(key, "data"), lambda stored: stored | changes, default={}, durable=self._durable
+        home, name, ttl = _home(self._namespace, key), _name(key, "data"), self._ttls["data"]
+        # `update` keeps an entry's expiry. Renewing it first leaves no moment at which the new data has the old one.
+        await home.touch(name, ttl, durable=False)
+        updated: dict[str, Any] = await home.update(
+            name, lambda stored: stored | changes, default={}, ttl=ttl, durable=self._durable
         )
         return updated
 
@@ -63,7 +78,7 @@ class TieredStorage(BaseStorage):
         if value is None:
             await home.delete(_name(key, part), durable=self._durable)
         else:
-            await home.set(_name(key, part), value, durable=self._durable)
+            await home.set(_name(key, part), value, ttl=self._ttls[part], durable=self._durable)
 
 
 class TieredEventIsolation(BaseEventIsolation):
