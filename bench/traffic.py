@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import cycle
 from random import Random
 from typing import Any
@@ -53,6 +54,8 @@ def _choose(draw: float, number: int, random: Random) -> Request:
         return "incr", TieredMemory.incr, f"count:{number % 16}"
     if random.random() < _FAILING_SHARE:
         return "get_or_set, failing", _load_failing, f"failing:{number}"
+    if draw < 0.96:
+        return "@cached", _call_cached, f"loaded:{number % _LOADED_KEYS}"
     return "get_or_set", _load, f"loaded:{number % _LOADED_KEYS}"
 
 
@@ -71,6 +74,19 @@ async def _set_important(memory: TieredMemory, key: str) -> None:
 
 async def _load(memory: TieredMemory, key: str) -> None:
     await memory.get_or_set(key, _upstream, ttl=0.5, stale_ttl=2)
+
+
+async def _call_cached(memory: TieredMemory, key: str) -> None:
+    await _cached_look_up(memory)(key)
+
+
+@lru_cache(1)
+def _cached_look_up(memory: TieredMemory) -> Callable[[str], Awaitable[object]]:
+    return memory.cached(ttl=0.5, stale_ttl=2)(_look_up)
+
+
+async def _look_up(key: str) -> dict[str, Any]:
+    return await _upstream()
 
 
 async def _load_failing(memory: TieredMemory, key: str) -> None:

@@ -38,8 +38,8 @@ def total(expression, by=""):
     return f"sum by ({by}) ({expression})" if by else f"sum({expression})"
 
 
-def rate(name, by=""):
-    return total(f"rate({series(name)}[$__rate_interval])", by)
+def rate(name, by="", *matchers):
+    return total(f"rate({series(name, *matchers)}[$__rate_interval])", by)
 
 
 def highest(name):
@@ -112,6 +112,9 @@ def latency(q):
 def rows():
     hits, misses, writes = rate("hits_total"), rate("misses_total"), rate("writes_total")
     reads = f"({hits} + {misses})"
+    calls, function = "function_calls_total", "cache, function"
+    called, loaded = rate(calls, function), rate(calls, function, 'result="load"')
+    answered = rate(calls, function, 'result=~"hit|stale"')
     oldest = "oldest_pending_seconds"
     return {
         "Overview": [
@@ -164,6 +167,16 @@ def rows():
                 "Only an eviction from l3 loses the entry.",
                 {"{{cache}} {{tier}}": rate("evictions_total", "cache, tier")},
             ),
+            graph(
+                "Hit curve",
+                "percentunit",
+                "The estimated share of reads that RAM would answer at each multiple of its present size, averaged over"
+                " workers. Where the lines meet, more RAM gains nothing. It is empty until 1,000 reads have been seen.",
+                {"{{cache}} {{scale}}x": f"avg by (cache, scale) ({series('estimated_hit_ratio')})"},
+            )
+            .max(1)
+            .fill_opacity(0)
+            .span(24),
         ],
         "Write-behind": [
             graph(
@@ -203,6 +216,27 @@ def rows():
                 },
             ).span(12),
             graph("Load time", "s", "Time of a loader call.", median_and_tail("load_seconds")).span(12),
+        ],
+        "Functions": [
+            graph(
+                "Function hit rate",
+                "percentunit",
+                "The share of each @cached function's calls that a stored result answered, fresh or stale.",
+                # A function that has never hit may have no such series, and must show as 0.
+                {"{{cache}} {{function}}": f"({answered} or 0 * {called}) / {called}"},
+            ).max(1),
+            graph(
+                "Function calls",
+                "ops",
+                "Calls of each @cached function, by how they were answered.",
+                {"{{cache}} {{function}} {{result}}": rate(calls, f"{function}, result")},
+            ),
+            graph(
+                "Function loads",
+                "ops",
+                "Calls that found no stored result. The highest line has the most to gain from a longer ttl.",
+                {"{{cache}} {{function}}": loaded},
+            ),
         ],
         "Models": [
             graph(

@@ -80,6 +80,8 @@ def prometheus(tmp_path_factory):
         with scraping(program, address[0], folder) as prometheus:
             # A rate needs two scrapes, both from after the benchmark has filled its store.
             eventually(lambda: len(prometheus.query("changes(tieredmem_loads_total[5m]) >= 3")), 1)
+            eventually(lambda: len(prometheus.query("count(changes(tieredmem_function_calls_total[5m]) >= 2) == 3")), 1)
+            eventually(lambda: len(prometheus.query("tieredmem_estimated_hit_ratio")), 6)
             prometheus.hold_still()
             yield prometheus
 
@@ -114,6 +116,19 @@ def test_the_panels_agree_with_each_other(prometheus):
     assert {tier: throughput[f"read {tier}"] / reads for tier in shares} == pytest.approx(shares)
     assert all(0 < fill <= 1 for fill in prometheus.panel("Tier fill").values())
     assert set(prometheus.panel("Latency p99")) >= {"get l1", "get l2", "get l3", "get miss", "set buffer", "set l3"}
+
+
+def test_the_function_panels_agree_with_each_other(prometheus):
+    name, calls = "bench bench.traffic._look_up", prometheus.panel("Function calls")
+    hit, stale, load = (calls[f"{name} {result}"] for result in ("hit", "stale", "load"))
+    assert prometheus.panel("Function hit rate") == pytest.approx({name: (hit + stale) / (hit + stale + load)})
+    assert prometheus.panel("Function loads") == pytest.approx({name: load})
+
+
+def test_the_hit_curve_has_a_line_for_each_size_and_rises(prometheus):
+    lines = prometheus.panel("Hit curve")
+    curve = [lines[f"bench {scale}x"] for scale in (0.25, 0.5, 1, 2, 4, 8)]
+    assert curve == sorted(curve) and 0 <= curve[0] < curve[-1] <= 1
 
 
 def test_every_alert_measures_real_series(prometheus):
