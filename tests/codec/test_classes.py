@@ -1,12 +1,14 @@
+import asyncio
 import enum
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from datetime import datetime
 from typing import NamedTuple
 
 import pydantic
 import pytest
 
+from tests.processes.scripts import output_of
 from tieredmem import DecodeError, EncodeError
 
 
@@ -134,7 +136,7 @@ async def test_an_older_version_is_migrated_and_a_newer_one_refused(make):
         await old.get("new")
 
 
-async def test_a_stored_field_is_never_dropped_silently(make):
+async def test_a_field_without_a_default_is_never_made_up(make):
     old, new = make(), make()
     old.register(UserV1, name="User")
     new.register(UserV2, name="User")
@@ -169,3 +171,115 @@ async def test_attributes_beside_the_fields_come_back_and_hooks_do_not_run_again
     await mem.set("all", [Basket([1, 2]), account, Names(["a"])])
     basket, stored, names = await mem.get("all")
     assert (basket.total, stored.balance, stored._visits, stored, names) == (3, 11, 3, account, Names(["a"]))
+
+
+def model(kind, fields):
+    """A class called User, with (annotation, default) for each field."""
+    if kind == "pydantic":
+        return pydantic.create_model("User", **fields)
+    if kind == "named tuple":
+        cls = NamedTuple("User", [(name, annotation) for name, (annotation, _) in fields.items()])
+        cls.__new__.__defaults__ = tuple(default for _, default in fields.values())
+        return cls
+    return make_dataclass("User", [(name, *rest) for name, rest in fields.items()], slots=kind == "slots")
+
+
+KINDS = ["dataclass", "slots", "named tuple", "pydantic"]
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("of", KINDS)
+async def test_a_rolling_deploy_that_adds_a_field_works_both_ways(make, of):
+    old, new = make(), make()
+    before = old.register(model(of, {"name": (str, "")}))
+    after = new.register(model(of, {"name": (str, ""), "price": (Price | None, None)}))
+    await old.set("old", before(name="a"), durable=True)
+    await new.set("new", after(name="b", price=Price(1)), durable=True)
+    assert (await new.get("old"), await old.get("new")) == (after(name="a"), before(name="b"))
+    await new.set("bare", [after(name="c"), Price(1)], durable=True)
+    with pytest.raises(DecodeError, match=r"Plan|Price"):
+        await old.get("bare")
+
+
+async def test_an_old_worker_that_changes_a_dataclass_keeps_the_new_field(make):
+    old, new = make(), make()
+    old.register(model("dataclass", {"name": (str, "")}))
+    after = new.register(model("dataclass", {"name": (str, ""), "price": (Price | None, None)}))
+    await new.set("k", after("a", Price(1)), durable=True)
+    await old.update("k", lambda user: setattr(user, "name", "b") or user)
+    await new.catch_up()
+    assert await new.get("k") == after("b", Price(1))
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("of", KINDS)
+@pytest.mark.parametrize(
+    ("was", "value", "now", "fits"),
+    [
+        (str, "1", int, False),
+        (list[int], [1], list[str], False),
+        (int | None, None, int, False),
+        (dict[str, int], {"a": 1}, dict[str, Point], False),
+        (int, 1, float, True),
+        (int, 1, int | str, True),
+        (int, 1, "NotImportedHere", True),
+    ],
+)
+async def test_a_field_whose_type_has_changed_is_an_error_and_is_loaded_again(make, of, was, value, now, fits):
+    old, new = make(), make()
+    await old.set("k", old.register(model(of, {"id": (was, None)}))(id=value), durable=True)
+    new.register(model(of, {"id": (now, None)}))
+    if fits:
+        assert (await new.get("k")).id == value
+    else:
+        with pytest.raises(DecodeError, match="'id'"):
+            await new.get("k")
+        assert await new.get_or_set("k", lambda: asyncio.sleep(0, "fresh")) == "fresh"
+
+
+async def test_a_value_that_never_fitted_its_annotation_still_comes_back(mem):
+    await mem.set("k", mem.register(UserV1)(None))
+    assert await mem.get("k") == UserV1(None)
+
+
+@dataclass
+class Tree:
+    leaves: "dict[str, list[Leaf]]"
+    price: Price | None = None
+
+
+@dataclass
+class Leaf:
+    account: Account
+
+
+async def test_registering_a_class_registers_those_that_it_names(make):
+    writer, reader = make(), make()
+    account = Account(address={"town": "Oslo"}, joined="2026-01-02T03:04:05")
+    for memory in (writer, reader):
+        memory.register(Tree)
+    await writer.set("k", tree := Tree({"a": [Leaf(account)]}, Price(1)), durable=True)
+    assert await reader.get("k", type=Tree) == tree
+    reader.register(Point, name="Leaf")
+
+
+async def test_get_refuses_a_value_of_another_type(mem):
+    await mem.set_many({"text": "a", "list": [1]})
+    for _ in range(40):
+        assert (await mem.get("text", type=str), await mem.get("list", type=list[int])) == ("a", [1])
+        assert await mem.get("absent", "default", type=int) == "default"
+        for key, wanted in (("text", int), ("list", list[str]), ("list", Point)):
+            with pytest.raises(DecodeError, match="is no"):
+                await mem.get(key, type=wanted)
+    with pytest.raises(TypeError, match="must be a class"):
+        await mem.get("absent", type="str")
+
+
+def test_a_file_that_is_both_run_and_imported_registers_its_class_twice(tmp_path):
+    (tmp_path / "shared.py").write_text("import tieredmem\nmem = tieredmem.TieredMemory(':memory:')")
+    (tmp_path / "bot.py").write_text(
+        "import dataclasses\nfrom shared import mem\n"
+        "@mem.register\n@dataclasses.dataclass\nclass Order: n: int\n"
+        "import bot\nmem.sync.set('k', Order(1))\nprint(mem.sync.get('k', type=Order))"
+    )
+    assert output_of(tmp_path / "bot.py") == "Order(n=1)\n" * 2

@@ -3,6 +3,8 @@
 from hashlib import blake2b
 from typing import Any
 
+from msgpack import ExtType
+
 from .classes import Classes
 from .values import Flattener, pack_tree
 
@@ -12,6 +14,9 @@ class _Canonical(Flattener):
 
     def mapping(self, pairs: list[tuple[Any, Any]]) -> Any:
         return super().mapping(sorted(pairs, key=lambda pair: pack_tree(pair[0])))
+
+    def mark(self, checked: bool) -> ExtType:
+        return super().mark(False)
 
     def members(self, items: list[Any]) -> list[Any]:
         return sorted(items, key=pack_tree)

@@ -6,7 +6,7 @@ from functools import cache
 from sys import getsizeof
 from typing import Any
 
-from .classes import lives_in_dict
+from .converters import lives_in_dict
 from .values import SCALARS, Codec
 
 Copier = Callable[[Any], Any]

@@ -18,6 +18,8 @@ INDEXED = RESERVED + b"indexed\0"  # its keys may be mirrored by an index
 DERIVED = BOOKKEEPING + b"derived\0"  # in the tiers only
 LOCKS = BOOKKEEPING + b"lock\0"
 EPOCH = BOOKKEEPING + b"epoch\0"
+BELOW = BOOKKEEPING + b"below\0"  # holds nothing. A tag that is invalidated here concerns all loads under its parent
+WARM = BOOKKEEPING + b"warm\0"  # under the root: the names of the keys that `warm_start` reads back
 
 
 def to_bytes(text: str) -> bytes:

@@ -19,7 +19,7 @@ from zoneinfo import ZoneInfo
 from msgpack import ExtType, Packer, packb, unpackb
 
 from ..errors import DecodeError, EncodeError, LimitError
-from .classes import Classes, Unbuilt
+from .classes import Classes, Unbuilt, UnknownClassError
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 128
@@ -47,10 +47,11 @@ class Kind(enum.IntEnum):
     DECIMAL = 10
     UUID = 11
     OBJECT = 12
+    CHECKED = 13  # an object whose fields fitted their annotations. It is stored as OBJECT with a payload
 
 
-_MARKS = {kind: ExtType(kind.value, b"") for kind in Kind}
-_KINDS = {kind.value: kind for kind in Kind}
+_MARKS = {kind: ExtType(kind.value, b"") for kind in Kind} | {Kind.CHECKED: ExtType(Kind.OBJECT.value, b"\1")}
+_KINDS = {kind.value: kind for kind in Kind if kind is not Kind.CHECKED}
 _COLLECTIONS: dict[type, Kind] = {tuple: Kind.TUPLE, set: Kind.SET, frozenset: Kind.FROZENSET}
 
 
@@ -96,18 +97,43 @@ class Codec:
         try:
             if data[0] != RICH:
                 return unpackb(data)
-            return unpackb(
-                memoryview(data)[1:],
-                ext_hook=_kind,
-                list_hook=self._revive,
-                strict_map_key=False,
-                unicode_errors="surrogatepass",
-            )
+            try:
+                return _unpack(data, self._revive)
+            except UnknownClassError:
+                return self._decode_around_unknown(data)
         except DecodeError:
             raise
         except Exception as error:
             cause = type(error).__name__ if data else "it fails its checksum, or does not decrypt"
             raise DecodeError(f"the stored value is damaged ({cause})") from None
+
+    def _decode_around_unknown(self, data: bytes) -> Any:
+        """A class that is not registered does no harm in a field that only newer code has."""
+        unknown: dict[Unbuilt, DecodeError] = {}
+
+        def excuse(value: Any) -> None:
+            if type(value) is Unbuilt:
+                unknown.pop(value, None)
+                excuse(value.state)
+            elif type(value) in (dict, list, tuple, set, frozenset):
+                for item in (*value, *value.values()) if type(value) is dict else value:
+                    excuse(item)
+
+        def revive(items: list[Any]) -> Any:
+            if items and (items[0] is Kind.OBJECT or items[0] is Kind.CHECKED):
+                excuse(self.classes.foreign_fields(items[1], items[3]))
+            try:
+                return self._revive(items)
+            except UnknownClassError as error:
+                unknown[unbuilt := Unbuilt(*items[1:])] = error
+                return unbuilt
+            except DecodeError as error:
+                raise next(iter(unknown.values()), error) from None
+
+        value = _unpack(data, revive)
+        for error in unknown.values():
+            raise DecodeError(*error.args)
+        return value
 
     def is_immutable_object(self, value: Any) -> bool:
         known = self.classes.by_type.get(type(value))
@@ -137,9 +163,15 @@ class Codec:
     def _revive(self, items: list[Any]) -> Any:
         if not items or type(items[0]) is not Kind:
             return items
-        if items[0] is Kind.OBJECT:
-            return self.classes.build(*items[1:])
+        if items[0] >= Kind.OBJECT:
+            kind, name, version, state = items
+            return self.classes.build(name, version, state, kind is Kind.CHECKED)
         return _REVIVERS[items[0]](items[1:])
+
+
+def _unpack(data: bytes, revive: Callable[[list[Any]], Any]) -> Any:
+    body = memoryview(data)[1:]
+    return unpackb(body, ext_hook=_kind, list_hook=revive, strict_map_key=False, unicode_errors="surrogatepass")
 
 
 class _NotPlain(Exception):
@@ -222,7 +254,11 @@ class Flattener:
         except Exception as error:
             raise EncodeError(f"encoding a {known.name!r} raised {type(error).__name__}") from error
         # An object and the dict of its fields are one level, as its author sees it.
-        return _MARKS[Kind.OBJECT], known.name, known.version, self.flatten(state, depth + (type(state) is not dict))
+        mark = self.mark(known.fields is not None and self._classes.misfit(known, state) is None)
+        return mark, known.name, known.version, self.flatten(state, depth + (type(state) is not dict))
+
+    def mark(self, checked: bool) -> ExtType:
+        return _MARKS[Kind.CHECKED if checked else Kind.OBJECT]
 
     def mapping(self, pairs: list[tuple[Any, Any]]) -> Any:
         return _Pairs(pairs)
@@ -252,8 +288,8 @@ def _too_deep() -> LimitError:
     return LimitError(f"the value is nested more than {MAX_DEPTH} levels deep, or contains itself")
 
 
-def _kind(code: int, _payload: bytes) -> Kind:
-    return _KINDS[code]
+def _kind(code: int, payload: bytes) -> Kind:
+    return Kind.CHECKED if payload and code == Kind.OBJECT else _KINDS[code]
 
 
 def _moment_parts(value: datetime | time) -> tuple[Any, ...]:

@@ -1,0 +1,121 @@
+"""Whether a value is what a plain annotation says. What an annotation does not plainly show is let through."""
+
+import dataclasses
+import enum
+import sys
+import types
+import typing
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from ..errors import DecodeError
+
+Check = Callable[[Any], bool]
+
+_UNIONS = (Union, types.UnionType)
+
+
+def checker(annotation: Any) -> Check | None:
+    """None if anything fits."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if annotation is None:
+        return checker(type(None))
+    if origin is Annotated:
+        return checker(arguments[0])
+    if isinstance(annotation, typing.NewType):
+        return checker(annotation.__supertype__)
+    if origin is Literal:
+        return checker(Union[tuple(map(type, arguments))])  # noqa: UP007  a later release may allow more values
+    if origin in _UNIONS:
+        options = [option for option in map(checker, arguments) if option]
+        return (lambda value: any(fits(value) for fits in options)) if len(options) == len(arguments) else None
+    if origin in (list, set, frozenset) or (origin is tuple and arguments[1:] == (...,)):
+        item = checker(arguments[0]) if arguments else None
+        return lambda value: isinstance(value, origin) and (item is None or all(map(item, value)))
+    if origin is dict and len(arguments) == 2:
+        keys, values = (checker(each) or (lambda _: True) for each in arguments)
+        return lambda value: isinstance(value, dict) and all(map(keys, value)) and all(map(values, value.values()))
+    return _of_class(origin or annotation)
+
+
+def _of_class(cls: Any) -> Check | None:
+    if typing.is_typeddict(cls) or hasattr(cls, "__required_keys__"):
+        cls = dict
+    if cls is Any or cls is object or not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
+        return None
+    accepted, name = (float, int) if cls is float else cls, cls.__qualname__
+    if cls.__module__ == "builtins":
+        return lambda value: isinstance(value, accepted)
+    # A file that is loaded twice defines its classes twice, and a value is rebuilt as the one registered last.
+    return lambda value: isinstance(value, accepted) or any(base.__qualname__ == name for base in type(value).__mro__)
+
+
+@lru_cache(maxsize=256)
+def expect(annotation: Any) -> Callable[[Any], Any]:
+    """A function that returns its argument, or raises DecodeError if that is of another type."""
+    if not (isinstance(annotation, type | typing.NewType) or get_origin(annotation) or annotation is Any):
+        raise TypeError(f"type must be a class, or a form such as list[str], not a {type(annotation).__name__}")
+    fits, name = checker(annotation), annotation.__name__ if isinstance(annotation, type) else annotation
+
+    def checked(value: Any) -> Any:
+        if fits is None or fits(value):
+            return value
+        raise DecodeError(f"the stored value, a {type(value).__name__}, is no {name}")
+
+    return checked
+
+
+class Fields:
+    """The fields of a dataclass, a named tuple or a pydantic model, and their annotations."""
+
+    def __init__(self, cls: Any) -> None:
+        self._cls = cls
+        if dataclasses.is_dataclass(cls):
+            self.unresolved = {field.name: field.type for field in dataclasses.fields(cls)}
+        elif hasattr(cls, "model_construct"):
+            self.unresolved = {name: field.annotation for name, field in cls.model_fields.items()}
+        else:
+            self.unresolved = {name: cls.__annotations__.get(name, Any) for name in cls._fields}
+        self.names = frozenset(self.unresolved)
+        self._checks: tuple[tuple[str, Check], ...] = ()
+        self.used = False
+
+    def resolve(self, known: dict[str, type]) -> list[type]:
+        """Read the annotations whose names are defined by now. Returns the classes in them that can be stored."""
+        found: list[type] = []
+        scope = known | vars(sys.modules.get(self._cls.__module__, types)) | vars(self._cls)
+        scope = {name: value for name, value in scope.items() if name not in self.names}
+        for name, annotation in list(self.unresolved.items()):
+            holder = types.SimpleNamespace(__annotations__={name: annotation})
+            try:
+                hint = typing.get_type_hints(holder, {}, scope)[name]
+            except Exception:  # it is the user's code, and may name what only a type checker imports
+                continue
+            self.unresolved.pop(name, None)
+            found += _classes_in(hint)
+            if (fits := checker(hint)) is not None:
+                self._checks += ((name, fits),)
+        return found
+
+    def misfit(self, state: dict[str, Any]) -> str | None:
+        """A field whose value is not what its annotation says."""
+        for name, fits in self._checks:
+            if name in state and not fits(state[name]):
+                return name
+        return None
+
+
+def has_fields(cls: Any) -> bool:
+    named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
+    return dataclasses.is_dataclass(cls) or hasattr(cls, "model_construct") or named_tuple
+
+
+def _classes_in(annotation: Any) -> Iterator[type]:
+    cls = get_origin(annotation) or annotation
+    if isinstance(cls, enum.Enum):  # in a Literal
+        cls = type(cls)
+    if isinstance(cls, type) and (issubclass(cls, enum.Enum) or has_fields(cls)):
+        yield cls
+    for argument in get_args(annotation):
+        yield from _classes_in(argument)
