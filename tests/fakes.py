@@ -12,6 +12,7 @@ CALLS = (
     "scan",
     "count",
     "children",
+    "tagged",
     "log_names",
     "read_feed",
     "survey",

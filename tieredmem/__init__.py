@@ -2,12 +2,14 @@
 
 from . import metrics
 from ._api.batch import Batch
-from ._api.cached import CachedFunction
+from ._api.blocking import SyncLog, SyncNamespace
+from ._api.cached_types import CachedFunction
 from ._api.keys import Entry
 from ._api.lock import Lease
 from ._api.log import Log, LogEntry
 from ._api.memory import TieredMemory
 from ._api.namespace import Namespace
+from ._api.rates import RateLimit
 from ._api.signals import exit_on_sigterm
 from .errors import (
     ClosedError,
@@ -25,6 +27,7 @@ from .errors import (
     StoreError,
     TieredMemError,
 )
+from .metrics._functions import FunctionStats
 from .metrics._stats import Stats
 
 __all__ = [
@@ -37,6 +40,7 @@ __all__ = [
     "EncryptionKeyError",
     "Entry",
     "ExportFormatError",
+    "FunctionStats",
     "Lease",
     "LimitError",
     "LockLostError",
@@ -46,9 +50,12 @@ __all__ = [
     "ModelError",
     "Namespace",
     "OutcomeUnknownError",
+    "RateLimit",
     "ReadOnlyError",
     "Stats",
     "StoreError",
+    "SyncLog",
+    "SyncNamespace",
     "TieredMemError",
     "TieredMemory",
     "exit_on_sigterm",

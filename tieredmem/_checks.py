@@ -1,16 +1,19 @@
 """Argument checks, so that a bad call fails at once and changes nothing. Messages never quote a key."""
 
-from collections.abc import Iterable
-from datetime import timedelta
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
 from numbers import Real
+from random import SystemRandom
 from typing import Any
+from uuid import UUID
 
 from ._codec import paths
 from ._model import NEVER
 from .errors import LimitError
 
-Key = str | int
+Key = str | int | UUID
 Duration = float | timedelta
+Expiry = Duration | datetime
 
 MAX_KEY_BYTES = 1024
 SHORT_KEY = MAX_KEY_BYTES // 4  # characters that are within the limit whatever they are
@@ -18,6 +21,7 @@ MAX_PATH_BYTES = 512
 MAX_NAME_BYTES = 256
 MAX_TAGS = 256
 _BIG = 2**256
+_random = SystemRandom().random  # workers that were forked or seeded alike must still differ
 
 
 def key(value: Any, what: str = "key") -> str:
@@ -30,8 +34,10 @@ def key(value: Any, what: str = "key") -> str:
             if value.bit_length() > 4 * MAX_KEY_BYTES:
                 raise _too_long(what)
             value = int.__repr__(value)
+        elif isinstance(value, UUID):
+            value = UUID.__str__(value)
         else:
-            raise TypeError(f"a {what} must be a str or an int, not {type(value).__name__}")
+            raise TypeError(f"a {what} must be a str, an int or a UUID, not {type(value).__name__}")
     text: str = value
     if not 0 < len(text) <= SHORT_KEY:
         if not text:
@@ -95,6 +101,37 @@ def seconds(value: Any, what: str, zero: bool = False) -> float:
 
 def ttl(value: Any) -> float:
     return NEVER if value is None else seconds(value, "ttl")
+
+
+def timestamp(value: Any, what: str) -> float:
+    if not isinstance(value, datetime):
+        raise TypeError(f"{what} must be a datetime, not {type(value).__name__}")
+    if value.utcoffset() is None:
+        raise ValueError(f"{what} must be a datetime with a time zone")
+    return value.timestamp()
+
+
+def lifetime(value: Any, now: Callable[[], float], spread: Any = 0) -> float:
+    """The seconds that a write's `ttl` and `jitter` give."""
+    if not isinstance(value, datetime):
+        left = ttl(value)
+    elif (left := timestamp(value, "ttl") - now()) <= 0:
+        raise ValueError("ttl must be in the future")
+    return left if type(spread) is int and not spread else jittered(left, jitter(spread, value))
+
+
+def jitter(value: Any, ttl: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"jitter must be a number, not {type(value).__name__}")
+    if not 0 <= float(value) <= 1:
+        raise ValueError(f"jitter must be a share from 0 to 1, not {value}")
+    if value and ttl is None:
+        raise ValueError("jitter needs a ttl")
+    return float(value)
+
+
+def jittered(seconds: float, share: float) -> float:
+    return seconds * (1 - share * _random()) if share else seconds
 
 
 def importance(value: Any, what: str = "importance") -> float:

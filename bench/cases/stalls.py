@@ -58,11 +58,13 @@ async def _stalls(path: Path, many: int) -> dict[str, dict[str, float]]:
 
 
 async def _longest(work: Awaitable[object]) -> dict[str, float]:
-    collecting, row = 0.0, {_ALL: 0.0, _OURS: 0.0}
+    collecting, began, row = 0.0, 0.0, {_ALL: 0.0, _OURS: 0.0}
 
     def note(phase: str, _info: object) -> None:
-        nonlocal collecting
-        collecting += perf_counter() * (1 if phase == "stop" else -1)
+        nonlocal collecting, began
+        if phase == "stop":
+            collecting += perf_counter() - began
+        began = perf_counter()
 
     gc.callbacks.append(note)
     task = asyncio.ensure_future(work)

@@ -1,14 +1,21 @@
+import asyncio
+import contextvars
 import functools
+import gc
 import inspect
 import itertools
+import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
 import mypy.api
 import pytest
+from prometheus_client import CollectorRegistry, generate_latest
 
-from tieredmem import EncodeError
+from tests.metrics.scrapes import sample
+from tests.processes.scripts import output_of
+from tieredmem import EncodeError, FunctionStats
 
 
 async def test_arguments_that_only_look_alike_get_their_own_results(mem):
@@ -103,11 +110,6 @@ async def test_frameworks_see_the_function_that_was_decorated(mem):
     assert (cached.__name__, inspect.signature(cached)) == ("handler", inspect.signature(handler))
 
 
-async def test_a_synchronous_function_is_refused(mem):
-    with pytest.raises(TypeError, match="async"):
-        mem.cached()(lambda: 1)
-
-
 def test_type_checkers_keep_the_signature():
     program = """
         from typing import assert_type
@@ -121,7 +123,22 @@ def test_type_checkers_keep_the_signature():
             @mem.cached()
             async def price(self, item: str) -> float: return 0
 
+        @mem.cached
+        def parse(text: str) -> int: return 0
+
+        @mem.cached
+        async def bare(text: str) -> bytes: return b""
+
+        assert_type(parse("a"), int)
+        assert_type(mem.sync.namespace("user", 1).get("k", type=Shop), Shop | None)
+        assert_type(mem.sync.get_or_set("k", lambda: 1, ttl=1), int)
+        assert_type(mem.sync.rate_limit("k", 1, per=1).retry_after, float)
+        mem.sync.set("k", 1, tll=1)  # type: ignore[call-arg]
+
         async def main() -> None:
+            assert_type(await bare("a"), bytes)
+            assert_type(await mem.get("k", type=Shop), Shop | None)
+            assert_type(await mem.get("k", 0, type=str), str | int)
             assert_type(await name(1), str)
             assert_type(await Shop().price("tea"), float)
             await Shop().price.invalidate("tea")
@@ -172,3 +189,89 @@ async def test_arguments_are_bound_through_another_decorator(mem):
     plain, injected = mem.cached()(supplying()(add)), mem.namespace("other").cached()(supplying(y=5)(add))
     assert [await plain(1, 2), await plain(y=2, x=1), await injected(1)] == [3, 3, 6]
     assert mem.stats().loads == 2
+
+
+async def test_a_user_s_erasure_covers_the_results_that_live_in_their_namespace(mem):
+    calls = []
+
+    @mem.cached(namespace=lambda user_id, detail=False: ("user", user_id), key="plan:{detail}", tags="plans:{user_id}")
+    async def plan(user_id, detail=False):
+        calls.append(user_id)
+        return user_id, len(calls)
+
+    for _ in range(30):
+        assert [await plan(1), await plan(user_id=2)] == [(1, 1), (2, 2)]
+    assert (await mem.namespace("user", 1).entry("plan:False")).tags == ("plans:1",)
+    await mem.namespace("user", 1).erase()
+    assert [await plan(1), await plan(2)] == [(1, 3), (2, 2)]
+    await plan.invalidate(2)
+    assert await plan(2) == (2, 4)
+
+
+async def test_a_namespace_that_comes_from_the_context_is_asked_on_every_hit(mem):
+    tenant = contextvars.ContextVar("tenant")
+
+    @mem.cached(namespace=lambda n: tenant.get())
+    async def secret(n):
+        return tenant.get()
+
+    for name in "ab" * 30:
+        tenant.set(name)
+        assert await secret(1) == name
+
+
+@pytest.mark.sqlite_only
+async def test_a_template_that_would_mix_results_up_is_refused(mem):
+    async def price(shop, item): ...
+
+    with pytest.raises(ValueError, match="itme"):
+        mem.cached(key="{itme}")(price)
+    with pytest.raises(TypeError, match="no text of its own"):
+        await mem.cached(key="{shop}")(price)(object(), "tea")
+    with pytest.warns(UserWarning, match="taken as it is"):
+        await mem.cached(key="k", tags=["{literal}"])(price)(1, 2)
+    assert (await mem.entry("k")).tags == ("{literal}",)
+
+
+async def test_each_call_is_counted_once_in_stats_and_in_prometheus(make, clock):
+    mem = make(registry=(registry := CollectorRegistry()))
+
+    @mem.cached(ttl=1, stale_ttl=9)
+    async def double(n):
+        return 2 * n
+
+    await asyncio.gather(double(1), double(1), double(2))
+    for _ in range(40):
+        await double(1)
+    clock.advance(2)
+    await double(1)
+    assert double.stats() == FunctionStats(hits=41, stale_hits=1, loads=2)
+    name = f"{__name__}.{double.__qualname__}"
+    await mem.drain()
+    del double
+    gc.collect()
+    await mem.close()
+    page = generate_latest(registry).decode()
+    counts = [sample(page, "function_calls_total", function=name, result=each) for each in ("hit", "stale", "load")]
+    assert counts == [41, 1, 2]
+
+
+def test_two_scripts_do_not_share_the_results_of_a_function_of_one_name(tmp_path):
+    for name in ("tea", "coffee"):
+        (tmp_path / f"{name}.py").write_text(
+            f"import tieredmem, os\n@tieredmem.TieredMemory('m.db').cached\n"
+            f"def price(n): return {name!r}, os.getpid()\nprint(*price(1))"
+        )
+    tea, coffee, again = (output_of(tmp_path / f"{name}.py", cwd=tmp_path) for name in ("tea", "coffee", "tea"))
+    assert tea == again and coffee.startswith("coffee")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from 3.14")
+async def test_an_annotation_may_name_what_is_defined_later(mem):
+    @mem.cached(tags=["{n}"])
+    async def make_one(n: Later) -> Later:  # noqa: F821
+        return n
+
+    class Later: ...
+
+    assert await make_one(1) == 1

@@ -150,3 +150,24 @@ def test_a_task_may_use_the_memory_while_the_loop_is_torn_down(path):
     tasks = []
     asyncio.run(main())
     assert asyncio.run(read()) == {"n": 2, "k": 1}
+
+
+async def test_a_memory_at_module_level_takes_its_store_when_it_opens(new_location):
+    mem, calls = TieredMemory(registry=None), []
+    user = mem.namespace("user", 1)
+
+    @mem.cached
+    async def answer():
+        calls.append(1)
+        return len(calls)
+
+    with pytest.raises(StoreError, match=r"open\(store\)"):
+        await user.get("k")
+    first, second = new_location(), new_location()
+    for store, expected in ((first, 1), (second, 2), (first, 1)):
+        await mem.open(store)
+        await mem.open(store)
+        assert await answer() == await user.get_or_set("k", answer) == expected
+        with pytest.raises(RuntimeError, match="another store"):
+            await mem.open(new_location())
+        await mem.close()

@@ -196,6 +196,7 @@ async def test_a_stale_value_is_served_while_one_refresh_runs_and_if_it_fails(me
     loader.pause.resume()
     await mem.drain()
     assert loader.calls == 1
+    clock.advance(1)
     assert await mem.get_or_set("k", loader, **options) == "old"
     await mem.drain()
     assert await mem.get_or_set("k", loader, **options) == "new"

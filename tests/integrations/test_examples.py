@@ -51,14 +51,20 @@ def test_fastapi_workers_share_a_history_a_limit_and_metrics_across_a_restart(tm
             eventually(lambda: accepts(port), True)
             for n, text in enumerate(texts, 1):
                 assert request("POST", "1/messages", json={"text": text}).status_code == 204
-                assert request("GET", "1/messages").json() == texts[:n]
-            assert request("POST", "1/messages", json={"text": "more"}).status_code == 429
+                assert request("GET", "1/messages").json() == {"texts": texts[:n], "words": n}
+            refused = request("POST", "1/messages", json={"text": "more"})
+            assert refused.status_code == 429 and 0 < int(refused.headers["Retry-After"]) <= 180
+            plan = request("GET", "1/plan").json()
+            assert [request("GET", "1/plan").json() for _ in range(6)] == [plan] * 6
             eventually(lambda: sample(fetch(port), "budget_bytes", cache="default", tier="l1"), 2 * 64 * 2**20)
         with Script(UVICORN, "1", cwd=tmp_path) as server:
             port = port_once_started(server, 1)
-            assert request("GET", "1/messages").json() == texts
+            assert request("GET", "1/messages").json()["texts"] == texts
+            (tmp_path / "billing-is-down").touch()
+            assert (request("GET", "1/plan").json(), request("GET", "2/plan").status_code) == (plan, 503)
             assert request("DELETE", "1").status_code == 204
-            assert request("GET", "1/messages").json() == []
+            assert request("GET", "1/messages").json()["texts"] == []
+            assert request("GET", "1/plan").status_code == 503
 
 
 def discord_message(text, user):

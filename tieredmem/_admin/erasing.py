@@ -19,6 +19,8 @@ async def erase(engine: Engine, path: bytes, scrub: bool) -> None:
     engine.meter.time("erase", "l3", perf_counter() - started)
     await engine.runtime.ready()
     await engine.backend.forget(path)
+    if scrub or engine.backend.file is None:  # otherwise a later scrub does it
+        await engine.warmer.forget()
     if scrub:
         await engine.runtime.ready()
         await engine.scrubber.scrub(path)
@@ -28,6 +30,7 @@ async def scrub(engine: Engine) -> None:
     await engine.runtime.ready()
     if engine.backend.file is not None:
         await engine.sweeper.sweep()
+        await engine.warmer.forget()
         await engine.writer.commit(sync=True)
         await engine.runtime.ready()
         await engine.scrubber.scrub(None)

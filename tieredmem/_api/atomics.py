@@ -6,7 +6,7 @@ from inspect import isawaitable, iscoroutine
 from typing import Any
 
 from .. import _checks as checks
-from .._checks import Duration, Key
+from .._checks import Expiry, Key
 from .._core.atomics import Snapshot
 from .._model import Op, Put, Record, versions
 from .handle import Handle
@@ -26,13 +26,14 @@ class Atomics(Handle):
         key: Key,
         value: Any,
         *,
-        ttl: Duration | None = None,
+        ttl: Expiry | None = None,
+        jitter: float = 0,
         importance: float = 0.5,
         tags: Iterable[Key] = (),
         durable: bool | None = None,
     ) -> bool:
         """Store `value` only if the key is absent. Returns whether it was stored."""
-        put, now = self._make_put(key, value, ttl, importance, tags, False), self._engine.cache.now()
+        put, now = self._make_put(key, value, ttl, jitter, importance, tags, False), self._engine.cache.now()
         address = ((put.path, put.key),)
         assert put.record is not None
 
@@ -47,7 +48,8 @@ class Atomics(Handle):
         key: Key,
         by: float = 1,
         *,
-        ttl: Duration | None = None,
+        ttl: Expiry | None = None,
+        jitter: float = 0,
         importance: float = 0.5,
         tags: Iterable[Key] = (),
         durable: bool | None = None,
@@ -63,7 +65,7 @@ class Atomics(Handle):
                 raise TypeError(f"cannot increment a stored {type(number).__name__}")
             return number + by
 
-        return await self._update("incr", key, increase, 0, ttl, importance, tags, durable)
+        return await self._update("incr", key, increase, 0, ttl, jitter, importance, tags, durable)
 
     async def update(
         self,
@@ -71,7 +73,8 @@ class Atomics(Handle):
         fn: Callable[[Any], Any],
         *,
         default: Any = None,
-        ttl: Duration | None = None,
+        ttl: Expiry | None = None,
+        jitter: float = 0,
         importance: float = 0.5,
         tags: Iterable[Key] = (),
         durable: bool | None = None,
@@ -93,7 +96,7 @@ class Atomics(Handle):
                 raise TypeError("fn must be synchronous")
             return result
 
-        return await self._update("update", key, call, default, ttl, importance, tags, durable)
+        return await self._update("update", key, call, default, ttl, jitter, importance, tags, durable)
 
     async def _update(
         self,
@@ -101,13 +104,14 @@ class Atomics(Handle):
         key: Key,
         fn: Callable[[Any], Any],
         default: Any,
-        ttl: Duration | None,
+        ttl: Expiry | None,
+        jitter: float,
         importance: float,
         tags: Iterable[Key],
         durable: bool | None,
     ) -> Any:
         engine = self._engine
-        put, now = self._make_put(key, default, ttl, importance, tags, False), engine.cache.now()
+        put, now = self._make_put(key, default, ttl, jitter, importance, tags, False), engine.cache.now()
         path, text, initial = put.path, put.key, put.record
         assert initial is not None
 

@@ -5,7 +5,7 @@ from types import TracebackType
 from typing import Any, Self, overload
 
 from .. import _checks as checks
-from .._checks import Duration, Key
+from .._checks import Expiry, Key
 from .._codec import paths
 from .._core.atomics import Snapshot
 from .._core.delta import op_size
@@ -39,17 +39,18 @@ class Batch(Handle):
         key: Key,
         value: Any,
         *,
-        ttl: Duration | None = None,
+        ttl: Expiry | None = None,
+        jitter: float = 0,
         importance: float = 0.5,
         tags: Iterable[Key] = (),
         evictable: bool = False,
     ) -> None:
-        self._collect([self._make_put(key, value, ttl, importance, tags, evictable)], importance)
+        self._collect([self._make_put(key, value, ttl, jitter, importance, tags, evictable)], importance)
 
     def delete(self, *keys: Key) -> None:
         self._collect([Put(self._path, key, None) for key in checks.keys(keys)])
 
-    def append(self, log: Key, *values: Any, ttl: Duration | None = None, importance: float = 0.5) -> None:
+    def append(self, log: Key, *values: Any, ttl: Expiry | None = None, importance: float = 0.5) -> None:
         """Append to the log of that name."""
         append = self._make_append(*self._log(log), values, ttl)
         self._collect([append] if values else [], checks.importance(importance))

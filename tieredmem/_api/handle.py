@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from .. import _checks as checks
-from .._checks import Duration, Key
+from .._checks import Expiry, Key
 from .._core.atomics import Atomic, Snapshot
 from .._core.delta import OP_BYTES
 from .._engine.engine import Engine
@@ -33,25 +33,26 @@ class Handle:
         return importance >= self._engine.settings.durable_at if durable is None else bool(durable)
 
     def _make_put(
-        self, key: Key, value: Any, ttl: Duration | None, importance: float, tags: Iterable[Key], evictable: bool
-    ) -> Put:
+        self, key: Key, value: Any, ttl: Expiry | None, jitter: float, importance: float, tags: Iterable[Key],
+        evictable: bool,
+    ) -> Put:  # fmt: skip
         engine = self._engine
         # The usual arguments skip the calls that would check them, for speed.
         if self._readonly:
             self._writable()
         if type(key) is not str or not 0 < len(key) <= checks.SHORT_KEY:
             key = checks.key(key)
-        lifetime = NEVER if ttl is None else checks.seconds(ttl, "ttl")
+        lifetime = NEVER if ttl is None and jitter == 0 else checks.lifetime(ttl, engine.tiers.clock, jitter)
         if type(importance) is not float or not 0.0 < importance <= 1.0:
             importance = checks.importance(importance)
         checked_tags = () if tags == () else checks.tags(tags)
         record = engine.cache.make_record(engine.codec.encode(value), lifetime, importance, checked_tags, evictable)
         return Put(self._path, key, record)
 
-    def _make_append(self, path: bytes, name: str, values: Sequence[Any], ttl: Duration | None) -> Append:
+    def _make_append(self, path: bytes, name: str, values: Sequence[Any], ttl: Expiry | None) -> Append:
         engine = self._writable()
         now = engine.cache.now()
-        expires = None if ttl is None else now + checks.seconds(ttl, "ttl")
+        expires = None if ttl is None else now + checks.lifetime(ttl, lambda: now)
         return Append(path, name, [Item(engine.codec.encode(value)) for value in values], now, expires)
 
     def _make_trim(self, path: bytes, name: str, keep: int | None, through: int | None) -> Trim:
@@ -83,14 +84,16 @@ class Handle:
         writes: Sequence[Address] = (),
         logs: Sequence[Address] = (),
         size: int = 0,
+        oldest: bool = False,
     ) -> Any:
         """Run `compute` in the flusher, perhaps more than once, and return the result of the run that lands.
 
         `reads` and `logs` must name all that it looks at, and at least one thing. `writes` names the keys that it may
-        write, which keeps loaders' results away from them meanwhile. `size` is the bytes that it holds.
+        write, which keeps loaders' results away from them meanwhile. `size` is the bytes that it holds. `oldest`
+        says which end of the logs it looks at.
         """
         future = asyncio.get_running_loop().create_future()
-        atomic = Atomic(reads, compute, future, writes, logs, size + 2 * OP_BYTES)
+        atomic = Atomic(reads, compute, future, writes, logs, size + 2 * OP_BYTES, oldest)
         return await self._finish(operation, self._writable().writer.atomically(atomic, durable is not False), True)
 
 

@@ -4,17 +4,23 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass, field
 from threading import get_ident
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from .. import _checks as checks
-from .._checks import Duration, Key
+from .._checks import Expiry, Key
+from .._codec import paths
+from .._codec.annotations import expect
 from .._core import entry as cached
 from .._core.tiers import MISS
 from .._engine.engine import Engine
 from .._model import NEVER, Invalidate, Put, Touch
 from .handle import Handle
 
+T = TypeVar("T")
+D = TypeVar("D")
+
 _WRITES_PER_SAMPLE = 61
+_type = type
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,24 +51,36 @@ class Keys(Handle):
     def _find_entries(self) -> None:
         self._entries = self._tiers.spaces.by_path.get(self._path, cached.NO_SPACE).entries
 
-    async def get(self, key: Key, default: Any = None) -> Any:
+    @overload
+    async def get(self, key: Key, default: Any = None) -> Any: ...
+    @overload
+    async def get(self, key: Key, *, type: type[T]) -> T | None: ...
+    @overload
+    async def get(self, key: Key, default: D, *, type: type[T]) -> T | D: ...
+
+    async def get(self, key: Key, default: Any = None, type: Any = None) -> Any:  # a `*` would slow every call
         """The key's value, or `default` if it is absent or has expired."""
         try:
-            entry = self._entries[key if type(key) is not int else f"{key}"]
+            entry = self._entries[key if _type(key) is not int else f"{key}"]
         except (KeyError, TypeError, ValueError):
             pass
         else:  # `Tiers.hit`, inlined for speed
             tiers = self._tiers
             if get_ident() == tiers.open_to and (entry.deadline is None or entry.deadline > tiers.clock()):
                 tiers.reads.append(entry)
-                if entry.decode is None:
+                if entry.decode is type:  # both are None
                     return entry.payload
                 decode = entry.decode
-                return decode(entry.payload)
+                if type is None:
+                    return decode(entry.payload)  # type: ignore[misc]
+                return expect(type)(entry.payload if decode is None else decode(entry.payload))
+        checked = None if type is None else expect(type)
         value = (await self._engine.keys.get(self._path, checks.key(key)))[1]
         if not self._entries:
             self._find_entries()
-        return default if value is MISS else value
+        if value is MISS:
+            return default
+        return value if checked is None else checked(value)
 
     async def get_many(self, keys: Iterable[Key]) -> dict[Any, Any]:
         """The hits among `keys`, in their order and under the keys as given."""
@@ -100,7 +118,8 @@ class Keys(Handle):
         key: Key,
         value: Any,
         *,
-        ttl: Duration | None = None,
+        ttl: Expiry | None = None,
+        jitter: float = 0,
         importance: float = 0.5,
         durable: bool | None = None,
         tags: Iterable[Key] = (),
@@ -112,7 +131,7 @@ class Keys(Handle):
         """
         engine = self._engine
         started = 0.0 if engine.counts.writes % _WRITES_PER_SAMPLE else perf_counter()
-        put = self._make_put(key, value, ttl, importance, tags, evictable)
+        put = self._make_put(key, value, ttl, jitter, importance, tags, evictable)
         if durable is None:
             durable = importance >= engine.settings.durable_at
         waiter = engine.writer.write(put, durable, value)
@@ -125,7 +144,8 @@ class Keys(Handle):
         self,
         mapping: Mapping[Any, Any],
         *,
-        ttl: Duration | None = None,
+        ttl: Expiry | None = None,
+        jitter: float = 0,
         importance: float = 0.5,
         durable: bool | None = None,
         tags: Iterable[Key] = (),
@@ -135,7 +155,7 @@ class Keys(Handle):
         if not isinstance(mapping, Mapping):
             raise TypeError(f"set_many takes a mapping of keys to values, not {type(mapping).__name__}")
         importance, tags = checks.importance(importance), checks.tags(tags)
-        puts = [self._make_put(key, value, ttl, importance, tags, evictable) for key, value in mapping.items()]
+        puts = [self._make_put(key, value, ttl, jitter, importance, tags, evictable) for key, value in mapping.items()]
         await self._write("set_many", puts, self._is_durable(durable, importance))
 
     async def delete(self, *keys: Key, durable: bool | None = None) -> None:
@@ -144,15 +164,24 @@ class Keys(Handle):
             "delete", [Put(self._path, key, None) for key in checks.keys(keys)], self._is_durable(durable)
         )
 
-    async def touch(self, key: Key, ttl: Duration | None, *, durable: bool | None = None) -> None:
+    async def touch(self, key: Key, ttl: Expiry | None, *, jitter: float = 0, durable: bool | None = None) -> None:
         """Make a live entry expire `ttl` from now, or with None, never."""
         now = self._engine.cache.now()
-        touch = Touch(self._path, checks.key(key), now, now + checks.ttl(ttl))
+        touch = Touch(self._path, checks.key(key), now, now + checks.lifetime(ttl, lambda: now, jitter))
         await self._write("touch", (touch,), self._is_durable(durable))
 
-    async def invalidate(self, tag: Key, *, durable: bool | None = None) -> None:
-        """Delete this namespace's entries that carry `tag`."""
-        await self._write("invalidate", (Invalidate(self._path, checks.key(tag, "tag")),), self._is_durable(durable))
+    async def invalidate(self, tag: Key, *, recursive: bool = False, durable: bool | None = None) -> None:
+        """Delete this namespace's entries that carry `tag`; with `recursive`, also in every namespace below."""
+        tag, durable = checks.key(tag, "tag"), self._is_durable(durable)
+        if not recursive:
+            return await self._write("invalidate", (Invalidate(self._path, tag),), durable)
+        # The notice keeps loads that are under way from being stored, and its commit puts our own entries in the store.
+        notice = Invalidate(self._path + paths.BELOW, tag)
+        committed = self._writable().writer.write_all((Invalidate(self._path, tag), notice), False, commit=True)
+        await self._finish("invalidate", committed, False)
+        async for found in self._engine.scans.tagged(self._path, tag):
+            await self._write("invalidate", [Invalidate(path, tag) for path in found], False)
+        await self._write("invalidate", (), durable)
 
     async def keys(self, prefix: Key = "") -> AsyncIterator[str]:
         """This namespace's own keys, in code point order."""

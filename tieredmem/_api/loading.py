@@ -1,19 +1,23 @@
-"""`get_or_set` and `@cached`."""
+"""`get_or_set`, `get_or_set_many` and `@cached`."""
 
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Literal, ParamSpec, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from .. import _checks as checks
 from .._checks import Duration, Key
 from .._core.tiers import MISS
-from .._engine.services.loads import LoadOptions, LoadRequest
+from .._engine.services.loads import Loader, LoadOptions, LoadRequest
 from ..errors import DecodeError
-from .cached import CachedFunction, make_cached
+from .cache_keys import KeyOption, NamespaceOption, TagsOption
+from .cached import make_cached
+from .cached_types import CachedFunction, CachedPlainFunction, Decorator
+from .handle import scope_of
 from .keys import Keys
+from .load_options import LoadExpiry, OnStoreError, Options, load_options
 
+K = TypeVar("K", bound=Key)
 P = ParamSpec("P")
 T = TypeVar("T")
-OnStoreError = Literal["raise", "load"]
 
 _ORDINARY = 0.5
 _NUMBERS = (int, float)
@@ -29,8 +33,12 @@ class Loading(Keys):
         key: Key,
         loader: Callable[[], Awaitable[T]],
         *,
-        ttl: Duration | None = None,
+        ttl: LoadExpiry | None = None,
+        jitter: float = 0,
         stale_ttl: Duration | None = None,
+        refresh_at: float | None = None,
+        renew: bool = False,
+        timeout: Duration | None = None,
         cache_if: Callable[[T], object] | None = None,
         lock: bool = False,
         on_store_error: OnStoreError = "raise",
@@ -43,76 +51,117 @@ class Loading(Keys):
         Concurrent callers share one load; with `lock`, so do other processes. For `stale_ttl` after expiry the old
         value is served while one refresh runs. A result that `cache_if` rejects is returned but not stored.
         """
-        if (  # the usual call needs no more checking than this, so a hit makes no options
+        options = None
+        if not (  # the usual call needs no more checking than this, so a hit makes no options
             (ttl is None or (type(ttl) in _NUMBERS and ttl > 0))  # type: ignore[operator]
-            and stale_ttl is None
+            and stale_ttl is refresh_at is timeout is None
             and cache_if is None
+            and jitter == 0
+            and not renew
             and importance is _ORDINARY
             and on_store_error == "raise"
             and tags == ()
             and callable(loader)
         ):
-            entry = self._entries.get(key if type(key) is str else checks.key(key))
+            checks.function(loader, "loader")
+            tags = () if tags == () else checks.tags(tags)
+            options = load_options(
+                self, ttl, jitter, stale_ttl, refresh_at, renew, timeout, cache_if, lock, on_store_error, importance,
+                durable,
+            )  # fmt: skip
+        entry = self._entries.get(key if type(key) is str else checks.key(key))
+        if entry is not None and (
+            options is None or not options.margin or options.is_young(entry, self._tiers.clock())
+        ):
             try:
-                if entry is not None and (hit := self._tiers.hit(entry)) is not MISS:
+                if (hit := self._tiers.hit(entry)) is not MISS:
                     return hit  # type: ignore[no-any-return]
             except DecodeError:
                 pass  # the long way counts it, and loads again
-        checks.function(loader, "loader")
-        options = self._options(ttl, stale_ttl, cache_if, lock, on_store_error, importance, durable)
-        request = LoadRequest(options, loader, () if tags == () else checks.tags(tags))
-        value: T = await self._engine.loads.get(self._path, checks.key(key), request)
+        options = options or load_options(self, ttl, lock=lock, durable=durable)
+        value: T = await self._engine.loads.get(
+            self._path, checks.key(key), LoadRequest(options, loader, checks.tags(tags))
+        )
         if not self._entries:
             self._find_entries()
         return value
 
+    async def get_or_set_many(
+        self,
+        keys: Iterable[K],
+        loader: Callable[[list[K]], Awaitable[Mapping[K, T]]],
+        *,
+        tags: Iterable[Key] = (),
+        **options: Unpack[Options],
+    ) -> dict[K, T]:
+        """`get_or_set` for several keys. `loader` gets those that are missing, and what it leaves out stays absent."""
+        return await load_many(self, keys, loader, None, tags, options)
+
+    @overload
+    def cached(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> CachedFunction[P, T]: ...  # type: ignore[overload-overlap]
+    @overload
+    def cached(self, function: Callable[P, T], /) -> CachedPlainFunction[P, T]: ...
+    @overload
     def cached(
         self,
+        /,
         *,
-        ttl: Duration | None = None,
-        stale_ttl: Duration | None = None,
-        cache_if: Callable[[Any], object] | None = None,
-        lock: bool = False,
-        on_store_error: OnStoreError = "raise",
-        importance: float = 0.5,
-        durable: bool | None = None,
-        key: Callable[..., Key] | None = None,
-        tags: Iterable[Key] | Callable[..., Iterable[Key]] = (),
-    ) -> Callable[[Callable[P, Awaitable[T]]], CachedFunction[P, T]]:
-        """Decorate an async function or method so that its calls go through `get_or_set`.
+        key: KeyOption | None = None,
+        tags: TagsOption = (),
+        namespace: NamespaceOption | None = None,
+        **options: Unpack[Options],
+    ) -> Decorator: ...
 
-        `key`, and `tags` if it is a function, are called with the function's arguments.
-        """
-        options = self._options(ttl, stale_ttl, cache_if, lock, on_store_error, importance, durable)
-        if key is not None:
-            checks.function(key, "key")
-        checked_tags = tags if callable(tags) else checks.tags(tags)
-        return lambda function: make_cached(self, function, options, key, checked_tags)
-
-    def _options(
+    def cached(
         self,
-        ttl: Duration | None,
-        stale_ttl: Duration | None,
-        cache_if: Callable[[Any], object] | None,
-        lock: bool,
-        on_store_error: str,
-        importance: float,
-        durable: bool | None,
-    ) -> LoadOptions:
-        if on_store_error not in ("raise", "load"):
-            raise ValueError("on_store_error must be 'raise' or 'load'")
-        if cache_if is not None:
-            checks.function(cache_if, "cache_if")
-        if stale_ttl is not None and ttl is None:
-            raise ValueError("stale_ttl needs a ttl")
-        stale = 0.0 if stale_ttl is None else checks.seconds(stale_ttl, "stale_ttl", zero=True)
-        importance = checks.importance(importance)
-        if self._readonly:
-            cache_if, lock = _never, False
-        durable = self._is_durable(durable, importance)
-        survive = on_store_error == "load"
-        return LoadOptions(checks.ttl(ttl), stale, importance, durable, cache_if, lock, survive, self._readonly)
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        key: KeyOption | None = None,
+        tags: TagsOption = (),
+        namespace: NamespaceOption | None = None,
+        **options: Unpack[Options],
+    ) -> Any:
+        """Decorate a function or method, async or plain, so that its calls go through `get_or_set`.
+
+        `key`, `tags` and `namespace` may be functions of its arguments, and the first two templates of them.
+        """
+        checked = checked_options(self, "cached", options)
+        if not (key is None or isinstance(key, str)):
+            checks.function(key, "key")
+        if namespace is not None:
+            checks.function(namespace, "namespace")
+        if not callable(tags):
+            tags = checks.tags([tags] if isinstance(tags, str) and "{" in tags else tags)
+
+        def decorate(function: Callable[..., Any]) -> Any:
+            if not callable(function):
+                raise TypeError(f"@cached takes a function, not {type(function).__name__}; give options by name")
+            return make_cached(self, function, checked, key, tags, namespace)
+
+        return decorate if function is None else decorate(function)
 
 
-def _never(_value: object) -> bool:
-    return False
+def checked_options(space: Keys, call: str, options: Options) -> LoadOptions:
+    for name in options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"{call}() got an unexpected keyword argument {name!r}")
+    return load_options(space, **options)
+
+
+async def load_many(
+    space: Keys, keys: Iterable[K], loader: Loader, refresher: Loader | None, tags: Iterable[Key], options: Options
+) -> dict[K, Any]:
+    """The loaders and the answer have the keys as they were given."""
+    checks.function(loader, "loader")
+    if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
+        checks.keys(keys)
+    texts = {key: checks.key(key) for key in keys}
+    given = {text: key for key, text in reversed(texts.items())}
+
+    def by_text(call: Loader) -> Callable[[Sequence[str]], Any]:
+        return lambda missing: call([given[text] for text in missing])
+
+    checked, (engine, path, _) = checked_options(space, "get_or_set_many", options), scope_of(space)
+    request = LoadRequest(checked, by_text(loader), checks.tags(tags), None, True, refresher and by_text(refresher))
+    found = await engine.loads.get_many(path, list(dict.fromkeys(texts.values())), request) if texts else {}
+    return {key: found[text] for key, text in texts.items() if text in found}

@@ -1,8 +1,7 @@
 """A lock across tasks and processes."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import nullcontext, suppress
 
 import anyio
 
@@ -31,23 +30,29 @@ def hold_of(lease: Lease, engine: Engine) -> Hold | None:
     return lease._hold if lease._engine is engine else None  # noqa: SLF001  a lease is opaque to users
 
 
-@asynccontextmanager
-async def locked(engine: Engine, path: bytes, name: str, ttl: float, timeout: float | None) -> AsyncIterator[Lease]:
-    await engine.runtime.ready()
-    hold = engine.locks.hold(path, name, ttl)
-    await hold.acquire(timeout)
-    try:
-        yield Lease(engine, hold)
-    except BaseException:
-        with suppress(TieredMemError):  # the body's error says more
-            await _release(hold)
-        raise
-    if not (await _release(hold) or hold.erased_by_holder):
-        raise LockLostError(f"the lock's lease of {ttl:g} s ran out, or was erased, while it was held")
+class Locked:
+    """One use of a lock. It is no async generator, which a loop would close as it ends, under a thread's feet."""
 
+    def __init__(self, engine: Engine, path: bytes, name: str, ttl: float, timeout: float | None) -> None:
+        self._engine = engine
+        self._address = path, name
+        self._ttl = ttl
+        self._timeout = timeout
+        self._hold: Hold | None = None
 
-async def _release(hold: Hold) -> bool:
-    released = hold.release()
-    with anyio.CancelScope(shield=True):
-        await asyncio.shield(released)
-    return released.result()
+    async def __aenter__(self) -> Lease:
+        await self._engine.runtime.ready()
+        if self._hold is not None:
+            raise RuntimeError("what lock() returns is for one use; call it again")
+        self._hold = self._engine.locks.hold(*self._address, self._ttl)
+        await self._hold.acquire(self._timeout)
+        return Lease(self._engine, self._hold)
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        assert self._hold is not None
+        released = self._hold.release()
+        with suppress(TieredMemError) if kind else nullcontext():  # the body's error says more
+            with anyio.CancelScope(shield=True):
+                await asyncio.shield(released)
+            if not (released.result() or self._hold.erased_by_holder):
+                raise LockLostError(f"the lock's lease of {self._ttl:g} s ran out, or was erased, while it was held")

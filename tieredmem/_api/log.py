@@ -4,11 +4,13 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
 from .. import _checks as checks
-from .._checks import Duration
+from .._checks import Expiry
 from .._core.atomics import Snapshot
 from .._engine.engine import Engine
 from .._model import Op, Remove, Trim
 from .handle import Handle
+
+_AGAIN: Any = object()  # a queued trim has cut past what was read of the log; now it is committed
 
 
 class LogEntry(NamedTuple):
@@ -28,7 +30,7 @@ class Log(Handle):
         self._name = name
 
     async def append(
-        self, *values: Any, ttl: Duration | None = None, importance: float = 0.5, durable: bool | None = None
+        self, *values: Any, ttl: Expiry | None = None, importance: float = 0.5, durable: bool | None = None
     ) -> None:
         """Add the values, next to each other. `ttl` sets the whole log's expiry; without it, that stays as it is."""
         importance = checks.importance(importance)
@@ -67,15 +69,27 @@ class Log(Handle):
         pages = self._engine.logs.pages(self._path, self._name, 0, None, True, 1)
         return max([item.position or 0 async for page in pages for item in page], default=0)
 
-    async def pop(self, default: Any = None, *, durable: bool | None = None) -> Any:
-        """Atomically remove and return the newest value, or `default`."""
+    async def pop(self, default: Any = None, *, oldest: bool = False, durable: bool | None = None) -> Any:
+        """Atomically remove and return the newest value, or with `oldest` the oldest, or else `default`."""
         engine, path, name, now = self._engine, self._path, self._name, self._engine.cache.now()
 
-        def compute(state: Snapshot) -> tuple[Sequence[Op], Any]:
+        def take_newest(state: Snapshot) -> tuple[Sequence[Op], Any]:
             newest = state.log(path, name).tail(1, now)
             return ((Remove(path, name, None),), engine.cache.decode(newest[0].data)) if newest else ((), default)
 
-        return await self._atomically("pop", compute, durable, logs=((path, name),))
+        def take_oldest(state: Snapshot) -> tuple[Sequence[Op], Any]:
+            head = state.log_head(path, name)
+            if not head.known:
+                return (), _AGAIN
+            if (item := head.first(now)) is None:
+                return (), default
+            op = Trim(path, name, head.size - 1) if item.position is None else Remove(path, name, item.position)
+            return (op,), engine.cache.decode(item.data)
+
+        take, value = take_oldest if oldest else take_newest, _AGAIN
+        while value is _AGAIN:
+            value = await self._atomically("pop", take, durable, logs=((path, name),), oldest=bool(oldest))
+        return value
 
     async def delete(self, position: int, *, durable: bool | None = None) -> None:
         """Remove the entry at `position`, if there is one."""

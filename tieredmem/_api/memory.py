@@ -17,12 +17,16 @@ from .._codec.cipher import Cipher
 from .._codec.values import BUILT_IN
 from .._engine.engine import Engine, Settings
 from .._model import NEVER
-from .._stores import make_store
+from .._stores import NoStore, make_store
 from ..metrics._stats import Stats
+from .blocking import SyncNamespace, blocking
 from .namespace import Namespace
 
 C = TypeVar("C", bound=type)
+Location = str | os.PathLike[str]
 MiB = 2**20
+
+_NO_STORE: Any = object()  # not None, which is what a setting that was never made gives
 
 
 class TieredMemory(Namespace):
@@ -31,11 +35,11 @@ class TieredMemory(Namespace):
     Making one does no I/O and needs no event loop. It opens on first use, and belongs to that loop until it is closed.
     """
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "_location")
 
     def __init__(
         self,
-        store: str | os.PathLike[str],
+        store: Location = _NO_STORE,
         *,
         name: str = "default",
         l1_bytes: int = 64 * MiB,
@@ -48,6 +52,7 @@ class TieredMemory(Namespace):
         max_staleness: Duration = 30,
         disk_bytes: int | None = None,
         encryption_key: bytes | Sequence[bytes] | None = None,
+        warm_start: bool = False,
         clock: Callable[[], float] = time.time,
         registry: CollectorRegistry | None = REGISTRY,
     ) -> None:
@@ -67,12 +72,19 @@ class TieredMemory(Namespace):
             durable_at=checks.importance(durable_at, "durable_at"),
             max_staleness=min(checks.seconds(max_staleness, "max_staleness"), 1e9),
             disk_bytes=None if disk_bytes is None else checks.count(disk_bytes, "disk_bytes", least=1),
+            warm_start=bool(warm_start),
         )
         if settings.flush_interval == NEVER:
             raise ValueError("flush_interval must be finite")
         cipher = None if encryption_key is None else Cipher(encryption_key)
-        engine = Engine(make_store(store, settings.disk_bytes), cipher, settings, clock, registry)
-        super().__init__(engine, paths.ROOT, False)
+        backend = NoStore() if store is _NO_STORE else make_store(store, settings.disk_bytes)
+        super().__init__(Engine(backend, cipher, settings, clock, registry), paths.ROOT, False)
+        self._location = None if store is _NO_STORE else os.fspath(store)
+
+    @property
+    def sync(self) -> "SyncMemory":
+        """The blocking form of this memory, for threads and for programs with no event loop."""
+        return SyncMemory(self)
 
     @property
     def clock(self) -> Callable[[], float]:
@@ -84,9 +96,22 @@ class TieredMemory(Namespace):
         checks.clock(clock)
         self._engine.tiers.clock = clock
 
-    async def open(self) -> None:
-        """Open now rather than on first use, or again after `close`."""
-        await self._engine.lifecycle.open()
+    async def open(self, store: Location = _NO_STORE) -> None:
+        """Open now rather than on first use, or again after `close`. A new or closed memory can be given a `store`."""
+        engine = self._engine
+        if store is not _NO_STORE:
+            backend = make_store(store, engine.settings.disk_bytes)
+            with engine.runtime.claim():
+                left_over = engine.runtime.owner is None and engine.cache.buffer.unfinished
+            if left_over:
+                await self.close()  # an earlier loop has left writes for the old store
+            with engine.runtime.claim():
+                if engine.runtime.owner is None:
+                    engine.connect(backend)
+                    self._location = os.fspath(store)
+                elif os.fspath(store) != self._location:
+                    raise RuntimeError("the memory is open on another store; close it first")
+        await engine.lifecycle.open()
 
     async def close(self) -> None:
         """Put every write on disk and let go of the store. If that fails, the memory stays open and keeps trying."""
@@ -110,7 +135,8 @@ class TieredMemory(Namespace):
     async def drain(self) -> None:
         """Wait for background work: refreshes, summaries, and the sweeping and evicting that is due."""
         await self._engine.runtime.ready()
-        await self._engine.loads.drain()
+        await self._engine.warmer.drain()
+        await self._engine.loads.flights.drain()
         await self._engine.jobs.drain()
         await self._engine.sweeper.sweep()
 
@@ -135,6 +161,12 @@ class TieredMemory(Namespace):
 
     def stats(self) -> Stats:
         return self._engine.stats()
+
+    def hit_curve(self) -> dict[float, float]:
+        """The share of reads that RAM would answer at 0.25 to 8 times the budgets. Empty until enough was seen."""
+        if self._engine.runtime.serves_this_thread():
+            self._tiers.count_reads()
+        return self._engine.hit_curve()
 
     @overload
     def register(
@@ -187,3 +219,23 @@ class TieredMemory(Namespace):
             return cls
 
         return register if cls is None else register(cls)
+
+
+class SyncMemory(SyncNamespace):
+    """The blocking form of a `TieredMemory`. `with mem.sync:` opens and closes it."""
+
+    __slots__ = ()
+
+    open = blocking(TieredMemory.open)
+    close = blocking(TieredMemory.close)
+    flush = blocking(TieredMemory.flush)
+    catch_up = blocking(TieredMemory.catch_up)
+    drain = blocking(TieredMemory.drain)
+    scrub = blocking(TieredMemory.scrub)
+
+    def __enter__(self) -> Self:
+        self.open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -4,26 +4,24 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 
 from .. import _checks as checks
-from .._admin import erasing
 from .._admin.exporting import export
 from .._admin.files import File
 from .._admin.importing import import_
 from .._checks import Duration, Key
 from .._codec import paths
 from .._core.entry import NO_SPACE
-from .._model import NEVER, Clear
-from . import epochs
-from .atomics import Atomics
+from .._model import NEVER
 from .batch import Batch
-from .loading import Loading
-from .lock import Lease, locked
+from .blocking import SyncNamespace
+from .calls import Calls
+from .lock import Lease, Locked
 from .log import Log
 
 _new = object.__new__
 _LONGEST_PATH = checks.MAX_PATH_BYTES
 
 
-class Namespace(Loading, Atomics):
+class Namespace(Calls):
     """An isolated set of keys, logs and locks. Made by `namespace()`, cheaply enough to do so for every message."""
 
     __slots__ = ()
@@ -44,6 +42,11 @@ class Namespace(Loading, Atomics):
         child._tiers = tiers = self._tiers
         child._entries = tiers.spaces.by_path.get(path, NO_SPACE).entries
         return child
+
+    @property
+    def sync(self) -> SyncNamespace:
+        """The blocking form of this handle, for threads and for programs with no event loop."""
+        return SyncNamespace(self)
 
     async def namespaces(self) -> AsyncIterator[str]:
         """The segments directly below this namespace that lead to any live entry or log, in code point order."""
@@ -71,19 +74,7 @@ class Namespace(Loading, Atomics):
             raise ValueError("a lock's ttl must be finite")
         patience = NEVER if timeout is None else checks.seconds(timeout, "timeout", zero=True)
         name = "lock " + checks.key(name, "lock name")
-        return locked(self._writable(), self._path + paths.LOCKS, name, lease, None if patience == NEVER else patience)
-
-    async def clear(self, *, durable: bool | None = None) -> None:
-        """Delete this namespace's own keys and logs. The namespaces below it stay."""
-        await self._write("clear", (Clear(self._path), Clear(self._path + paths.LOGS)), self._is_durable(durable))
-
-    async def erase(self, *, scrub: bool = True) -> None:
-        """Delete this namespace and all below it, durably, and keep work that is under way from writing there.
-
-        By default it also removes every trace of them from the store's files, which rewrites the whole store. With
-        `scrub=False` the cost depends on the erased data alone, and a later `TieredMemory.scrub()` removes the traces.
-        """
-        await erasing.erase(self._writable(), self._path, scrub)
+        return Locked(self._writable(), self._path + paths.LOCKS, name, lease, None if patience == NEVER else patience)
 
     async def export(self, target: File, *, skip_damaged: bool = False) -> int:
         """Write this namespace and all below it as JSON Lines, unencrypted. Returns the number of values."""
@@ -92,7 +83,3 @@ class Namespace(Loading, Atomics):
     async def import_(self, source: File) -> int:
         """Add an export's contents below this namespace, durably, once all its lines are known to be good."""
         return await import_(self._writable(), self._path, source)
-
-    async def epoch(self) -> int:
-        """A token that `Batch.require(epoch=...)` accepts until this namespace, or one above it, is erased."""
-        return await epochs.current(self._writable(), self._path)

@@ -12,13 +12,17 @@ from typing import Any
 
 from .._model import Address, Commit, LogPage, Op, Put, Record
 from .delta import OP_BYTES, UNKNOWN, Delta, log_ops, op_size, overlay
+from .loghead import LogHead
 from .logview import LogView
+
+Pages = dict[tuple[Address, bool], LogPage]  # by the log, and whether the page is of its oldest items
+_NO_VERSION = 2**62 - 1  # no log reaches it
 
 
 class Snapshot:
     """What an atomic sees: the store as believed, and every write issued before it."""
 
-    def __init__(self, head: Delta, entries: dict[Address, Record | None], logs: dict[Address, LogPage]) -> None:
+    def __init__(self, head: Delta, entries: dict[Address, Record | None], logs: Pages) -> None:
         self.planned = Delta()
         self.deltas = (head, self.planned)
         self.expected: dict[Address, Record | None] = {}
@@ -34,12 +38,22 @@ class Snapshot:
         return record if record is not None and record.expires > now else None
 
     def log(self, path: bytes, key: str) -> LogView:
-        page = self._pages[path, key]
-        self.expected_logs[path, key] = page.version
-        view = LogView(page, 0)
+        view = LogView(self._page((path, key), False), 0)
         for op in log_ops(self.deltas, path, key):
             view.apply(op)
         return view
+
+    def log_head(self, path: bytes, key: str) -> LogHead:
+        head = LogHead(self._page((path, key), True))
+        for op in log_ops(self.deltas, path, key):
+            head.apply(op)
+        return head
+
+    def _page(self, address: Address, oldest: bool) -> LogPage:
+        page = self._pages[address, oldest]
+        if self.expected_logs.setdefault(address, page.version) != page.version:  # it changed between the two reads
+            self.expected_logs[address] = _NO_VERSION
+        return page
 
 
 @dataclass(slots=True, eq=False)
@@ -52,6 +66,7 @@ class Atomic:
     writes: Sequence[Address] = ()  # the keys it may write
     logs: Sequence[Address] = ()  # the logs it reads
     size: int = OP_BYTES
+    oldest: bool = False  # it reads their oldest items, not their newest
 
     @property
     def path(self) -> bytes:

@@ -29,6 +29,7 @@ from .._model import (
 from ..errors import DecodeError
 from ..metrics._stats import Counts
 from .buffer import Buffer
+from .curve import Reads
 from .delta import UNKNOWN, overlay
 from .entry import MAIN, WINDOW, Entry
 from .freshness import Freshness
@@ -61,6 +62,11 @@ class Cache:
         expires = NEVER if ttl == NEVER else self.tiers.clock() + ttl
         rank = disk_rank(self.tiers.clock(), importance, len(data)) if evictable else None
         return tuple.__new__(Record, (data, versions.next(), expires, importance, stale, tags, rank))  # twice as fast
+
+    def reads(self) -> Reads:
+        """Safe from another thread."""
+        counts = self.counts
+        return Reads(self.tiers.l1_hits + counts.l1_hits + counts.l2_hits, counts.l3_hits, counts.misses)
 
     def decode(self, data: bytes) -> Any:
         try:
@@ -159,6 +165,8 @@ class Cache:
     def invalidate(self, change: Change, foreign: bool) -> None:
         self._tell(change, foreign)
         tiers, (cause, path, names) = self.tiers, change
+        for name in names if cause is Cause.WRITTEN else ():
+            tiers.curve.forget(hash(name) ^ hash(path))
         space = (tiers.spaces.by_digest if cause is Cause.ERASED else tiers.spaces.by_path).get(path)
         if space is None:
             return

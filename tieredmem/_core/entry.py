@@ -33,11 +33,12 @@ WEAK: Final = Place.WEAK
 class Extra:
     """What few entries have, kept apart so that the others stay small."""
 
-    __slots__ = ("aliases", "ref", "stale", "tags")
+    __slots__ = ("aliases", "lifetime", "ref", "stale", "tags")
 
     def __init__(self, stale: float = 0.0, tags: tuple[str, ...] = ()) -> None:
         self.stale = stale
         self.tags = tags
+        self.lifetime = 0.0  # its `ttl`, if a loader is to renew or refresh it
         self.ref: Any = None  # a weak reference to the immutable object that the entry decodes to
         self.aliases: tuple[tuple[dict[Any, Entry], Any], ...] = ()  # other tables that list it, and under what
 

@@ -91,6 +91,9 @@ class Freshness:
         cause, path, names = change
         if cause is Cause.ERASED:
             return self._under([at for at in self.by_path if path in map(paths.digest, paths.lineage(at))])
+        if path.endswith(paths.BELOW):
+            below = [at for at in self.by_path if at.startswith(paths.parent(path))]
+            return [watch for watch in self._under(below) if watch.tags]
         keys = self.by_path.get(path)
         if keys is None:
             return ()

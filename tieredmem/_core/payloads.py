@@ -19,7 +19,7 @@ from .l2 import held_object
 NO_VALUE: Final[Any] = object()
 
 _TAG_BYTES: Final = 400
-_EXTRA_BYTES: Final = 100
+EXTRA_BYTES: Final = 100
 _TEMPLATE_UP_TO: Final = 16 * 1024  # walking a larger value would stall the loop
 
 
@@ -70,13 +70,15 @@ def make_template(codec: Codec, entry: Entry, used: int, budget: int) -> int:
         return 0
     if entry.size + size > budget // 16:
         return 0
+    deadline, entry.deadline = entry.deadline, NOT_READY  # another thread may be looking
     entry.payload, entry.decode = template, copy
+    entry.deadline = deadline
     return size
 
 
 def encoded_size(entry: Entry, data: bytes) -> int:
     size = ENTRY_BYTES + entry.key.__sizeof__() + len(data)
-    return size if entry.extra is None else size + _EXTRA_BYTES + sum(_TAG_BYTES + getsizeof(t) for t in entry.tags)
+    return size if entry.extra is None else size + EXTRA_BYTES + sum(_TAG_BYTES + getsizeof(t) for t in entry.tags)
 
 
 def record_of(codec: Codec, entry: Entry) -> Record | None:

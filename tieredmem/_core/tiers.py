@@ -10,13 +10,15 @@ every read goes through `find`; and `purge_some` works through the rest.
 
 from collections.abc import Callable, Iterator
 from itertools import islice
+from operator import attrgetter
 from threading import get_ident
 from typing import Any, Final, NamedTuple, Protocol
 
 from .._codec.values import SCALARS, Codec
 from .._model import NEVER, Record
 from . import payloads
-from .entry import NO_SPACE, NOT_READY, NOWHERE, WEAK, WINDOW, Entry, Extra, Space, remove_key
+from .curve import FETCHED, HIT, WRITTEN, HitCurve
+from .entry import MAIN, NO_SPACE, NOT_READY, NOWHERE, WEAK, WINDOW, Entry, Extra, Space, remove_key
 from .l1 import L1
 from .l2 import L2, held_object
 from .payloads import NO_VALUE
@@ -34,6 +36,7 @@ _SAME_WORTH: Final = 0.78  # a rewrite that keeps this share of its importance f
 _ALIAS_BYTES: Final = 250
 _MOST_ALIASES: Final = 4
 _ANY_SPACE: Final = 2**19  # no namespace costs more
+_hit_parts: Final = attrgetter("deadline", "payload", "decode")  # one step, which no other thread can come between
 
 
 class View(Protocol):
@@ -71,6 +74,7 @@ class Tiers:
         """A tier's budgets are bytes, and perhaps entries."""
         self.clock = clock
         self.open_to = 0  # the gate: the one thread whose hits need no further check, if any
+        self.changing = False  # several writes that belong together are being shown
         self.reads: list[Entry] = []  # the read buffer. Handles keep a reference to it, so it is never replaced
         self._hits = 0  # those that have left it
         self.tick = 0.0  # requests so far. A float, because CPython allocates those faster than large ints
@@ -80,6 +84,8 @@ class Tiers:
         self.spaces = Spaces()
         self.purges: list[_Purge] = []
         self._tuner = Tuner(self.l1)
+        self.curve = HitCurve(self.l1, self.l2)
+        self._threshold = max(self._tuner.threshold, self.curve.threshold)  # of the larger of their samples
         self._until_tuning = 0
         self._pinned: object = None  # keeps the weakly held value that was found last from dying before it is used
 
@@ -96,6 +102,16 @@ class Tiers:
             return entry.payload if decode is None else decode(entry.payload)
         return MISS
 
+    def hit_from_afar(self, entry: Entry) -> Any:
+        """`hit` for another thread. An entry is not ready while it is changed, so its parts are of one moment."""
+        if self.purges:
+            return MISS
+        deadline, payload, decode = _hit_parts(entry)
+        if self.changing or not (deadline is None or deadline > self.clock()):
+            return MISS
+        self.reads.append(entry)
+        return payload if decode is None else decode(payload)
+
     def count_reads(self, templates: bool = False) -> None:
         """Empty the read buffer. With `templates` it may make some, and so may evict."""
         count, l1, spare = len(self.reads), self.l1, _TEMPLATE_BYTES * templates
@@ -107,7 +123,7 @@ class Tiers:
             entry.last = tick = tick + 1.0
             entry.uses += 1
             if entry.sampled:
-                self._tuner.uses.append((_hash(entry), entry.size, entry.importance))
+                self._sample(entry, _hash(entry), entry.size, entry.importance, HIT)
             if spare > 0 and entry.payload is entry.data and entry.uses >= _TEMPLATE_AFTER and entry.data:
                 spare -= len(entry.data)
                 l1.resize(entry, entry.size + payloads.make_template(self._codec, entry, l1.bytes, l1.max_bytes))
@@ -141,7 +157,7 @@ class Tiers:
         if self.reads:
             self.count_reads()
         self.tick = entry.last = self.tick + 1.0
-        self._place(entry, data, value, True, entry.importance)
+        self._place(entry, data, value, True, entry.importance, HIT)
         return value
 
     def put(self, path: bytes, key: str, record: Record, value: Any = NO_VALUE, decoded: bool = False) -> None:
@@ -152,7 +168,13 @@ class Tiers:
         if stale or tags:
             entry.extra = Extra(stale, tags)
             tag(entry)
-        self._place(entry, data, value, decoded, importance)
+        self._place(entry, data, value, decoded, importance, FETCHED if decoded else WRITTEN)
+
+    def restore(self, path: bytes, key: str, record: Record, uses: int) -> None:
+        """Put back an entry from before a restart, with the uses that it had."""
+        if self.find(path, key) is None:
+            self._claim(path, key).uses = max(0, uses - 1)
+            self.put(path, key, record)
 
     def put_absent(self, path: bytes, key: str) -> None:
         """Remember that the store has no such key. That is worth a place in L2, but not a value's place in L1."""
@@ -162,11 +184,13 @@ class Tiers:
             entry.size = payloads.encoded_size(entry, b"")
             self.l2.admit(entry)
 
-    def put_view(self, path: bytes, key: str, view: View) -> None:
-        """Keep a view, or note that it was used and has a new size."""
+    def put_view(self, path: bytes, key: str, view: View, outcome: int = WRITTEN) -> None:
+        """Keep a view, or note that it was used and has a new size. `outcome` is for the hit curve."""
         entry = self._claim(path, key)
         size, importance = view.bytes + payloads.encoded_size(entry, b""), view.importance
         entry.payload = view
+        if (key_hash := hash(key) ^ hash(path)) & SAMPLE_MASK < self.curve.threshold:
+            self.curve.use(key_hash, size + entry.space.cost // len(entry.space.entries), outcome)
         if entry.place is not NOWHERE:
             self._update(entry, size, importance or 1.0)
             return
@@ -187,6 +211,15 @@ class Tiers:
             table[name] = entry
             self.l1.resize(entry, entry.size + size + _ALIAS_BYTES)
 
+    def note_lifetime(self, path: bytes, key: str, lifetime: float) -> None:
+        entry = self.find(path, key)
+        if entry is not None and entry.version:
+            new = entry.extra is None
+            entry.extra = entry.extra or Extra()
+            entry.extra.lifetime = lifetime
+            if new and (entry.place is WINDOW or entry.place is MAIN):
+                self.l1.resize(entry, entry.size + payloads.EXTRA_BYTES)
+
     def touch(self, path: bytes, key: str, now: float, expires: float) -> None:
         entry = self.find(path, key)
         if entry is not None and entry.version and entry.expires > now:
@@ -197,6 +230,8 @@ class Tiers:
     def discard(self, path: bytes, key: str) -> None:
         space = self.spaces.by_path.get(path)
         if space is not None and (entry := space.entries.get(key)) is not None:
+            if entry.sampled:
+                self.curve.forget(_hash(entry))
             self._remove(entry)
 
     def discard_all(self, space: Space | None, below: bool = False, tag: str | None = None) -> None:
@@ -234,19 +269,25 @@ class Tiers:
         self.tick = entry.last = self.tick + 1.0
         return entry
 
-    def _place(self, entry: Entry, data: bytes, value: Any, decoded: bool, importance: float) -> None:
+    def _place(self, entry: Entry, data: bytes, value: Any, decoded: bool, importance: float, outcome: int) -> None:
         size = payloads.load(self._codec, entry, data, value, decoded)
         if entry.payload is value and type(value) not in SCALARS and self._codec.is_immutable_object(value):
             self.l2.watch(entry, value)
         key_hash = hash(entry.key) ^ hash(entry.space.path)
-        entry.sampled = key_hash & SAMPLE_MASK < self._tuner.threshold
+        entry.sampled = key_hash & SAMPLE_MASK < self._threshold
         if entry.sampled:
-            self._tuner.uses.append((key_hash, size, importance))
+            self._sample(entry, key_hash, size, importance, outcome)
         if entry.place is NOWHERE:
             entry.size, entry.importance = size, importance
             self._admit(entry)
         else:
             self._update(entry, size, importance)
+
+    def _sample(self, entry: Entry, key_hash: int, size: int, importance: float, outcome: int) -> None:
+        if key_hash & SAMPLE_MASK < self._tuner.threshold:
+            self._tuner.uses.append((key_hash, size, importance))
+        if key_hash & SAMPLE_MASK < self.curve.threshold:
+            self.curve.use(key_hash, size + entry.space.cost // (len(entry.space.entries) or 1), outcome)
 
     def _update(self, entry: Entry, size: int, importance: float) -> None:
         """For an entry in L1."""
@@ -270,6 +311,7 @@ class Tiers:
         l1, space = self.l1, entry.space
         if not (l1.max_entries and l1.max_bytes - entry.size > _ANY_SPACE) and not self._fits(space, entry.size):
             self._demote(entry)
+            self._tune()
             return
         entry.uses = (entry.uses or (l1.ghosts.uses_of(_hash(entry)) if l1.evictions else 0)) + 1
         if not space.in_l1:
@@ -278,8 +320,13 @@ class Tiers:
         l1.admit(entry)
         self._until_tuning -= 1
         if self._until_tuning < 0:
-            self._until_tuning = _TUNE_EVERY
-            self._tuner.tune()
+            self._tune()
+
+    def _tune(self) -> None:
+        self._until_tuning = _TUNE_EVERY
+        self._tuner.tune()
+        self.curve.adapt()
+        self._threshold = max(self._tuner.threshold, self.curve.threshold)
 
     def _evicted(self, entry: Entry) -> None:
         self.l1.ghosts.remember(_hash(entry), entry.uses)

@@ -17,7 +17,7 @@ _MOST: Final = 256
 _BUDGET_EACH: Final = 12_000  # bytes of L1's budget for each, so that the copies take about a tenth of a small one
 _MEMORY: Final = 16  # hits fade by e in this many times the capacity, counted in requests
 SAMPLE_MASK: Final = 2**28 - 256  # a key is in the sample if these bits of its hash are below a threshold
-_ALL: Final = 2**28
+ALL: Final = 2**28
 
 Use = tuple[int, int, float]  # a key's hash, and its entry's size and importance
 
@@ -55,7 +55,7 @@ class Tuner:
         self._entries = max(_FEWEST, min(_MOST, l1.max_bytes // _BUDGET_EACH))
         self.uses: deque[Use] = deque(maxlen=8 * self._entries)  # a long run of hits loses its oldest, at no cost
         self._shadows = [Shadow(share) for share in SHARES]
-        self.threshold = _ALL if l1.max_entries <= self._entries else 0
+        self.threshold = ALL if l1.max_entries <= self._entries else 0
         self._capacity = 0
         self._tick = 0.0
 
@@ -64,16 +64,16 @@ class Tuner:
         capacity = l1.capacity
         if not 0.7 * self._capacity <= capacity <= 1.4 * self._capacity:
             self._capacity = capacity
-            self.threshold = max(1, min(_ALL, _ALL * self._entries // capacity))
+            self.threshold = max(1, min(ALL, ALL * self._entries // capacity))
         if not (self.uses and l1.evictions):
             return
         uses = [use for use in self.uses if use[0] & SAMPLE_MASK < self.threshold]
         self.uses.clear()
-        entries = max(1, min(l1.max_entries, capacity * 5 // 4) * self.threshold // _ALL)
+        entries = max(1, min(l1.max_entries, capacity * 5 // 4) * self.threshold // ALL)
         fading = (1 - 1 / (_MEMORY * entries)) ** len(uses)
         best = self._shadows[0]
         for shadow in self._shadows:
-            shadow.l1.max_bytes, shadow.l1.max_entries = l1.max_bytes * self.threshold // _ALL, entries
+            shadow.l1.max_bytes, shadow.l1.max_entries = l1.max_bytes * self.threshold // ALL, entries
             shadow.hits *= fading
             tick = self._tick
             for key_hash, size, importance in uses:

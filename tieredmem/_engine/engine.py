@@ -16,6 +16,7 @@ from ..metrics._publisher import Meter
 from ..metrics._stats import Counts, Stats
 from .feed import Feed
 from .lifecycle import Lifecycle
+from .portal import Portal
 from .read.fetcher import Fetcher
 from .read.gate import Gate
 from .read.indexes import IndexReader
@@ -24,10 +25,11 @@ from .read.logs import LogReader
 from .read.scans import Scanner
 from .runtime import Runtime
 from .services.jobs import BackgroundJobs
-from .services.loads import Loads
+from .services.loads import LoadRunner, Loads
 from .services.locks import Locks
 from .services.scrubber import Scrubber
 from .services.sweeper import Sweeper
+from .services.warmer import Warmer
 from .write.flusher import Flusher
 from .write.writer import Writer
 
@@ -46,6 +48,7 @@ class Settings:
     durable_at: float
     max_staleness: float
     disk_bytes: int | None
+    warm_start: bool
 
 
 class Engine:
@@ -66,10 +69,11 @@ class Engine:
         self.tiers = Tiers(self.codec, clock, l1, l2)
         self.cache = Cache(self.codec, self.tiers, self.counts, lambda: self.gate.purge_soon())
         budgets = {"l1": settings.l1_bytes, "l2": settings.l2_bytes, "buffer": settings.max_pending_bytes}
-        self.meter = Meter(registry, settings.name, self.stats, budgets)
+        self.meter = Meter(registry, settings.name, self.stats, budgets, self.hit_curve)
         self.runtime = Runtime(
             lambda: self.lifecycle.start(), lambda: self.lifecycle.abandon(), lambda: self.gate.shut()
         )
+        self.portal = Portal(self.runtime)
         self.connect(backend)
 
     def connect(self, backend: Backend) -> None:
@@ -89,20 +93,26 @@ class Engine:
         self.scans = Scanner(runtime, store, cache, self.logs)
         self.indexes = IndexReader(runtime, cache, self.gate, self.keys, self.scans)
         self.locks = Locks(runtime, cache, self.writer, self.feed)
-        self.loads = Loads(runtime, cache, self.keys, self.writer, self.feed, self.locks, meter)
+        runner = LoadRunner(runtime, cache, self.keys, self.writer, self.feed, self.locks, meter)
+        self.loads = Loads(runtime, cache, self.keys, self.writer, runner)
+        readers, list_name = (self.keys, self.logs, self.scans), settings.name if settings.warm_start else None
+        self.warmer = Warmer(runtime, store, cache, self.writer, self.feed, readers, list_name)
         self.jobs = BackgroundJobs(runtime, cache.now)
         self.sweeper = Sweeper(runtime, store, cache, self.flusher, self.feed, settings.disk_bytes, self.jobs.start_due)
         self.scrubber = Scrubber(runtime, backend)
-        services = self.locks, self.loads, self.jobs, self.sweeper
+        services = self.locks, self.loads, self.jobs, self.sweeper, self.warmer
         parts = meter, self.flusher, self.feed, self.gate, self.indexes, *services
         self.lifecycle: Lifecycle = Lifecycle(
-            runtime, store, cache, self.flusher, self.writer, parts, self._cancel_work
+            runtime, store, cache, self.flusher, self.writer, parts, self._cancel_work, self.warmer.save
         )
 
     def _cancel_work(self) -> None:
-        self.loads.cancel_all()
+        self.loads.flights.cancel_all()
         self.jobs.cancel_under(b"")
         self.locks.release_for(self.jobs.tasks)
+
+    def hit_curve(self) -> dict[float, float]:
+        return self.tiers.curve.estimate(self.cache.reads())
 
     def stats(self) -> Stats:
         """Also called from the metrics thread, so it only reads numbers."""

@@ -41,7 +41,11 @@ class Feed:
 
     @property
     def lag(self) -> float:
-        return max(0.0, monotonic() - self._heard)
+        return max(0.0, monotonic() - self.heard)
+
+    @property
+    def failing(self) -> bool:
+        return self._failure is not None
 
     def start(self) -> None:
         self._running, self.quiet = True, 0
@@ -54,7 +58,7 @@ class Feed:
         self._running = False
         self._task: asyncio.Task[None] | None = None
         self._failure: StoreError | None = None
-        self._heard = self.overdue_at = self.stale_at = NEVER
+        self.heard = self.overdue_at = self.stale_at = NEVER
         waiters, self._waiters = self._waiters, []
         fail(waiters, ClosedError("the memory was closed during this call"))
 
@@ -70,6 +74,12 @@ class Feed:
         self._waiters.append(self._runtime.loop.create_future())
         self._kick()
         return self._waiters[-1]
+
+    def wake(self) -> None:
+        """For a read that finds the feed overdue, and cannot wait."""
+        self.quiet = 0
+        if self._running and self._failure is None:
+            self._kick()
 
     async def keep_up(self) -> None:
         """For a read that finds the feed overdue."""
@@ -88,7 +98,7 @@ class Feed:
 
     def _heard_at(self, moment: float) -> None:
         if self.shared:
-            self._heard, self.stale_at = moment, moment + self._max_staleness
+            self.heard, self.stale_at = moment, moment + self._max_staleness
             self.overdue_at = min(moment + _OVERDUE, self.stale_at)
 
     def _poll_later(self) -> None:

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import Context
 from time import monotonic
@@ -38,9 +39,12 @@ class Lifecycle:
 
     def __init__(
         self, runtime: Runtime, store: Store, cache: Cache, flusher: Flusher, writer: Writer,
-        parts: Sequence[Part], cancel_work: Callable[[], None],
+        parts: Sequence[Part], cancel_work: Callable[[], None], last_writes: Callable[[], Awaitable[None]],
     ) -> None:  # fmt: skip
-        """`cancel_work` ends the loads and jobs, while they can still give back their locks."""
+        """`cancel_work` ends the loads and jobs, while they can still give back their locks.
+
+        `last_writes` may add to the buffer before that is drained for the last time.
+        """
         self._runtime = runtime
         self._store = store
         self._cache = cache
@@ -48,17 +52,21 @@ class Lifecycle:
         self._writer = writer
         self._parts = parts
         self._cancel_work = cancel_work
+        self._last_writes = last_writes
         self._exit_guard = ExitGuard(runtime, store, cache, self.close)
         self._closers: list[asyncio.Future[None]] = []
 
     async def open(self) -> None:
         runtime = self._runtime
-        runtime.check_owner()
-        while runtime.state is State.CLOSING:
+        while True:
+            with runtime.claim():
+                if runtime.state is not State.CLOSING:
+                    if runtime.state is State.CLOSED:
+                        runtime.move(State.NEW)
+                    runtime.demand()
+                    break
             with suppress(StoreError):
                 await runtime.changed()
-        if runtime.state is State.CLOSED:
-            runtime.move(State.NEW)
         await runtime.ready()
 
     async def close(self) -> None:
@@ -66,29 +74,31 @@ class Lifecycle:
         runtime = self._runtime
         # The main task does the closing, so it goes on even if `task.cancel()`, which no scope can shield, ends this.
         with anyio.CancelScope(shield=True):
-            runtime.check_owner()
-            if runtime.state is State.NEW and runtime.owner is None:
-                runtime.move(State.CLOSING)
-                runtime.move(State.CLOSED)
-            closed = False
-            while (runtime.owner and not closed) or (runtime.state is State.CLOSED and self._cache.buffer.unfinished):
-                if runtime.owner is None:  # an earlier loop left writes behind
-                    runtime.move(State.NEW)
-                    self.start()
+            while True:
+                with runtime.claim():
+                    if runtime.state is State.NEW and runtime.owner is None:
+                        runtime.move(State.CLOSING)
+                        runtime.move(State.CLOSED)
+                    if runtime.state is State.CLOSED and self._cache.buffer.unfinished:  # an earlier loop left them
+                        runtime.move(State.NEW)
+                        self.start()
+                    elif runtime.owner is None:
+                        return
                 self._cancel_work()
                 runtime.move(State.CLOSING)
                 self._flusher.hurry()
                 self._closers.append(runtime.loop.create_future())
                 await self._closers[-1]
-                closed = True
+                if runtime.state is not State.CLOSED or not self._cache.buffer.unfinished:
+                    return
 
     def start(self) -> None:
         runtime = self._runtime
         self._exit_guard.enlist()
-        runtime.owner = asyncio.get_running_loop()
+        runtime.thread, runtime.owner = threading.get_ident(), asyncio.get_running_loop()
         runtime.move(State.OPENING)
-        self._main = asyncio.Task(self._live(), loop=runtime.owner, name="tieredmem", context=Context())
-        self._main.add_done_callback(self._finished)
+        runtime.main = asyncio.Task(self._live(), loop=runtime.owner, name="tieredmem", context=Context())
+        runtime.main.add_done_callback(self._finished)
 
     async def _live(self) -> None:
         runtime = self._runtime
@@ -117,16 +127,19 @@ class Lifecycle:
                 await self._flusher.wait_for_work()
             if self._runtime.state is not State.CLOSING:
                 await self._flusher.flush()
-            elif (error := await self._drain()) is None:
+                continue
+            await self._last_writes()
+            if (error := await self._drain()) is None:
                 return
-            else:
-                fail(self._closers, error)
-                self._closers.clear()
-                self._runtime.move(State.SERVING)
+            fail(self._closers, error)
+            self._closers.clear()
+            self._runtime.move(State.SERVING)
 
     async def _outlast_the_others(self) -> None:
         """The tasks that were cancelled with this one may use the memory as they end."""
         others = [task for task in asyncio.all_tasks() if task.cancelling() and task.get_name() != "tieredmem"]
+        others += self._runtime.guests
+        await self._last_writes()
         deadline = monotonic() + _LAST_CALLS
         await asyncio.sleep(0)
         while await self._drain() is None and self._runtime.state is State.SERVING and monotonic() < deadline:
@@ -159,15 +172,17 @@ class Lifecycle:
                 logger.error("tieredmem's background task failed", exc_info=error)
             fail(self._closers, error)
             self._writer.turn_away(error)
-        self._let_go(error if isinstance(error, Exception) else None)
-        if self._writer.line and (main.cancelled() or self._runtime.state is not State.NEW):
-            self._writer.turn_away(ClosedError("the event loop is shutting down"))
-        elif self._writer.line:  # writes that arrived while the store was being closed
-            self.start()
+        with self._runtime.exclusive():
+            self._let_go(error if isinstance(error, Exception) else None)
+            if self._writer.line and (main.cancelled() or self._runtime.state is not State.NEW):
+                self._writer.turn_away(ClosedError("the event loop is shutting down"))
+            elif self._writer.line:  # writes that arrived while the store was being closed
+                self.start()
 
     def abandon(self) -> None:
         """The loop was closed without letting us finish."""
         self._writer.turn_away(ClosedError("the event loop was closed"))
+        self._runtime.guests -= {task for task in self._runtime.guests if task.get_loop().is_closed()}
         self._let_go()
 
     def _let_go(self, error: Exception | None = None) -> None:
@@ -176,7 +191,7 @@ class Lifecycle:
         self._stop(error)
         self._store.abandon()
         self._flusher.abandon()
-        runtime.owner, runtime.tasks = None, set()
+        runtime.owner, runtime.main, runtime.tasks = None, None, set()
         runtime.move(State.CLOSED if runtime.state is State.CLOSING else State.NEW)
         self._exit_guard.discharge()
         release(self._closers)

@@ -5,11 +5,14 @@ Bots open and close in different hooks, so background work is plain asyncio task
 
 import asyncio
 import enum
-from collections.abc import Callable, Coroutine
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import Context
 from typing import Any, TypeVar
 
 from ..errors import ClosedError
+from .standby import Standby
 from .waiting import fail, release
 
 T = TypeVar("T")
@@ -43,6 +46,11 @@ class Runtime:
         """`start` must begin to open the store, and `orphaned` let go of a closed loop. `moved` hears of each move."""
         self.state = State.NEW
         self.owner: asyncio.AbstractEventLoop | None = None  # from the start of opening to the end of closing
+        self.thread = 0  # the owner's
+        self.main: asyncio.Task[None] | None = None  # the task that runs for as long
+        self.standby: Standby | None = None
+        self.switching = threading.RLock()  # held to give the memory an owner, or to start or end the standby loop
+        self.guests: set[asyncio.Task[Any]] = set()  # other threads' calls
         self.tasks: set[asyncio.Task[Any]] = set()
         self._start = start
         self._orphaned = orphaned
@@ -55,6 +63,12 @@ class Runtime:
         if self.owner is None:
             raise ClosedError("the memory was closed during this call")
         return self.owner
+
+    @property
+    def leaving(self) -> bool:
+        """Whether the owner is being torn down."""
+        main = self.main
+        return main is not None and main.cancelling() > 0 and main.get_loop() is self.owner
 
     def move(self, state: State, error: Exception | None = None) -> None:
         """Those who wait for a change look again, or get `error`."""
@@ -77,21 +91,46 @@ class Runtime:
         """Whether a call that is made now, on this loop, may go ahead."""
         return asyncio.get_running_loop() is self._serving
 
-    def check_owner(self) -> None:
+    def serves_this_thread(self) -> bool:
+        """`serves`, for a plain function, which no loop need be running."""
+        return self._serving is not None and threading.get_ident() == self.thread and self._serving.is_running()
+
+    def check_fork(self) -> None:
         if self.state is State.FORKED:
             raise ClosedError("this memory was open when the process was forked; open it only after forking")
-        if self.owner is not None and self.owner is not asyncio.get_running_loop():
-            if not self.owner.is_closed():
-                raise ClosedError("this memory is open on another event loop; close it there first")
-            self._orphaned()
+
+    def exclusive(self) -> AbstractContextManager[object]:
+        """No other loop can become the owner meanwhile. None can while the standby loop lives, so it takes no lock."""
+        standby = self.standby
+        return nullcontext() if standby is not None and standby.thread is threading.current_thread() else self.switching
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Within the block, the owner is the running loop or none. It takes the memory over from the standby loop."""
+        self.check_fork()
+        loop = asyncio.get_running_loop()
+        with self.exclusive():
+            if self.standby is not None and self.standby.loop is not loop:
+                self.standby.end()
+                self.standby = None
+            if self.owner is not None and self.owner is not loop:
+                if not self.owner.is_closed():
+                    raise ClosedError("this memory is open on another event loop; close it there first")
+                self._orphaned()
+            yield
 
     def demand(self) -> None:
         """See to it that a call that is made now will be served, or raise."""
+        self._check_not_closed()
+        if self.owner is not asyncio.get_running_loop() or self.state is State.FORKED:
+            with self.claim():
+                self._check_not_closed()
+                if self.owner is None:
+                    self._start()
+
+    def _check_not_closed(self) -> None:
         if self.state is State.CLOSING or self.state is State.CLOSED:
             raise ClosedError("the memory is closed; await open() to use it again")
-        self.check_owner()
-        if self.owner is None:
-            self._start()
 
     async def ready(self) -> None:
         """On return, and until the caller next yields, the memory is serving."""

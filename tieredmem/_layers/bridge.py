@@ -1,8 +1,6 @@
 """What the adapters need from the memory behind a namespace: its feed and its loop."""
 
-import asyncio
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 from .._api.handle import scope_of
@@ -25,18 +23,10 @@ async def catch_up(namespace: Namespace) -> None:
 
 def blocking(namespace: Namespace, call: Callable[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs) -> T:
     """Run `call` on the memory's loop, and wait for it in this thread."""
-    loop = scope_of(namespace).engine.runtime.owner
-    if loop is None or not loop.is_running():
-        raise RuntimeError(
-            "a synchronous call needs the memory to be open on an event loop that runs in another thread; "
-            "await its open() there first, or use the async methods, such as ainvoke"
-        )
-    here = None
-    with suppress(RuntimeError):
-        here = asyncio.get_running_loop()
-    if here is loop:
+    portal = scope_of(namespace).engine.portal
+    if portal.is_own_thread():
         raise RuntimeError(
             "a synchronous call would block the memory's own event loop; "
             "use the async methods, such as ainvoke, or call from another thread"
         )
-    return asyncio.run_coroutine_threadsafe(call(*args, **kwargs), loop).result()
+    return portal.call(call.__name__, lambda: call(*args, **kwargs), once=True)

@@ -270,7 +270,7 @@ class Workspace(Namespace):
             else:
                 self._engine.jobs.schedule((self._path, name), due, work)
 
-    async def sync(self) -> None:
+    async def flush(self) -> None:
         await self._write("flush", (), durable=True)
 
     async def to_the_end(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -292,4 +292,4 @@ class Workspace(Namespace):
         try:
             yield
         finally:
-            lines.leave(address, line, had_turn=True)
+            lines.leave(address, line)

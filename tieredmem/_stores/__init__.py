@@ -4,11 +4,23 @@ import os
 import re
 
 from .._extras import needs_extra
+from ..errors import StoreError
+from .keyuse import Ring
 from .protocol import Backend
 from .servers.urls import ServerURL
 from .sqlite.store import SQLiteStore
 
 _REDIS = ("redis", "rediss", "redis+cluster", "rediss+cluster")
+
+
+class NoStore(SQLiteStore):
+    """Stands in until a memory is given its store."""
+
+    def __init__(self) -> None:
+        super().__init__(None, None)
+
+    async def open(self, ring: Ring = ()) -> int:
+        raise StoreError("this memory has no store yet; give it one with open(store)")
 
 
 def make_store(location: str | os.PathLike[str], disk_bytes: int | None) -> Backend:

@@ -116,6 +116,9 @@ class EncryptedStore:
     def children(self, path: bytes, after: bytes | None, limit: int, now: float) -> Awaitable[list[bytes]]:
         return self._store.children(path, after, limit, now)
 
+    def tagged(self, path: bytes, tag: str, after: bytes | None) -> Awaitable[tuple[list[bytes], bytes | None]]:
+        return self._store.tagged(path, tag, after)
+
     def log_names(self, path: bytes, after: str | None, limit: int) -> Awaitable[list[str]]:
         return self._store.log_names(path, after, limit)
 

@@ -69,6 +69,9 @@ class Store(Protocol):
     def children(self, path: bytes, after: bytes | None, limit: int, now: float) -> Awaitable[list[bytes]]:
         """The segments under `path` that lead to a live entry or log, bookkeeping aside, in order."""
 
+    def tagged(self, path: bytes, tag: str, after: bytes | None) -> Awaitable[tuple[list[bytes], bytes | None]]:
+        """Some of the paths at or below `path` where an entry has the tag, and if more follow, the next `after`."""
+
     def log_names(self, path: bytes, after: str | None, limit: int) -> Awaitable[list[str]]: ...
 
     def read_log(

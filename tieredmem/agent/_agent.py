@@ -175,7 +175,7 @@ class AgentMemory:
         if self._writes:
             await self._keep(space, said.strip() and said, answered.strip() and answered)
             if durable:
-                await space.sync()
+                await space.flush()
 
     def _records(self, user_message: Any, replies: tuple[Any, ...]) -> tuple[list[Record], list[Part]]:
         if len(replies) == 1 and type(replies[0]) in (list, tuple):

@@ -220,7 +220,7 @@ class Conversation:
         """Remove the messages that match all that is given, and any summary that covers one. Returns how many."""
         if id is None and author is None and before is None:
             raise TypeError("delete needs id=, author= or before=; clear() removes everything")
-        ids = None if id is None else set(checks.keys([id] if isinstance(id, str | int) else id, "message's id"))
+        ids = None if id is None else set(checks.keys([id] if isinstance(id, Key) else id, "message's id"))
         by = None if author is None else checks.key(author, "message's author")
         moment = inf if before is None else _moment(before)
         removed = await self._chat.history.delete(

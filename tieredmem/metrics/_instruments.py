@@ -61,6 +61,14 @@ class Instruments:
             "l3_bytes": highest("store_bytes", "Bytes in use in the store."),
             "l3_excess_bytes": highest("store_excess_bytes", "Bytes over disk_bytes that may not be evicted."),
         }
+        self.function_calls = counter("function_calls", "Calls of a @cached function, by result.", "function", "result")
+        self.hit_curve = Gauge(
+            "tieredmem_estimated_hit_ratio",
+            "The share of reads that RAM would answer at a multiple of the budgets.",
+            ("cache", "scale"),
+            registry=registry,
+            multiprocess_mode="liveall",
+        )
         self.budgets = total("budget_bytes", "The configured budget of l1, l2 or the write buffer.", "tier")
         self.latency = histogram(
             "operation_seconds",

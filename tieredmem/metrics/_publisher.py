@@ -9,8 +9,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, Counter
 
+from ._functions import Functions
 from ._instruments import instruments
 from ._stats import Stats
 
@@ -25,14 +26,18 @@ class Meter:
     """One instance's link to its registry, if any. It touches that only once started, so after any fork."""
 
     def __init__(
-        self, registry: CollectorRegistry | None, name: str, stats: Callable[[], Stats], budgets: dict[str, int]
-    ) -> None:
+        self, registry: CollectorRegistry | None, name: str, stats: Callable[[], Stats], budgets: dict[str, int],
+        hit_curve: Callable[[], dict[float, float]],
+    ) -> None:  # fmt: skip
         self._registry = registry
         self._name = name
         self.series = id(registry), name  # instances that share a name share its series
         self._stats = stats
         self._budgets = budgets
-        self._published: dict[str, int] = {}
+        self._hit_curve = hit_curve
+        self._started = False
+        self.functions = Functions()
+        self._published: dict[object, int] = {}
         self._timers: dict[tuple[str, str], Callable[[float], None]] = {}
 
     def start(self) -> None:
@@ -44,6 +49,7 @@ class Meter:
             self._commit_seconds = self._instruments.commit_seconds.labels(self._name)
             self._commit_size = self._instruments.commit_size.labels(self._name)
             self._load_seconds = self._instruments.load_seconds.labels(self._name)
+            self._started = True
             _meters.append(self)
             self.publish()
             if _thread is None:
@@ -72,18 +78,24 @@ class Meter:
             self._commit_seconds.observe(seconds)
 
     def load(self, seconds: float) -> None:
-        if self._registry is not None:
+        if self._started:  # a loader also runs while the store cannot be opened
             self._load_seconds.observe(seconds)
 
     def read(self) -> tuple[Stats, dict[str, int]]:
         """Move the counters on, and return the instance's state and budgets."""
         stats = self._stats()
         for field, (family, labels) in self._instruments.counters.items():
-            value = getattr(stats, field)
-            if value > self._published.get(field, -1):
-                family.labels(self._name, *labels).inc(value - self._published.get(field, 0))
-                self._published[field] = value
+            self._raise_to(family, labels, getattr(stats, field))
+        for labels, calls in self.functions.totals().items():
+            self._raise_to(self._instruments.function_calls, labels, calls)
+        for scale, ratio in self._hit_curve().items():
+            self._instruments.hit_curve.labels(self._name, f"{scale:g}").set(ratio)
         return stats, self._budgets
+
+    def _raise_to(self, family: Counter, labels: tuple[str, ...], value: int) -> None:
+        if value > self._published.get((family, labels), -1):
+            family.labels(self._name, *labels).inc(value - self._published.get((family, labels), 0))
+            self._published[family, labels] = value
 
     def publish(self) -> None:
         """For all the instances that share its series."""

@@ -7,15 +7,20 @@ may never yield.
 
 import threading
 import time
+from contextlib import suppress
 from time import monotonic
+from typing import Any
 
-from ..._core.tiers import Tiers
+from ..._core.entry import Entry
+from ..._core.tiers import MISS, Tiers
+from ...errors import ClosedError
 from ..feed import Feed
-from ..runtime import Runtime
+from ..runtime import Runtime, State
 from ..write.flusher import Flusher
 
 _OPEN_FOR = 0.02  # seconds: well within the grace that an overdue commit has anyway
 _READS_TO_OPEN = 16  # so that a quiet bot seldom wakes the thread. These reads are the metrics' sample of hits
+_AFAR_TO_COUNT = 4096  # other threads' hits, after which the loop is asked to empty the read buffer
 
 
 class Gate:
@@ -27,7 +32,7 @@ class Gate:
         self._flusher = flusher
         self._feed = feed
         self._opened: threading.Event | None = None
-        self._reads = 0
+        self._reads = self._reads_from_afar = 0
         self._purging = False
 
     def start(self) -> None:
@@ -73,6 +78,32 @@ class Gate:
                 tiers.open_to = threading.get_ident()
                 self._opened.set()
         return True
+
+    def hit_from_afar(self, entry: Entry) -> Any:
+        """`lets_in` and `Tiers.hit` for any thread but the loop's, which need not wait for the loop to get a hit."""
+        runtime, feed = self._runtime, self._feed
+        if runtime.state is not State.SERVING or threading.get_ident() == runtime.thread:
+            return MISS
+        if monotonic() >= feed.overdue_at:
+            return MISS
+        feed.quiet = 0
+        self._reads_from_afar += 1
+        if self._reads_from_afar > _AFAR_TO_COUNT:
+            self._reads_from_afar = 0
+            with suppress(RuntimeError, ClosedError):
+                runtime.loop.call_soon_threadsafe(self._count_reads)
+        return self._tiers.hit_from_afar(entry)
+
+    def _count_reads(self) -> None:
+        if self._runtime.serves():
+            self._tiers.count_reads(templates=True)
+
+    def trusts_ram(self) -> bool:
+        """For a read that cannot wait: whether the tiers are within `max_staleness`."""
+        if self.lets_in():
+            return True
+        self._feed.wake()
+        return monotonic() < self._feed.stale_at
 
     async def wait(self) -> None:
         """Open the store, and let overdue background work run: a loop of hits alone would never yield to it."""

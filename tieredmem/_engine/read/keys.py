@@ -8,7 +8,7 @@ from ..._core.cache import Answer, Cache
 from ..._core.delta import UNKNOWN, overlay
 from ..._core.freshness import Watch
 from ..._core.tiers import MISS
-from ..._model import Record
+from ..._model import Address, Record
 from ...metrics._publisher import Meter
 from ..runtime import Runtime
 from .fetcher import ROUND, Fetcher
@@ -50,6 +50,12 @@ class KeyReader:
             self._meter.time("get", "miss" if answer[1] is MISS else tier, perf_counter() - started)
         return answer
 
+    def in_ram(self, path: bytes, key: str) -> Answer | None:
+        """For a read that must not wait. What RAM does not know counts as a miss."""
+        answer = self._cache.look_up(path, key)[0] if self._gate.trusts_ram() else None
+        self._cache.counts.misses += answer is None
+        return answer
+
     async def get_many(self, path: bytes, keys: Sequence[str]) -> dict[str, Answer]:
         answers: dict[str, Answer] = {}
         for start in range(0, len(keys) or 1, ROUND):
@@ -82,6 +88,19 @@ class KeyReader:
         if unknown := [key for key, record in records.items() if record is UNKNOWN]:
             records |= await self._from_store(path, unknown, self._cache.note if admit else lambda *found: found[2])
         return records
+
+    async def prefetch(self, addresses: Sequence[Address]) -> dict[Address, Record]:
+        """The live records of those keys that RAM knows nothing of. They are current until the caller next yields."""
+        cache = self._cache
+        deltas = cache.buffer.deltas
+        watches = {at: cache.freshness.add(Watch(*at)) for at in addresses if cache.peek(*at) is UNKNOWN}
+        try:
+            found = await self._fetcher.read(list(watches)) if watches else {}
+        finally:
+            for watch in watches.values():
+                cache.freshness.remove(watch)
+        records = {at: overlay(deltas, *at, found.get(at)) for at, watch in watches.items() if not watch.broken}
+        return {at: record for at, record in records.items() if record is not None and record.expires > cache.now()}
 
     async def _from_store(
         self, path: bytes, keys: Sequence[str], use: Callable[[bytes, str, Record | None, bool], Any]

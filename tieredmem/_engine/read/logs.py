@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from ..._core.cache import Cache
+from ..._core.curve import FETCHED, HIT, WRITTEN
 from ..._core.delta import log_ops
 from ..._core.entry import LRU
 from ..._core.freshness import Watch
@@ -66,8 +67,12 @@ class LogReader:
             self._cache.counts.l2_hits += 1
         else:
             self._cache.counts.l1_hits += 1
-        self._cache.tiers.put_view(path, key, view)
+        self._cache.tiers.put_view(path, key, view, HIT)
         return view
+
+    async def prefetch(self, path: bytes, key: str, depth: int) -> None:
+        if self._cache.tiers.find(path, key) is None:
+            await self._read(path, key, depth, asked=False)
 
     def grown(self, path: bytes, key: str, view: LogView) -> None:
         entry = self._cache.tiers.find(path, key)
@@ -101,7 +106,7 @@ class LogReader:
                 after = page.items[-1].position or 0
                 before = page.issued + 1 if before is None else before  # or a loop that appends would never end
 
-    async def _read(self, path: bytes, key: str, depth: int, keep: bool = True) -> LogView:
+    async def _read(self, path: bytes, key: str, depth: int, keep: bool = True, asked: bool = True) -> LogView:
         buffer, freshness = self._cache.buffer, self._cache.freshness
         while True:
             await self._runtime.ready()
@@ -122,7 +127,7 @@ class LogReader:
             if not view.covers(depth):
                 continue
             view.shorten()
-            self._cache.counts.l3_hits += 1
+            self._cache.counts.l3_hits += asked
             if keep and not (watch.broken or (landed and buffer.sent and log_ops(buffer.sent.deltas, path, key))):
-                self._cache.tiers.put_view(path, key, view)
+                self._cache.tiers.put_view(path, key, view, FETCHED if asked else WRITTEN)
             return view

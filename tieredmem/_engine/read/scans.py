@@ -26,24 +26,41 @@ class Scanner:
     async def pages(self, path: bytes, prefix: str, values: bool) -> AsyncIterator[list[tuple[str, Record]]]:
         """Live entries in key order. A page may be empty."""
         after: str | None = None
-        more = True
-        while more:
+        while True:
+            page, after = await self.page(path, prefix, after, values)
+            yield page
+            if after is None:
+                return
+
+    async def page(
+        self, path: bytes, prefix: str, after: str | None, values: bool
+    ) -> tuple[list[tuple[str, Record]], str | None]:
+        """With the next page's `after`, if there is one."""
+        await self._runtime.ready()
+        deltas = self._cache.buffer.deltas
+        page, more = await counted(self._cache.counts, self._store.scan(path, prefix, after, PAGE, values))
+        last = page[-1][0] if more else None
+        if affects(deltas, path):
+            stored = dict(page)
+            queued = {
+                key
+                for key in pending_keys(deltas, path)
+                if key.startswith(prefix) and (after is None or key > after) and (last is None or key <= last)
+            }
+            merged = ((key, overlay(deltas, path, key, stored.get(key))) for key in sorted(queued | stored.keys()))
+            page = [(key, record) for key, record in merged if record is not None]
+        now = self._cache.now()
+        return [(key, record) for key, record in page if record.expires > now], last
+
+    async def tagged(self, path: bytes, tag: str) -> AsyncIterator[list[bytes]]:
+        """The user's namespaces, at or below `path`, in which the store has an entry with the tag."""
+        after: bytes | None = None
+        while True:
             await self._runtime.ready()
-            deltas = self._cache.buffer.deltas
-            page, more = await counted(self._cache.counts, self._store.scan(path, prefix, after, PAGE, values))
-            last = page[-1][0] if more else None
-            if affects(deltas, path):
-                stored = dict(page)
-                queued = {
-                    key
-                    for key in pending_keys(deltas, path)
-                    if key.startswith(prefix) and (after is None or key > after) and (last is None or key <= last)
-                }
-                merged = ((key, overlay(deltas, path, key, stored.get(key))) for key in sorted(queued | stored.keys()))
-                page = [(key, record) for key, record in merged if record is not None]
-            now = self._cache.now()
-            yield [(key, record) for key, record in page if record.expires > now]
-            after = last
+            found, after = await counted(self._cache.counts, self._store.tagged(path, tag, after))
+            yield [at for at in found if paths.RESERVED not in at[len(path) :]]
+            if after is None:
+                return
 
     async def count(self, path: bytes, prefix: str) -> int:
         await self._runtime.ready()

@@ -6,7 +6,9 @@ next turn, so that a process with a line of its own cannot keep the lock to itse
 
 import asyncio
 import random
+import threading
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +19,7 @@ from ..._core.cache import Cache
 from ..._model import Address, Op, Put
 from ...errors import ClosedError, DecodeError, LockTimeoutError, StoreError
 from ..feed import Feed
+from ..portal import current_caller
 from ..runtime import Runtime
 from ..write.writer import Writer
 
@@ -27,11 +30,11 @@ _LEASE_IMPORTANCE = 0.1
 
 @dataclass(slots=True)
 class _Line:
-    """The tasks of this process that want one lock."""
+    """The tasks of this process that want one lock. Unlike an `asyncio.Lock`, it can outlive its event loop."""
 
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    users: int = 0
-    holder: asyncio.Task[Any] | None = None
+    taken: bool = False
+    waiting: OrderedDict[asyncio.Future[None], None] = field(default_factory=OrderedDict)
+    holder: object = None  # a task, or a thread
     hold: "Hold | None" = None
 
 
@@ -43,25 +46,30 @@ class Lines:
 
     async def join(self, address: Address, deadline: float | None) -> _Line:
         line = self.by_address.get(address) or self.by_address.setdefault(address, _Line())
-        task = asyncio.current_task()
-        if line.holder is task:
-            raise RuntimeError("this task already holds the lock, and would wait for itself")
-        line.users += 1
-        try:
-            async with asyncio.timeout_at(deadline):
-                await line.turn.acquire()
-        except BaseException:
-            self.leave(address, line, had_turn=False)
-            raise
-        line.holder = task
+        caller = current_caller()
+        if line.holder is caller:
+            raise RuntimeError("this task or thread already holds the lock, and would wait for itself")
+        if line.taken:
+            line.waiting[turn := asyncio.get_running_loop().create_future()] = None
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await turn
+            except BaseException:
+                line.waiting.pop(turn, None)
+                if turn.done() and not turn.cancelled():
+                    self.leave(address, line)
+                raise
+        line.taken, line.holder = True, caller
         return line
 
-    def leave(self, address: Address, line: _Line, had_turn: bool) -> None:
-        if had_turn:
-            line.holder = line.hold = None
-            line.turn.release()
-        line.users -= 1
-        if not line.users and self.by_address.get(address) is line:
+    def leave(self, address: Address, line: _Line) -> None:
+        line.holder = line.hold = None
+        while line.waiting:
+            turn = line.waiting.popitem(last=False)[0]
+            if not (turn.done() or turn.get_loop().is_closed()):
+                turn.set_result(None)
+                return
+        if self.by_address.get(address) is line:
             del self.by_address[address]
 
 
@@ -118,6 +126,13 @@ class Hold:
                 raise LockTimeoutError(f"the lock was not free within {timeout:g} s") from None
             raise
 
+    def resume(self) -> None:
+        """The memory has a new loop, and the thread that holds this lock has outlived the old one."""
+        if self._timer is not None:
+            self._timer.cancel()
+        self._loop = self._runtime.loop
+        self._timer = self._loop.call_later(0, self._renew)
+
     def release(self) -> asyncio.Future[bool]:
         """Queue the release behind the holder's writes. It needs no awaiting; its result is whether it held."""
         if self._released is None:
@@ -132,7 +147,7 @@ class Hold:
                     self._submit(self._give_back, self._released)
                 except ClosedError as error:
                     self._released.set_exception(error)
-                self._lines.leave(self.address, line, had_turn=True)
+                self._lines.leave(self.address, line)
         return self._released
 
     def _submit(
@@ -208,10 +223,16 @@ class Locks:
         self._parts = runtime, self.lines, cache, writer, feed
 
     def start(self) -> None:
-        """Locks are taken on demand."""
+        for line in self.lines.by_address.values():
+            if line.hold is not None:
+                line.hold.resume()
 
     def stop(self) -> None:
-        self.lines.by_address = {}
+        """A thread keeps its locks, since it does not end with the loop."""
+        lines, self.lines.by_address = self.lines.by_address, {}
+        for address, line in lines.items():
+            if isinstance(line.holder, threading.Thread) and line.hold is not None and not line.hold.lost:
+                self.lines.by_address[address] = line
 
     def hold(self, path: bytes, name: str, ttl: float) -> Hold:
         return Hold(*self._parts, (path, name), ttl)
@@ -225,5 +246,5 @@ class Locks:
     def erasing(self, path: bytes) -> None:
         """The current task is about to erase `path`, and with it any lease that it holds there."""
         for (at, _), line in self.lines.by_address.items():
-            if line.hold is not None and line.holder is asyncio.current_task() and at.startswith(path):
+            if line.hold is not None and line.holder is current_caller() and at.startswith(path):
                 line.hold.erased_by_holder = True

@@ -49,6 +49,7 @@ class Sweeper:
                 with suppress(StoreError, ClosedError):  # it has been counted, and the next round tries again
                     await self.sweep()
             self._cache.tiers.l2.reap()
+            self._cache.tiers.curve.fade(self._cache.now(), self._cache.reads())
             self._each_round()
             await asyncio.sleep(_EVERY if self._target is None else _EVERY_WITH_TARGET)
 

@@ -259,7 +259,9 @@ class Flusher:
             buffer.retire()
         else:
             buffer.retire_part(only)
+        cache.tiers.changing = True
         self._publish(plan, later)
+        cache.tiers.changing = False
         for atomic, result, error in plan.outcomes:
             future = atomic.waiter
             if future.done() or future.get_loop().is_closed():

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from ..._core.atomics import Atomic, Plan, Snapshot
+from ..._core.atomics import Atomic, Pages, Plan, Snapshot
 from ..._core.buffer import Segment
 from ..._core.cache import Cache
 from ..._core.delta import UNKNOWN, log_ops, overlay
-from ..._model import Address, Commit, Conflict, LogPage, Record, Remove
+from ..._model import Address, Append, Commit, Conflict, Record, Remove, Trim
 from ..._stores.protocol import Store
 from ...errors import StoreError
 
@@ -19,7 +19,7 @@ class Planner:
         self._cache = cache
         self._segment = segment
         self._entries: dict[Address, Record | None] = {}
-        self._logs: dict[Address, LogPage] = {}
+        self._logs: Pages = {}
 
     async def plan(self, number: int) -> Plan:
         segment = self._segment
@@ -35,7 +35,8 @@ class Planner:
     def correct(self, conflict: Conflict) -> None:
         self._entries.update(conflict.entries)
         for address in conflict.logs:
-            del self._logs[address]
+            self._logs.pop((address, False), None)
+            self._logs.pop((address, True), None)
 
     async def _gather(self) -> None:
         """If the store cannot say, the atomics fail, and the plain writes go on."""
@@ -43,25 +44,35 @@ class Planner:
         atomics = [atomic for atomic in segment.atomics if not atomic.waiter.done()]
         reads = {address for atomic in atomics for address in atomic.reads}
         unknown = [address for address in reads if not (self._knows(address) or self._guess(address))]
-        pops = Counter(address for atomic in atomics for address in atomic.logs)
+        pops = Counter((address, atomic.oldest) for atomic in atomics for address in atomic.logs)
         try:
             if unknown:
                 stored = await self._store.read(unknown)
                 self._entries.update((address, stored.get(address)) for address in unknown)
-            for address in pops.keys() - self._logs.keys():
-                depth = pops[address] + sum(type(op) is Remove for op in log_ops(segment.deltas, *address)) + 1
-                self._logs[address] = await self._store.read_log(address, self._cache.buffer.writer, depth)
+            for address, oldest in pops.keys() - self._logs.keys():
+                depth = pops[address, oldest] + self._removed(address, oldest) + 1
+                read = self._store.read_log(address, self._cache.buffer.writer, depth, 0, None, not oldest)
+                self._logs[address, oldest] = await read
         except StoreError as error:
             self._cache.counts.read_errors += 1
             for atomic in atomics:
                 if not atomic.waiter.done() and not self._informed(atomic):
                     atomic.waiter.set_exception(type(error)(*error.args))
 
+    def _removed(self, address: Address, oldest: bool) -> int:
+        """About how many items the queued writes take from that end of a log."""
+        ops = log_ops(self._segment.deltas, *address)
+        removed = sum(type(op) is Remove for op in ops)
+        if oldest and any(type(op) is Trim for op in ops):  # a log that is kept at a length loses what it gains
+            removed += sum(len(op.items) for op in ops if type(op) is Append)
+        return removed
+
     def _knows(self, address: Address) -> bool:
         return address in self._entries or overlay((self._segment.head,), *address) is not UNKNOWN
 
     def _informed(self, atomic: Atomic) -> bool:
-        return all(map(self._logs.__contains__, atomic.logs)) and all(map(self._knows, atomic.reads))
+        paged = all((address, atomic.oldest) in self._logs for address in atomic.logs)
+        return paged and all(map(self._knows, atomic.reads))
 
     def _guess(self, address: Address) -> bool:
         """The tiers show the stored record unless a queued write has changed it. A wrong guess is refused."""

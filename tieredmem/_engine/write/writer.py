@@ -11,7 +11,7 @@ from ..._core.cache import Cache
 from ..._core.delta import OP_BYTES, op_size
 from ..._core.freshness import Role, Watch
 from ..._core.payloads import NO_VALUE
-from ..._model import Op, Put
+from ..._model import Op, Put, describe
 from ..._stores.protocol import Store
 from ...errors import LimitError, StoreError
 from ..runtime import Runtime, State
@@ -87,14 +87,31 @@ class Writer:
 
     def offer(self, put: Put, watch: Watch, value: Any) -> bool:
         """Queue a loader's result if there is room, unless its key has changed. If so, the buffer owns the watch."""
-        if watch.broken or (put.path, put.key) in self._buffer.contested or not self.has_room(size := op_size(put)):
+        if watch.broken or (put.path, put.key) in self._buffer.contested or not self.has_room(op_size(put)):
             return False
+        self.accept_guarded(put, watch, value)
+        return True
+
+    def accept_guarded(self, put: Put, watch: Watch, value: Any = NO_VALUE) -> None:
         watch.role = Role.GUARD
         put.guard = watch
         self._buffer.open.guards.append(watch)
-        self._cache.accept(put, size, value)
+        self._cache.accept(put, op_size(put), value)
+        self._flusher.schedule()
+
+    def try_write(self, op: Op) -> bool:
+        """Accept a plain write if that takes no waiting."""
+        if not self.has_room(size := op_size(op)):
+            return False
+        self._cache.accept(op, size)
         self._flusher.schedule()
         return True
+
+    def write_behind(self, op: Op) -> None:
+        """For a caller who cannot wait. With no room the write waits in line, and may time out unnoticed."""
+        if not self.try_write(op):
+            self._cache.invalidate(describe(op), foreign=False)
+            self._join_line((op,), 0, False, False).add_done_callback(lambda f: f.cancelled() or f.exception())
 
     def _allowed(self, size: int) -> int:
         if size > self._largest + 2 * OP_BYTES:
@@ -106,8 +123,10 @@ class Writer:
         return not size or not held or held + size <= self.room
 
     def _accept(self, ops: Sequence[Op], hint: Any = NO_VALUE) -> None:
+        self._cache.tiers.changing = True
         for op in ops:
             self._cache.accept(op, op_size(op), hint)
+        self._cache.tiers.changing = False
 
     def _accept_atomic(self, atomic: Atomic, durable: bool) -> None:
         self._buffer.add_atomic(atomic)

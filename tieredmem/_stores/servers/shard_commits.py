@@ -21,6 +21,7 @@ from ..._model import (
     Commit,
     Erase,
     Guard,
+    Invalidate,
     Op,
     Put,
     Record,
@@ -105,7 +106,16 @@ def _marks_that_break(guard: Guard) -> Iterator[bytes]:
     yield mark(Cause.WRITTEN, guard.path, guard.key)
     yield mark(Cause.CLEARED, guard.path)
     yield from (mark(Cause.INVALIDATED, guard.path, tag) for tag in guard.tags or ())
-    yield from (mark(Cause.ERASED, paths.digest(above)) for above in paths.lineage(guard.path))
+    for above in paths.lineage(guard.path):
+        yield mark(Cause.ERASED, paths.digest(above))
+        yield from (mark(Cause.INVALIDATED, above + paths.BELOW, tag) for tag in guard.tags or ())
+
+
+def is_wide(op: Op) -> bool:
+    """Whether it concerns partitions other than its own."""
+    if type(op) is Invalidate and op.path.endswith(paths.BELOW):
+        return paths.spans_partitions(paths.parent(op.path))
+    return type(op) is Erase and paths.spans_partitions(op.path)
 
 
 def split(
@@ -117,8 +127,7 @@ def split(
         return parts.get(shard) or parts.setdefault(shard, ShardCommit())
 
     for op in commit.ops:
-        wide = type(op) is Erase and paths.spans_partitions(op.path)
-        for shard in range(shards) if wide else (shard_of(op.path),):
+        for shard in range(shards) if is_wide(op) else (shard_of(op.path),):
             at(shard).ops.append(op)
     for address, record in commit.expected.items():
         at(shard_of(address[0])).expected.append((address, record))

@@ -189,6 +189,11 @@ class ServerStore(ABC):
             found |= own
         return sorted(found)[:limit]
 
+    async def tagged(self, path: bytes, tag: str, after: bytes | None) -> tuple[list[bytes], bytes | None]:
+        rows, more = await self._range(False, path, after or path, path + paths.END, 2 * _PAGE, False)
+        found = list(dict.fromkeys(at for (at, _), record in rows if tag in record.tags))
+        return found, paths.order(rows[-1][0]) + b"\0" if more else None
+
     async def log_names(self, path: bytes, after: str | None, limit: int) -> list[str]:
         low = paths.order((path, after or "")) + b"\0"
         return [name for (_, name), _ in (await self._range(True, path + b"\0", low, path + b"\1", limit, False))[0]]

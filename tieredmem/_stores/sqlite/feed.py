@@ -57,6 +57,9 @@ def breaks_any(changes: Sequence[Change] | None, guards: Sequence[Guard]) -> boo
         if cause is Cause.ERASED:
             if any(path == paths.digest(above) for guarded in keys for above in paths.lineage(guarded)):
                 return True
+        elif path.endswith(paths.BELOW):
+            if any(at.startswith(paths.parent(path)) and not tags[at].isdisjoint(names) for at in tags):
+                return True
         elif path in keys and (
             cause is Cause.CLEARED
             or (cause is Cause.WRITTEN and not keys[path].isdisjoint(names))

@@ -11,6 +11,7 @@ from .schema import RECORD_COLUMNS, VISIBLE, pack_address, span, to_record, veri
 
 _PAGE_BYTES = 2**20  # a page of a scan ends early past this, so that large values are not all in RAM at once
 _MOST_READ = 256
+_TAGS = 1024
 _LAST = 2**63 - 1
 
 
@@ -78,6 +79,13 @@ def children(db: sqlite3.Connection, path: bytes, after: bytes | None, limit: in
             found.append(paths.child_towards(path, rows[0][0]))
             low = path + found[-1] + paths.END
     return sorted(set(found))[:limit]
+
+
+def tagged(db: sqlite3.Connection, path: bytes, tag: str, after: bytes | None) -> tuple[list[bytes], bytes | None]:
+    sql = "SELECT DISTINCT tag FROM tags WHERE tag > ? AND tag < ? ORDER BY tag LIMIT ?"
+    rows = db.execute(sql, (after or path, path + paths.END, _TAGS)).fetchall()
+    places = (paths.address_of(row[0]) for row in rows)
+    return [at for at, name in places if name == tag], rows[-1][0] if len(rows) == _TAGS else None
 
 
 def log_names(db: sqlite3.Connection, path: bytes, after: str | None, limit: int) -> list[str]:

@@ -164,6 +164,9 @@ class SQLiteStore:
     def children(self, path: bytes, after: bytes | None, limit: int, now: float) -> Awaitable[list[bytes]]:
         return self._run(self._reader, "read", queries.children, path, after, limit, now)
 
+    def tagged(self, path: bytes, tag: str, after: bytes | None) -> Awaitable[tuple[list[bytes], bytes | None]]:
+        return self._run(self._reader, "read", queries.tagged, path, tag, after)
+
     def log_names(self, path: bytes, after: str | None, limit: int) -> Awaitable[list[str]]:
         return self._run(self._reader, "read", queries.log_names, path, after, limit)
 

@@ -1,0 +1,63 @@
+"""What a caller asks of a load."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from numbers import Real
+from typing import Any, NamedTuple
+
+from .... import _checks as checks
+from ...._core.entry import Entry
+from ...._model import NEVER
+from ....metrics._functions import FunctionCounts
+
+Loader = Callable[..., Awaitable[Any]]
+
+RENEW_BELOW = 0.9  # of a lifetime, so that renewing writes at most once in each tenth of it
+
+
+@dataclass(slots=True)
+class LoadOptions:
+    """The options of `get_or_set` and `@cached`, checked."""
+
+    ttl: float | datetime | Callable[[Any], Any]
+    jitter: float
+    stale: float
+    margin: float  # a hit on an entry with less than this share of its lifetime left renews or refreshes it
+    renew: bool
+    timeout: float
+    importance: float
+    durable: bool
+    cache_if: Callable[[Any], object] | None
+    lock: bool
+    survive: bool  # carry on without the store if it fails
+    readonly: bool
+
+    def lifetime(self, value: Any, now: float) -> float:
+        """For how many seconds a result is to be stored, before any jitter. With 0 or less it is not."""
+        ttl = self.ttl(value) if callable(self.ttl) else self.ttl
+        if isinstance(ttl, datetime):
+            return checks.timestamp(ttl, "ttl") - now
+        if isinstance(ttl, timedelta):
+            return ttl.total_seconds()
+        if isinstance(ttl, Real) and not isinstance(ttl, bool) and float(ttl) <= 0:
+            return 0.0
+        return checks.ttl(ttl)
+
+    def is_young(self, entry: Entry, now: float) -> bool:
+        """Whether a hit on the entry is known to need no renewal or refresh."""
+        extra = entry.extra
+        if extra is None or not extra.lifetime:
+            return entry.expires == NEVER
+        return entry.expires - now >= self.margin * extra.lifetime
+
+
+class LoadRequest(NamedTuple):
+    """How one caller would have some keys loaded."""
+
+    options: LoadOptions
+    loader: Loader
+    tags: tuple[str, ...]
+    counts: FunctionCounts | None = None
+    many: bool = False  # the loader takes a list of keys and returns a mapping
+    refresher: Loader | None = None  # stands in for a loader that can run only while its caller waits

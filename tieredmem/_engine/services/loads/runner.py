@@ -1,0 +1,190 @@
+"""One load, from taking its locks to queueing its results."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from inspect import isawaitable
+from time import monotonic, perf_counter
+from typing import Any
+
+from .... import _checks as checks
+from ...._codec import paths
+from ...._core.cache import Cache
+from ...._core.delta import op_size
+from ...._core.freshness import Role, Watch
+from ...._model import NEVER, Put, Record
+from ....errors import DecodeError, EncodeError, LimitError, StoreError
+from ....metrics._publisher import Meter
+from ...feed import Feed
+from ...read.keys import KeyReader
+from ...runtime import Runtime
+from ...write.writer import Writer
+from ..locks import Locks
+from .flights import Flight, Flights, Results
+from .options import LoadOptions, LoadRequest
+
+_LEASE = 30.0
+
+
+class LoadRunner:
+    """Calls loaders, and stores what they return unless the key has changed meanwhile."""
+
+    def __init__(
+        self, runtime: Runtime, cache: Cache, keys: KeyReader, writer: Writer, feed: Feed, locks: Locks, meter: Meter
+    ) -> None:
+        self._runtime = runtime
+        self._cache = cache
+        self._keys = keys
+        self._writer = writer
+        self._feed = feed
+        self._locks = locks
+        self._meter = meter
+        self.flights = Flights(runtime, cache.counts)
+        self._failed_at = -NEVER  # when a load last went on without the store
+
+    def goes_without_store(self, options: LoadOptions) -> bool:
+        """From a failure until the feed, which is polled in the background, is next heard."""
+        if not options.survive:
+            return False
+        if self._runtime.serves():
+            return self._feed.failing or self._failed_at > self._feed.heard
+        return self._failed_at > -NEVER
+
+    def store_is_back(self) -> None:
+        self._failed_at = -NEVER
+
+    @contextmanager
+    def tolerating(self, options: LoadOptions) -> Iterator[None]:
+        try:
+            yield
+        except StoreError:
+            if not options.survive:
+                raise
+            self._failed_at = monotonic()
+
+    async def run(self, flight: Flight) -> Results:
+        options, freshness = flight.request.options, self._cache.freshness
+        results: Results = {}
+        storable = False
+        try:
+            if not self.goes_without_store(options):
+                with self.tolerating(options):
+                    await self._catch_up(flight)
+            for key in flight.keys:
+                flight.watches[key] = freshness.add(Watch(flight.path, key, Role.LOAD, flight.request.tags))
+            if not self.goes_without_store(options):
+                with self.tolerating(options):
+                    results = await self._stored(flight)
+                    storable = True  # not before: what could not be read may be worth more than a loader's result
+            if missing := [key for key in flight.keys if key not in results]:
+                flight.called = True
+                loader = (flight.background and flight.request.refresher) or flight.request.loader
+                values = await self.call(flight.request._replace(loader=loader), missing)
+                flight.stop_timer()
+                records = {}
+                for key, value in values.items():
+                    results[key], records[key] = self._encode(flight.request, value)
+                if storable:
+                    with self.tolerating(options):
+                        await self._store(flight, records, values)
+            return results
+        finally:
+            for watch in flight.watches.values():
+                if watch.role is Role.LOAD:
+                    freshness.remove(watch)
+            for hold in flight.holds:
+                hold.release()
+
+    def run_at_once(self, path: bytes, key: str, request: LoadRequest) -> Any:
+        """For a plain loader on the loop's own thread, where nothing can be waited for."""
+        watch = self._cache.freshness.add(Watch(path, key, Role.LOAD, request.tags))
+        try:
+            with self._counted():
+                value = request.loader()
+            record = self._encode(request, value)[1]
+            if record is not None and self._runtime.serves_this_thread():
+                self._offer(Put(path, key, record), watch, value, request.options)
+            return value
+        finally:
+            if watch.role is Role.LOAD:
+                self._cache.freshness.remove(watch)
+
+    async def _catch_up(self, flight: Flight) -> None:
+        """This keeps an older commit of another process from being taken for a newer one."""
+        if flight.request.options.lock:
+            kind = "refresh " if flight.background else "load "  # so that no caller waits for a refresh that hangs
+            for key in sorted(flight.keys):
+                flight.holds.append(self._locks.hold(flight.path + paths.LOCKS, kind + key, _LEASE))
+                await flight.holds[-1].acquire(None)
+        elif self._feed.shared:
+            await self._feed.poll()
+
+    async def _stored(self, flight: Flight) -> Results:
+        """What somebody has stored since the callers looked."""
+        found: Results = {}
+        for key, record in (await self._keys.peek_many(flight.path, flight.keys)).items():
+            if record is not None and record.expires > self._cache.now() and record.version != flight.replaces.get(key):
+                with suppress(DecodeError):
+                    self._cache.codec.decode(record.data)
+                    found[key] = record.data, None
+        return found
+
+    async def call(self, request: LoadRequest, keys: Sequence[str]) -> dict[str, Any]:
+        with self._counted():
+            pending = request.loader(keys) if request.many else request.loader()
+            if not isawaitable(pending):
+                raise TypeError(f"the loader must be async, but it returned {type(pending).__name__}")
+            result = await pending
+            if not request.many:
+                return {keys[0]: result}
+            if not isinstance(result, Mapping):
+                raise TypeError(f"the loader must return a mapping of keys to values, not {type(result).__name__}")
+            values = {checks.key(key): value for key, value in result.items()}
+            return {key: values[key] for key in keys if key in values}
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        self._cache.counts.loads += 1
+        started = perf_counter()
+        try:
+            yield
+        except Exception:
+            self._cache.counts.load_failures += 1
+            raise
+        finally:
+            self._meter.load(perf_counter() - started)
+
+    def _encode(self, request: LoadRequest, value: Any) -> tuple[tuple[bytes | None, Any], Record | None]:
+        """The result for the waiters, and the record, if it is to be stored."""
+        options, cache = request.options, self._cache
+        wanted = not options.readonly and (options.cache_if is None or options.cache_if(value))
+        lifetime = options.lifetime(value, cache.now()) if wanted else 0.0
+        try:
+            data = cache.codec.encode(value)
+        except (EncodeError, LimitError):
+            if lifetime > 0:
+                raise
+            return (None, value), None
+        result = (None, value) if cache.codec.is_immutable_object(value) else (data, None)
+        if lifetime <= 0:
+            return result, None
+        lifetime = checks.jittered(lifetime, options.jitter)
+        return result, cache.make_record(data, lifetime, options.importance, request.tags, True, options.stale)
+
+    async def _store(self, flight: Flight, records: dict[str, Record | None], values: dict[str, Any]) -> None:
+        options, queued = flight.request.options, False
+        for key, record in records.items():
+            if record is not None:
+                put = Put(flight.path, key, record)
+                await self._writer.room_for(op_size(put), unless_failing=options.survive)
+                if not flight.given_up and self._offer(put, flight.watches[key], values[key], options):
+                    self.flights.unlist(flight, (key,))  # now the key's record answers, and later writes replace it
+                    queued = True
+        if queued and options.durable:
+            await self._writer.commit(sync=True)
+
+    def _offer(self, put: Put, watch: Watch, value: Any, options: LoadOptions) -> bool:
+        if not self._writer.offer(put, watch, value):
+            return False
+        if options.margin and put.record is not None:
+            self._cache.tiers.note_lifetime(put.path, put.key, put.record.expires - self._cache.now())
+        return True

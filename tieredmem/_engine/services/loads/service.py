@@ -1,0 +1,182 @@
+"""What a call with a loader gets: a hit, an old value while it is refreshed, or the result of a load."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from cachetools import LRUCache
+
+from ...._core.cache import Answer, Cache
+from ...._core.tiers import MISS
+from ...._model import NEVER, Record, Touch
+from ....errors import DecodeError
+from ...read.keys import KeyReader
+from ...runtime import Runtime
+from ...write.writer import Writer
+from .flights import Flight, Results
+from .options import LoadRequest
+from .runner import LoadRunner
+
+_BACKOFF_FIRST, _BACKOFF_LONGEST = 0.1, 30.0
+_MOST_BACKOFFS = 8192  # each takes about 250 bytes, outside the budgets
+_NOTHING: Answer = (None, MISS)
+
+
+class Loads:
+    """Answers `get_or_set`, `get_or_set_many` and `@cached`, wherever a plain hit cannot."""
+
+    def __init__(self, runtime: Runtime, cache: Cache, keys: KeyReader, writer: Writer, runner: LoadRunner) -> None:
+        self._runtime = runtime
+        self._cache = cache
+        self._keys = keys
+        self._writer = writer
+        self._runner = runner
+        self.flights = runner.flights
+        # For each version that has been refreshed in vain: the last pause, and when it ends.
+        self._backoffs: LRUCache[int, tuple[float, float]] = LRUCache(_MOST_BACKOFFS)
+
+    def start(self) -> None:
+        self._runner.store_is_back()
+
+    def stop(self) -> None:
+        self.flights.forget_all()
+
+    async def get(self, path: bytes, key: str, request: LoadRequest) -> Any:
+        return (await self.get_many(path, (key,), request))[key]
+
+    async def get_many(self, path: bytes, keys: Sequence[str], request: LoadRequest) -> dict[str, Any]:
+        """A key that the loader leaves out is absent."""
+        options, runner = request.options, self._runner
+        answers: dict[str, Answer] = {}
+        if not runner.goes_without_store(options):
+            with runner.tolerating(options):
+                answers = await self._look_up(path, keys)
+                await self._runtime.ready()
+        elif self._runtime.serves():
+            answers = {key: self._in_ram(path, key) for key in keys}
+        else:
+            self._runtime.demand()  # it tries to open the store, and nobody waits for that
+        if not self._runtime.serves():
+            _count(request, hit=False)
+            async with asyncio.timeout(None if options.timeout == NEVER else options.timeout):
+                return await runner.call(request, keys)
+        found = self._serve(path, answers, request)
+        missing = [key for key in keys if key not in found]
+        return found | await self._load(path, missing, request) if missing else found
+
+    def get_at_once(self, path: bytes, key: str, request: LoadRequest) -> Any:
+        """For a plain loader on the loop's own thread: only RAM is asked, and nothing is waited for."""
+        if self._runtime.serves_this_thread() and (found := self._serve(path, {key: self._in_ram(path, key)}, request)):
+            return found[key]
+        _count(request, hit=False)
+        return self._runner.run_at_once(path, key, request)
+
+    def _in_ram(self, path: bytes, key: str) -> Answer:
+        with suppress(DecodeError):
+            return self._keys.in_ram(path, key) or _NOTHING
+        return _NOTHING
+
+    async def _look_up(self, path: bytes, keys: Sequence[str]) -> dict[str, Answer]:
+        """A value that is damaged, or no longer fits its class, is counted and then loaded again."""
+        answers = {}
+        if len(keys) != 1:
+            with suppress(DecodeError):
+                return await self._keys.get_many(path, keys)
+        for key in keys:
+            with suppress(DecodeError):
+                answers[key] = await self._keys.get(path, key)
+        return answers
+
+    def _serve(self, path: bytes, answers: dict[str, Answer], request: LoadRequest) -> dict[str, Any]:
+        """The values that are live, or stale and still to be served. Renews or refreshes those that are due."""
+        options, cache, now = request.options, self._cache, self._cache.now()
+        found, due, stale = {}, {}, False
+        for key, (record, value) in answers.items():
+            if record is None:
+                continue
+            if value is not MISS:
+                found[key] = value
+                if options.margin and (lifetime := self._lifetime_if_due(path, key, record.expires, value, request)):
+                    if not options.renew:
+                        due[key] = record.version
+                    else:
+                        self._writer.try_write(Touch(path, key, now, now + lifetime))
+            elif isinstance(record, Record) and now < record.expires + min(record.stale, options.stale):
+                with suppress(DecodeError):
+                    found[key] = cache.decode(record.data)
+                    due[key], stale = record.version, True
+                    cache.counts.stale_hits += 1
+        if due and not options.readonly:
+            self._refresh(path, due, request)
+        if found and request.counts is not None:
+            request.counts.stale_hits += stale
+            request.counts.hits += not stale
+        return found
+
+    def _lifetime_if_due(self, path: bytes, key: str, expires: float, value: Any, request: LoadRequest) -> float:
+        """The store keeps only an entry's expiry, so the lifetime of one from there is taken from the options."""
+        tiers, options, now = self._cache.tiers, request.options, self._cache.now()
+        if expires == NEVER or options.readonly:
+            return 0.0
+        entry = tiers.find(path, key)
+        lifetime = 0.0 if entry is None or entry.extra is None else entry.extra.lifetime
+        if not lifetime:
+            lifetime = options.lifetime(value, now)
+            lifetime = lifetime if 0 < lifetime < NEVER else expires - now
+            tiers.note_lifetime(path, key, lifetime)
+        return lifetime if expires - now < options.margin * lifetime else 0.0
+
+    def _refresh(self, path: bytes, due: dict[str, int], request: LoadRequest) -> None:
+        now = self._cache.now()
+        due = {
+            key: version
+            for key, version in due.items()
+            if self.flights.find(path, key, False) is None and self._backoffs.get(version, (0.0, now))[1] <= now
+        }
+        if due and not self._runner.goes_without_store(request.options):  # its result could not be stored
+            self.flights.start(Flight(path, list(due), request, due), self._run_refresh)
+
+    async def _run_refresh(self, flight: Flight) -> Results:
+        try:
+            return await self._runner.run(flight)
+        finally:  # whatever kept a value from being replaced, the next try is to wait
+            for key, version in flight.replaces.items():
+                pause = self._backoffs.pop(version, (0.0, 0.0))[0]
+                entry = self._cache.tiers.find(flight.path, key)
+                if entry is None or entry.version == version:
+                    pause = min(max(2 * pause, _BACKOFF_FIRST), _BACKOFF_LONGEST)
+                    self._backoffs[version] = pause, self._cache.now() + pause
+
+    async def _load(self, path: bytes, keys: Sequence[str], request: LoadRequest) -> dict[str, Any]:
+        flights, found, hit = self.flights, {}, False
+        try:
+            while True:
+                joined: dict[Flight, list[str]] = {}
+                unclaimed = []
+                for key in keys:
+                    flight = flights.find(path, key, request.options.readonly)
+                    if flight is not None and flight.background:  # it may have hung, and this caller has nothing
+                        flights.give_up(flight)
+                    if flight is None or flight.background:
+                        unclaimed.append(key)
+                    else:
+                        joined.setdefault(flight, []).append(key)
+                if unclaimed:
+                    joined[flights.start(Flight(path, unclaimed, request, None), self._runner.run)] = unclaimed
+                for results, wanted in zip(await flights.wait(list(joined), request), joined.values(), strict=True):
+                    for key in results.keys() & wanted:
+                        data, value = results[key]
+                        found[key] = value if data is None else self._cache.decode(data)
+                if found or request.many:  # otherwise the loader of many that it joined has left the key out
+                    hit = not any(flight.called and flight.request is request for flight in joined)
+                    return found
+                await self._runtime.ready()
+        finally:
+            _count(request, hit)
+
+
+def _count(request: LoadRequest, hit: bool) -> None:
+    if request.counts is not None:
+        request.counts.hits += hit
+        request.counts.loads += not hit

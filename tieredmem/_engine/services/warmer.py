@@ -1,0 +1,164 @@
+"""Warm starts: the store keeps a list of the keys that were in RAM, and the next run reads them back.
+
+The list names users' keys outside their namespaces, so an erasure or a scrub, by any process, must delete it. They do
+so if they find the *mark*, which a memory commits before it first saves. Each page of the list is a guarded write, like
+a loader's result, so one that was made before such a deletion cannot land after it.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from ..._codec import paths
+from ..._core.cache import Cache
+from ..._core.freshness import Role, Watch
+from ..._core.spaces import keys_in
+from ..._core.tiers import Tiers
+from ..._model import NEVER, Clear, Put
+from ..._stores.protocol import Store
+from ...errors import ClosedError, DecodeError, StoreError
+from ..feed import Feed
+from ..read.fetcher import ROUND
+from ..read.keys import KeyReader
+from ..read.logs import LogReader
+from ..read.scans import Scanner
+from ..runtime import Runtime
+from ..write.writer import Writer
+
+_MARK = (paths.WARM + paths.BOOKKEEPING + b"mark\0", "mark")
+_SAVE_EVERY = 600.0  # seconds, so that a process that is killed leaves a recent list
+_KEPT_FOR = 30 * 86400.0
+_PAGE, _MOST_PAGES = 1000, 250  # keys; a page takes a millisecond or two to make
+_IMPORTANCE = 0.01
+
+Row = list[Any]  # a path, a key, and the entry's uses or the length of a log's tail
+
+
+class Warmer:
+    """Saves the list, and reads it back."""
+
+    def __init__(
+        self, runtime: Runtime, store: Store, cache: Cache, writer: Writer, feed: Feed,
+        readers: tuple[KeyReader, LogReader, Scanner], name: str | None,
+    ) -> None:  # fmt: skip
+        """`name` tells this memory's list from others'. With None it has no list."""
+        self._runtime = runtime
+        self._store = store
+        self._cache = cache
+        self._writer = writer
+        self._feed = feed
+        self._keys, self._logs, self._scans = readers
+        self._prefix = None if name is None else paths.digest(paths.to_bytes(name)).hex()
+        self._restoring: asyncio.Task[None] | None = None
+        self._restored = False  # until then, the stored list is better than what RAM has
+        self._marked: Watch | None = None
+
+    def start(self) -> None:
+        self._restored = False
+        if self._prefix is not None:
+            self._restoring = self._runtime.spawn(self._restore(self._prefix))
+            self._runtime.spawn(self._keep_saving())
+
+    def stop(self) -> None:
+        self._restoring = None
+        self._unmark()
+
+    async def drain(self) -> None:
+        if self._restoring is not None:
+            await asyncio.wait([self._restoring])
+
+    async def forget(self) -> None:
+        """Delete every memory's list, durably."""
+        if await self._store.read([_MARK]) and (committed := self._writer.write_all([Clear(paths.WARM)], True)):
+            await committed
+
+    async def save(self) -> None:
+        """It waits for no commit, so that the task that makes them can call it."""
+        cache, marked = self._cache, self._marked
+        if not self._restored or marked is None:
+            return
+        cache.tiers.count_reads()
+        rows = self._rows()
+        for number in range(_MOST_PAGES):
+            page, key = list(islice(rows, _PAGE)), f"{self._prefix}{number:03}"
+            if marked.broken or not page:
+                return
+            data = cache.codec.encode([row for row in page if row is not None])
+            record = cache.make_record(data, _KEPT_FOR, _IMPORTANCE, (), False)
+            watch = cache.freshness.add(Watch(paths.WARM, key, Role.LOAD, ()))
+            self._writer.accept_guarded(Put(paths.WARM, key, record), watch)
+            await asyncio.sleep(0)
+
+    def _rows(self) -> Iterator[Row | None]:
+        tiers = self._cache.tiers
+        root = tiers.spaces.by_path.get(paths.ROOT)
+        for path, key in () if root is None else keys_in(root, True, None):
+            entry = None if paths.BOOKKEEPING in path else tiers.find(path, key)
+            if entry is not None and path.endswith(paths.LOGS):
+                yield [path, key, entry.payload.depth]
+            else:
+                yield [path, key, entry.uses] if entry is not None and entry.version else None
+
+    async def _keep_saving(self) -> None:
+        while True:
+            await asyncio.sleep(_SAVE_EVERY)
+            with suppress(StoreError, ClosedError):  # it has been counted, and the next round tries again
+                await self._mark()
+                await self.save()
+
+    async def _mark(self) -> None:
+        if self._marked is None or self._marked.broken:  # the root was erased, or anything may have happened
+            self._unmark()
+            await self._feed.catch_up()
+            watch = self._cache.freshness.add(Watch(*_MARK, Role.GUARD))
+            try:
+                if not await self._store.read([_MARK]):
+                    record = self._cache.make_record(self._cache.codec.encode(None), NEVER, _IMPORTANCE, (), False)
+                    self._writer.write_behind(Put(*_MARK, record))
+                    await self._writer.commit(sync=False)
+            except BaseException:
+                self._cache.freshness.remove(watch)
+                raise
+            watch.role, self._marked = Role.LOAD, watch
+
+    def _unmark(self) -> None:
+        if self._marked is not None:
+            self._cache.freshness.remove(self._marked)
+            self._marked = None
+
+    async def _restore(self, prefix: str) -> None:
+        with suppress(StoreError, ClosedError, DecodeError):  # a cold start is no harm
+            await self._read_back(prefix)
+        self._restored = True
+        with suppress(StoreError, ClosedError):
+            await self._mark()
+
+    async def _read_back(self, prefix: str) -> None:
+        tiers, after = self._cache.tiers, None
+        evictions = _given_up(tiers)
+        while True:
+            pages, after = await self._scans.page(paths.WARM, prefix, after, True)
+            for _, record in pages:
+                rows = self._cache.codec.decode(record.data)
+                for start in range(0, len(rows), ROUND):
+                    await self._read_rows(rows[start : start + ROUND])
+                    if _given_up(tiers) > evictions + _PAGE:  # RAM is full, and this would push out what is in use
+                        return
+            if after is None:
+                return
+
+    async def _read_rows(self, rows: list[Row]) -> None:
+        await self._runtime.ready()
+        uses = {(path, key): count for path, key, count in rows if not path.endswith(paths.LOGS)}
+        for address, record in (await self._keys.prefetch(list(uses))).items():
+            self._cache.tiers.restore(*address, record, uses[address])
+        for path, key, depth in rows:
+            if path.endswith(paths.LOGS):
+                await self._logs.prefetch(path, key, depth)
+
+
+def _given_up(tiers: Tiers) -> int:
+    """How many entries have left RAM for lack of room."""
+    return tiers.l2.evictions if tiers.l2.max_bytes and tiers.l2.max_entries else tiers.l1.evictions
