@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from math import inf
 from numbers import Real
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from .. import _checks as checks
 from .._api.lock import Lease
@@ -69,6 +69,7 @@ class Conversation:
         llm: LLM | None = None,
         summary_tokens: int = 500,
         summary_prompt: str = _summaries.PROMPT,
+        summary_role: Literal["system", "user"] = "system",
         retention: Duration | None = None,
         idle_ttl: Duration | None = None,
     ) -> None:
@@ -80,6 +81,8 @@ class Conversation:
             checks.function(select, "select")
         if cut_step != 0 and not (isinstance(cut_step, float) and 0 < cut_step < 1):
             raise ValueError("cut_step must be at least 0 and below 1")
+        if summary_role not in ("system", "user"):
+            raise ValueError("summary_role must be 'system' or 'user'")
         shape = Shape(
             format,
             system or None,
@@ -88,6 +91,7 @@ class Conversation:
             tokens.counter(count_tokens),
             select,
             cut_step,
+            summary_role,
         )
         history = History(
             Workspace(namespace, b"chat", checks.key(name, "conversation's name")),

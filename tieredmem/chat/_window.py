@@ -38,6 +38,7 @@ class Shape:
     counter: Counter
     select: Select | None
     cut_step: float
+    summary_role: str = "system"
 
 
 @dataclass(slots=True)
@@ -146,7 +147,7 @@ def render(draft: Draft, shape: Shape) -> Window:
         window = Window([note.copy(note.message) for note in notes])
         if shape.system is not None:
             window.insert(0, {"role": "system", "content": shape.system})
-        at, role = len(draft.prompt) + (shape.system is not None), "system"
+        at, role = len(draft.prompt) + (shape.system is not None), shape.summary_role
     if draft.summary is not None:
         window.insert(at, {"role": role, "content": SUMMARY_HEADING + draft.summary})
     if draft.choice.overflowed:
