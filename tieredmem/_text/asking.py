@@ -7,13 +7,14 @@ from inspect import isawaitable
 from typing import TypeVar
 
 from ..errors import ModelError
+from .tags import defuse
 
 T = TypeVar("T")
 LLM = Callable[[str], Awaitable[str]]
 
 PATIENCE = 120.0
 
-_THINKING = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.S)
+_CLOSING_TAG = re.compile(r"</(\w+)>")
 
 
 async def patiently(pending: Awaitable[T], seconds: float) -> T:
@@ -40,11 +41,16 @@ async def ask(llm: LLM, prompt: str, may_be_empty: bool = False) -> str:
     answer = await patiently(pending, PATIENCE)
     if not isinstance(answer, str):
         raise ModelError(f"llm must return a str, not {type(answer).__name__}")
-    thinking = _THINKING.match(answer)
-    answer = answer[thinking.end() if thinking else 0 :].strip()
+    answer = _without_reasoning(answer)
     if not (answer or may_be_empty):
         raise ModelError("the model's answer is empty")
     return answer
+
+
+def _without_reasoning(answer: str) -> str:
+    """Some chat templates put the opening tag in the prompt, so that the answer has only the closing one."""
+    answer = answer.rpartition("</think>")[2].strip()
+    return "" if answer.startswith("<think>") else answer  # it was cut off while it thought
 
 
 def check_prompt(template: object, what: str, *needed: str) -> None:
@@ -56,5 +62,10 @@ def check_prompt(template: object, what: str, *needed: str) -> None:
 
 
 def fill(template: str, **values: object) -> str:
-    """Other braces stay as they are, in the template and in the values."""
-    return re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), template)
+    """Other braces stay as they are, in the template and in the values.
+
+    No value can close one of the template's tags, or have the model echo the tag that ends its reasoning.
+    """
+    tags = dict.fromkeys(("think", *_CLOSING_TAG.findall(template)))
+    texts = {name: defuse(str(value), *tags) for name, value in values.items()}
+    return re.sub(r"\{(\w+)\}", lambda match: texts.get(match[1], match[0]), template)

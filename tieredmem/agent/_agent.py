@@ -12,26 +12,30 @@ from .._api.namespace import Namespace
 from .._checks import Duration, Key
 from .._layers import Erased, Fence, Workspace
 from .._text.asking import LLM
+from .._text.tags import defuse
 from .._text.tokens import CountTokens
 from ..chat import Conversation, Window, _content
 from ..chat._conversation import chat_of
 from ..chat._formats import Format, Kind, Part
 from ..chat._notes import ORDINARY, Note, Record
+from ..chat._window import Draft as WindowDraft
 from ..chat._window import draft, render, spent
 from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory, _checks
 from ..recall._fact_store import Draft
 from ..recall._facts import facts_of
 from ..recall._models import Embed
 from . import _prompts, _sessions
-from ._briefing import Item, brief
+from ._briefing import TAG, Item, brief, cost
+from ._budget import Budget
+from ._forgeries import defused
 from ._judging import UNJUDGED, Judge
 from ._recalling import TURN, Sources, of_sessions
 from ._sessions import JOURNAL, SessionSummary
+from ._start import hold_start
 
 LongTerm = Literal["read_write", "read", "write", "off"]
 Fences = tuple[Fence | None, Fence | None]  # the user's and the conversation's
 
-_MEMORY_SHARE = 1 / 3  # of the budget
 _SESSIONS_SHOWN = 3
 _LONGEST_KEPT = 4000  # characters of a message that are judged or searched; the history has all of it
 _OPEN_TURNS = 64
@@ -49,6 +53,7 @@ class AgentMemory:
         embedder: Embed | None = None,
         embedder_name: str | None = None,
         max_tokens: int = 4000,
+        recall_tokens: int | None = None,
         count_tokens: CountTokens | None = None,
         format: Format = "openai",
         idle_timeout: Duration | None = None,
@@ -71,20 +76,28 @@ class AgentMemory:
             raise TypeError(f"chat must be a Conversation, not {type(chat).__name__}")
         self._space = Workspace(namespace, b"agent")
         self._reads, self._writes = "read" in long_term, "write" in long_term
-        self._max_tokens = checks.count(max_tokens, "max_tokens", least=1)
+        max_tokens = checks.count(max_tokens, "max_tokens", least=1)
+        if recall_tokens is not None and (recall_tokens := checks.count(recall_tokens, "recall_tokens")) >= max_tokens:
+            raise ValueError("recall_tokens must be below max_tokens")
+        self._budget = Budget.of(max_tokens, recall_tokens if self._reads else 0)
         self._idle_timeout = inf if idle_timeout is None else checks.seconds(idle_timeout, "idle_timeout")
         if author is None and chat is not None:
             author = self._space.owner_name
         self._labels = {} if author is None else {"author": checks.key(author, "message's author")}
         self._open_turns: dict[str, Fences | None] = {}
 
-        # Its own limit leaves out the memory's share, so that what `context` has to cut has been summarised.
-        window_tokens = self._max_tokens - int(_MEMORY_SHARE * self._max_tokens) * self._reads
         own = Conversation(
-            namespace, system=system, format=format, max_tokens=window_tokens, count_tokens=count_tokens, llm=llm
+            namespace,
+            system=system,
+            format=format,
+            max_tokens=self._budget.unsummarised(0),
+            count_tokens=count_tokens,
+            llm=llm,
+            summary_role="user",
         )
+        self._own_chat = chat is None
         self.chat = own if chat is None else chat
-        self._shape = replace(chat_of(self.chat).shape, max_tokens=self._max_tokens)
+        self._shape = replace(chat_of(self.chat).shape, max_tokens=max_tokens, summary_role="user")
         if chat is not None:
             self._shape.system = chat_of(own).shape.system or self._shape.system
             self._shape.counter = self._shape.counter if count_tokens is None else chat_of(own).shape.counter
@@ -103,11 +116,21 @@ class AgentMemory:
             self._archivist = _sessions.Archivist(self._space, llm, asked, self._shape.counter)
 
     async def context(self, user_message: Any) -> Window:
-        """What to send to the model, within `max_tokens`, with `user_message` last. It stores no message."""
+        """Build what to send to the model. It stores no message.
+
+        Args:
+            user_message: A string, a dict or an SDK object.
+
+        Returns:
+            A window within `max_tokens`, with recalled text in it and `user_message` last.
+
+        Raises:
+            ValueError: The message is malformed, or is not a user's.
+        """
         coming = Note(self._records(user_message, ())[0][0])
         said = _content.words(coming.message)[:_LONGEST_KEPT]
+        fences = None
         if not self._space.readonly:
-            fences = None
             with suppress(Erased):
                 fences = await self._fences()
                 await self._move_along(self._space.within(fences[0]))
@@ -116,32 +139,70 @@ class AgentMemory:
             if len(self._open_turns) > _OPEN_TURNS:
                 del self._open_turns[next(iter(self._open_turns))]
 
-        history, shape, budget = chat_of(self.chat).history, self._shape, self._max_tokens
-        share = int(_MEMORY_SHARE * budget) * self._reads
-        chosen = await draft(history, replace(shape, max_tokens=min(budget - share, self._window_tokens)), [coming])
-        briefing = None
+        shape, budget = self._shape, self._budget
+        background, unplaced = await self._background()
+        leading = cost(background, shape.counter)
+        chosen = await self._window(defused(coming), budget.window(leading), fences and fences[1])
+        in_window = {_content.words(note.message)[:_LONGEST_KEPT] for note in chosen.notes} | {said}
+        chosen.notes = list(map(defused, chosen.notes))
+        chosen.summary = chosen.summary and defuse(chosen.summary, TAG)
+        left = budget.total - spent(chosen, shape)
+        if leading > left:  # the new message alone needs its room
+            background, leading = None, 0
         if self._reads:
-            in_window = {_content.words(note.message)[:_LONGEST_KEPT] for note in chosen.notes}
-            profile = await self.profile()
-            sources = [
-                [Item("profile", profile)] if profile else [],
-                *await self._sources.about(said, in_window),
-                of_sessions(await self.sessions(_SESSIONS_SHOWN)),
-            ]
-            briefing, items = brief(sources, shape.counter, min(share, budget - spent(chosen, shape)))
+            is_long = chosen.choice.cut or chosen.summary is not None
+            room = min(budget.recall if is_long else budget.memory - leading, left - leading)
+            briefing, items = brief([*unplaced, *await self._sources.about(said, in_window)], shape.counter, room)
             await self._sources.used(items)
-            if chosen.choice.cut or chosen.choice.overflowed:  # give the window what the memory did not need
-                left = budget - (0 if briefing is None else _content.MESSAGE_TOKENS + shape.counter(briefing))
-                chosen = await draft(history, replace(shape, max_tokens=min(left, self._window_tokens)), [coming])
+            if briefing is not None:  # late, since it differs each turn, and with no more than a user's say
+                chosen.notes.insert(-1, Note(self._records(briefing, ())[0][0]))
+        window = render(chosen, shape)
+        if background is not None:
+            first = next(at for at, each in enumerate(window) if each.get("role") not in ("system", "developer"))
+            window.insert(first, self._records(background, ())[0][0]["message"])
+        return window
+
+    async def _background(self) -> tuple[str | None, list[list[Item]]]:
+        """The profile and the last sessions: as the text that leads the window, and as items that may not lead it.
+
+        Only what seldom changes may lead. Counts of actions change with each one, and in a group, so does the member.
+        """
+        if not self._reads:
+            return None, []
+        written = await _sessions.written_profile(self._space)
+        text = written or await _sessions.habits(self._space)
+        profile, sessions = [Item("profile", text)] if text else [], of_sessions(await self.sessions(_SESSIONS_SHOWN))
+        if chat_of(self.chat).history.space.has_owner_of(self._space):
+            room = self._budget.memory - self._budget.recall
+            leading, items = brief([profile if written else [], sessions], self._shape.counter, room)
+            if leading is not None:
+                return leading, [] if any(item.kind == "profile" for item in items) else [profile]
+        return None, [profile, sessions]
+
+    async def _window(self, coming: Note, tokens: int, fence: Fence | None) -> WindowDraft:
+        chat, shape = chat_of(self.chat), replace(self._shape, max_tokens=min(tokens, self._window_tokens))
+        history = chat.history
+        chosen = await draft(history, shape, [coming])
         if chosen.choice.cut:
-            chat_of(self.chat).summarise_later()
+            self._summarise_later()
+            # A summary moves the start in steps by itself, unless it has fallen behind.
+            if not shape.cut_step and (chat.summariser is None or (await draft(history, shape)).choice.cut):
+                await hold_start(chosen, shape, history.space.within(fence), f"start {self._budget.total}", history.ttl)
         if not chosen.notes or chosen.notes[-1].serial not in (coming.serial, 0):  # the conversation's limits forbid it
             chosen.notes.append(coming)
-        window = render(chosen, shape)
-        # Late, so that a provider's prompt cache still hits, and with no more than a user's say.
-        if briefing is not None:
-            window.insert(-1, {"role": "user", "content": briefing})
-        return window
+        return chosen
+
+    def _summarise_later(self) -> None:
+        chat = chat_of(self.chat)
+        if not self._own_chat or (summariser := chat.summariser) is None:
+            chat.summarise_later()
+            return
+
+        async def keep_up() -> None:
+            tokens = self._budget.unsummarised(cost((await self._background())[0], self._shape.counter))
+            await replace(summariser, shape=replace(chat.shape, max_tokens=tokens)).keep_up()
+
+        chat.history.space.later("summary", keep_up)
 
     async def record(self, user_message: Any, *replies: Any, durable: bool | None = None) -> None:
         """Store a turn: the user's message, then the model's answers with any tool calls and results.
@@ -171,7 +232,7 @@ class AgentMemory:
             async with space.edit(durable=False):
                 pass  # only to check its fence
         await history.append(records, parts, ORDINARY, durable and (fences[0] != fences[1] or not self._writes))
-        chat_of(self.chat).summarise_later()
+        self._summarise_later()
         if self._writes:
             await self._keep(space, said.strip() and said, answered.strip() and answered)
             if durable:
@@ -244,8 +305,7 @@ class AgentMemory:
 
     async def profile(self) -> str | None:
         """As the model last wrote it, or until it has, the most frequent actions."""
-        stored = (await self._space.peek(_sessions.PROFILE))[0]
-        return str(stored["text"]) if stored and stored["text"] else await _sessions.habits(self._space) or None
+        return await _sessions.written_profile(self._space) or await _sessions.habits(self._space) or None
 
     async def note_action(self, action: str, value: Key | None = None, *, count: int = 1) -> None:
         """Count something that the user did or chose, such as `("ordered", "green tea")`."""

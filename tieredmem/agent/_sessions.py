@@ -54,6 +54,11 @@ async def actions(space: Workspace) -> dict[str, int]:
     return dict(sorted(counts.items(), key=lambda item: -item[1]))
 
 
+async def written_profile(space: Workspace) -> str:
+    stored = (await space.peek(PROFILE))[0]
+    return str(stored["text"]) if stored else ""
+
+
 async def habits(space: Workspace) -> str:
     frequent = list((await actions(space)).items())[:_ACTIONS_SHOWN]
     return "; ".join(f"{action} ({count} time{'s' * (count != 1)})" for action, count in frequent)
