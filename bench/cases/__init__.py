@@ -28,6 +28,7 @@ CASES = (
     "file_growth",
     "value_sizes",
     "chat",
+    "prompt_cache",
     "recall",
     "encryption",
     "erase",

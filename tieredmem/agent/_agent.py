@@ -42,7 +42,34 @@ _OPEN_TURNS = 64
 
 
 class AgentMemory:
-    """A conversation, facts, session summaries and a profile. Use one handle for a turn's `context` and `record`."""
+    """A conversation, facts, session summaries and a profile. Use one handle for a turn's `context` and `record`.
+
+    Args:
+        namespace: The user's namespace.
+        system: A prompt that leads every window.
+        llm: An async function from a prompt to its answer, which judges turns and writes summaries.
+        embedder: Lets facts be found by their meaning.
+        embedder_name: Names the embedder's model, as for `LongTermMemory`.
+        max_tokens: The budget of a whole prompt.
+        recall_tokens: The room for what is recalled for the new message, once the conversation has outgrown its
+            window. By default it is a tenth of `max_tokens`, so that most of a prompt can come from a provider's cache.
+        count_tokens: A function from text to its number of tokens. The default is an estimate.
+        format: The provider's shape of messages.
+        idle_timeout: The silence that ends a session.
+        long_term: Whether to read from and write to what lasts beyond the history.
+        chat: A conversation to use in place of the namespace's own, such as a group's.
+        author: Stored with this user's turns.
+        shared: Other memories to recall from.
+        entities: Whether to fill and consult an `EntityMemory`.
+        graph: Whether to fill and consult a `KnowledgeGraph`.
+        max_facts: The most facts to keep.
+        language: The language of the search by words.
+        prompts: Replacements for the model's prompts, by name.
+
+    Raises:
+        TypeError: A setting has the wrong type.
+        ValueError: A setting is out of its range.
+    """
 
     def __init__(
         self,
@@ -208,6 +235,15 @@ class AgentMemory:
         """Store a turn: the user's message, then the model's answers with any tool calls and results.
 
         Nothing is stored if the user was erased since this handle's `context` for the same message.
+
+        Args:
+            user_message: A string, a dict or an SDK object.
+            *replies: The same, or one list of them. A string is the model's text.
+            durable: Whether to wait until the turn is synced to disk.
+
+        Raises:
+            ValueError: A message is malformed, or the first is not a user's. Nothing is stored.
+            ReadOnlyError: The namespace is read-only.
         """
         self._space.check_writable()
         records, parts = self._records(user_message, replies)
