@@ -1,13 +1,15 @@
 import asyncio
 import enum
 import io
+import json
 
 import pytest
-from langchain_core.language_models import FakeListChatModel
+from langchain_core.language_models import FakeListChatModel, GenericFakeChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, Generation
 from langchain_tests.integration_tests.cache import AsyncCacheTestSuite
 from langsmith import tracing_context
+from pydantic import AliasPath, BaseModel, Field, computed_field, field_validator
 
 from tests.fakes import listed
 from tieredmem.integrations.langchain import TieredCache
@@ -48,6 +50,51 @@ async def test_messages_come_back_whole(mem):
     answer = [ChatGeneration(message=message, generation_info={"n": 1}), ChatGeneration(message=AIMessageChunk("a"))]
     await TieredCache(mem).aupdate("p", "m", answer)
     assert await TieredCache(mem).alookup("p", "m") == answer
+
+
+class Aliased(BaseModel):
+    name: str = Field(alias="fullName")
+
+
+class OneWay(BaseModel):
+    name: str = Field(validation_alias="in", serialization_alias="out")
+    city: str = Field("", validation_alias=AliasPath("home", "city"))
+    friends: list[Aliased] = []
+
+
+class Computed(BaseModel, extra="forbid"):
+    price: int
+
+    @computed_field
+    def double(self) -> int:
+        return 2 * self.price
+
+
+class Converted(BaseModel):
+    cents: int
+
+    @field_validator("cents")
+    @classmethod
+    def from_euros(cls, euros):
+        return 100 * euros
+
+
+@pytest.mark.parametrize(
+    ("schema", "data", "in_text"),
+    [
+        *((Aliased, {"fullName": "Ann"}, in_text) for in_text in (True, False)),
+        (OneWay, {"in": "Ann", "home": {"city": "Oslo"}, "friends": [{"fullName": "Bo"}]}, False),
+        (Computed, {"price": 2}, False),
+        (Converted, {"cents": 2}, True),
+    ],
+)
+async def test_structured_output_from_a_hit_equals_the_first_answer(make, schema, data, in_text):
+    first = schema(**data)
+    reply = AIMessage(json.dumps(data) if in_text else "", additional_kwargs={"parsed": first})
+    await GenericFakeChatModel(messages=iter([reply]), cache=TieredCache(make())).ainvoke("hi")
+    hit = await GenericFakeChatModel(messages=iter([]), cache=TieredCache(make())).ainvoke("hi")
+    assert schema(**hit.additional_kwargs["parsed"]) == first  # what langchain-openai's parser does with a dict
+    assert reply.additional_kwargs["parsed"] is first
 
 
 async def test_providers_own_types_are_kept_as_json(mem):

@@ -1,9 +1,20 @@
 import asyncio
 
 import pytest
-from agents import Agent, RunConfig, Runner, RunState, Session, SessionSettings, SQLiteSession, function_tool
+from agents import (
+    Agent,
+    RunConfig,
+    RunContextWrapper,
+    Runner,
+    RunState,
+    Session,
+    SessionSettings,
+    SQLiteSession,
+    function_tool,
+)
 from agents.testing import ScriptedModel, assistant_message, function_call
 
+from tests.fakes import Rig, turns
 from tests.integrations.traces import exported, in_files
 from tieredmem import EncodeError, StoreError
 from tieredmem.integrations.openai_agents import TieredSession
@@ -107,10 +118,8 @@ async def test_clearing_leaves_other_sessions(mem):
     ("items", "sizes"),
     [
         ([USER, call("a"), output("a"), REPLY], [1, 1, 3, 4]),
-        ([USER, call("a"), call("b"), output("a"), output("b"), REPLY], [1, 1, 1, 1, 5, 6]),
-        ([USER, THOUGHT, REPLY, call("a"), output("a"), REPLY], [1, 1, 1, 1, 5, 6]),
-        ([USER, THOUGHT, REPLY, USER, REPLY], [1, 2, 2, 4, 5]),
-        ([call("a", "computer_call"), USER, output("a", "computer_call"), REPLY], [1, 1, 1, 4]),
+        ([USER, THOUGHT, REPLY, call("a"), output("a"), REPLY], [1, 1, 3, 4, 5, 6]),
+        ([USER, THOUGHT, call("a", "computer_call"), output("a", "computer_call"), REPLY], [1, 1, 1, 4, 5]),
         (
             [
                 USER,
@@ -123,11 +132,70 @@ async def test_clearing_leaves_other_sessions(mem):
         ([USER, call("a")], [1, 2]),
     ],
 )
-async def test_a_limit_cuts_only_where_nothing_is_orphaned(mem, items, sizes):
-    session = TieredSession(mem, durable=False)
-    await session.add_items(items)
-    for limit, size in enumerate([0, 0, *sizes, len(items)], -1):
-        assert await session.get_items(limit) == items[len(items) - size :]
+async def test_a_given_limit_is_exact_and_the_sessions_own_orphans_nothing(mem, items, sizes):
+    await TieredSession(mem, durable=False).add_items(items)
+    for limit, size in enumerate([0, *sizes, len(items)]):
+        session = TieredSession(mem, session_settings={"limit": limit})
+        assert await session.get_items(limit) == items[max(0, len(items) - limit) :]
+        assert await session.get_items() == items[len(items) - size :]
+
+
+async def test_a_late_output_does_not_cost_the_turns_before_it(mem):
+    session = TieredSession(mem, session_settings={"limit": 4})
+    await session.add_items([USER, call("slow"), USER, REPLY, output("slow"), REPLY])
+    assert await session.get_items() == [USER, REPLY, REPLY]
+
+
+async def test_an_answer_that_is_cut_off_from_its_reasoning_is_replayed_without_ids(mem):
+    session, later = TieredSession(mem, session_settings={"limit": 4}), REPLY | {"id": "msg_2"}
+    await session.add_items([THOUGHT, REPLY | {"id": "msg_1"}, call("a") | {"id": "fc_1"}, output("a"), later])
+    assert await session.get_items() == [REPLY, call("a"), output("a"), later]
+    assert (await session.get_items(4))[0]["id"] == "msg_1"
+
+
+@pytest.mark.parametrize("write", ["add", "add in a run", "pop", "clear"])
+async def test_a_cancelled_write_has_landed_when_its_caller_hears(make, write):
+    memory, other = make(), TieredSession(make())
+    session, run = TieredSession(memory), {"wrapper": RunContextWrapper(None)} if "run" in write else {}
+    await session.add_items([USER, USER])
+    await session.get_items(**run)
+    pause = Rig.of(memory).pause("commit")
+    calls = {"pop": session.pop_item, "clear": session.clear_session}
+    task = asyncio.create_task(calls[write]() if write in calls else session.add_items([REPLY], **run))
+    await pause.reached.wait()
+    for _ in range(2):
+        task.cancel()
+        await turns()
+    assert not task.done()
+    pause.resume()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert await other.get_items() == {"pop": [USER], "clear": []}.get(write, [USER, USER, REPLY])
+
+
+async def test_a_run_cancelled_while_it_writes_is_stored_once_when_retried(make):
+    memory, pauses = make(), asyncio.Queue()
+
+    @function_tool(needs_approval=True)
+    async def pay() -> str:
+        pauses.put_nowait(Rig.of(memory).pause("commit"))
+        return "paid"
+
+    agent = shop([function_call("pay", {}, call_id="p")], [assistant_message("Done")], tools=[pay])
+    session = TieredSession(memory)
+    state = (paused := await run(agent, "Buy", session)).to_state()
+    state.approve(paused.interruptions[0])
+    cancelled = asyncio.create_task(run(agent, state, session))
+    pause = await pauses.get()
+    await pause.reached.wait()
+    cancelled.cancel()
+    await turns(20)
+    assert not cancelled.done()
+    pause.resume()
+    await asyncio.wait([cancelled])
+    assert cancelled.cancelled() and (await run(agent, state, session)).final_output == "Done"
+    kinds = [item.get("role") or item["type"] for item in await session.get_items()]
+    assert kinds == ["user", "function_call", "function_call_output", "assistant"]
 
 
 @pytest.mark.parametrize("where", ["session", "session, with a callback", "run"])

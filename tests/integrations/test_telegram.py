@@ -19,6 +19,7 @@ from telegram.ext import (
     ConversationHandler,
     MessageHandler,
     PersistenceInput,
+    PicklePersistence,
     filters,
 )
 from telegram.request import BaseRequest
@@ -146,6 +147,32 @@ async def test_everything_survives_a_restart(start, durable):
     assert await (await start()).say("tea", chat=-5) is None
 
 
+@pytest.mark.parametrize("name", ["user_data", "chat_data"])
+async def test_an_empty_dict_is_remembered_as_pickle_persistence_remembers_it(make, tmp_path, name):
+    steps = [(1, {}), (2, {"a": 1}), (2, {}), (3, {}), (3, None), (4, {"a": 1}), (4, None), (4, {})]
+    restored = []
+    for opened in (lambda: TieredPersistence(make()), lambda: PicklePersistence(tmp_path / "pickle")):
+        persistence = opened()
+        for owner, data in steps:
+            if data is None:
+                await getattr(persistence, f"drop_{name}")(owner)
+            else:
+                await getattr(persistence, f"update_{name}")(owner, data)
+        restored.append(await getattr(opened(), f"get_{name}")())
+    assert restored == [{1: {}, 2: {}, 4: {}}] * 2
+
+
+async def test_a_user_who_only_wrote_is_known_after_a_restart_and_stored_once(start):
+    worker = await start()
+    await worker.see("user_data")
+    await worker.save()
+    commits = Rig.of(worker.memory).calls["commit"]
+    await worker.see("user_data")
+    await worker.save()
+    assert Rig.of(worker.memory).calls["commit"] == commits
+    assert (await start()).app.user_data == {42: {}}
+
+
 async def test_conversations_are_kept_by_name_under_any_key(make):
     keys = [(42, 42), (-5, 42), (-5,), (42,), (-5, 42, 9), (42, "inline"), (-5, "inline"), ("inline",)]
     persistence = TieredPersistence(make())
@@ -231,7 +258,7 @@ async def test_a_worker_does_not_write_back_an_erased_user(start, mem, path, tmp
     await worker.save()
     restarted = await start()
     assert restarted.app.user_data == {user: {"name": "new"}, 42: {"name": "bystander"}}
-    assert restarted.app.chat_data == {}
+    assert restarted.app.chat_data == {user: {}, 42: {}, -5: {}}
 
 
 async def test_an_unsaved_conversation_is_not_written_after_an_erasure_that_the_worker_has_seen(start, mem):
@@ -328,7 +355,7 @@ async def test_writes_that_the_store_failed_are_made_at_shutdown(start):
     await worker.say("/order")
     Rig.of(worker.memory).failing.add("commit")
     await worker.save()
-    assert [isinstance(error, StoreError) for error in worker.errors] == [True, True]
+    assert [isinstance(error, StoreError) for error in worker.errors] == [True] * 3  # the chat's empty dict too
     worker.errors.clear()
     Rig.of(worker.memory).heal()
     await worker.app.shutdown()

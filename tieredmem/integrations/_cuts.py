@@ -2,26 +2,40 @@
 
 from typing import Any
 
+_WHOLE_WITHOUT_ID = (None, "message", "function_call", "custom_tool_call")
 
-def newest(items: list[Any], limit: int) -> list[Any]:
-    """The longest end of at most `limit` items that parts no output from its call, and no item from its reasoning."""
-    if len(items) <= limit:
-        return items
-    start = 0
+
+def replayable(items: list[Any], limit: int) -> list[Any]:
+    """The last `limit` items, mended in the two ways that the API would refuse.
+
+    An output whose call is cut off is left out. An answer whose reasoning is cut off loses the ids that tie it to that.
+    """
+    kept: list[Any] = []
     calls: set[str] = set()
     reasoned = False  # the answer being read began with reasoning that is cut off
-    for index, item in enumerate(items):
+    for index, item in enumerate(items, limit - len(items)):
         fields = item if isinstance(item, dict) else {}
         kind, answered = fields.get("type"), _answers(fields)
-        if answered is not None or fields.get("role", "assistant") != "assistant":
+        if answered is not None or is_to_model(item):
             reasoned = False
-        if index < len(items) - limit or reasoned or (answered is not None and answered not in calls):
-            start = index + 1
-            calls.clear()
-            reasoned = reasoned or kind == "reasoning"
-        elif answered is None:
+        if kind == "reasoning":
+            reasoned = index < 0
+        if index < 0 or (answered is not None and answered not in calls):
+            continue
+        if not reasoned:
+            kept.append(item)
+        elif kind in _WHOLE_WITHOUT_ID:
+            kept.append({name: value for name, value in fields.items() if name != "id"} if fields else item)
+        else:
+            continue
+        if kind is not None and answered is None:
             calls.add(str(fields.get("call_id") or fields.get("id")))
-    return items[start:]
+    return kept
+
+
+def is_to_model(item: Any) -> bool:
+    """Whether this is a message to the model, and so no part of an answer."""
+    return isinstance(item, dict) and item.get("role", "assistant") != "assistant"
 
 
 def unmatched(items: list[Any]) -> set[str]:
@@ -36,6 +50,8 @@ def unmatched(items: list[Any]) -> set[str]:
 
 def _answers(item: dict[str, Any]) -> str | None:
     """The id of the call that this is the output of."""
+    if "role" in item:
+        return None
     kind = str(item.get("type"))
     if kind == "mcp_approval_response":
         call = item.get("approval_request_id")

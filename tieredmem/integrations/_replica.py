@@ -19,18 +19,28 @@ _UNKNOWN = -1
 
 
 class Replica:
-    """A framework's own copy of some stored data, kept in step with the store."""
+    """A framework's own copy of some stored data, kept in step with the store.
 
-    __slots__ = ("_base", "_defaults", "_durable", "_home", "_key", "_turn", "_unsaved", "_version", "epoch")
+    With `keep_empty`, a dict is stored even if it holds nothing, because the framework lists its owners.
+    """
 
-    def __init__(self, home: Namespace, key: str, defaults: Callable[[], Mapping[Any, Any]], durable: bool) -> None:
+    __slots__ = (
+        "_base", "_defaults", "_durable", "_exists", "_home", "_keep_empty", "_key", "_turn", "_unsaved", "_version",
+        "epoch",
+    )  # fmt: skip
+
+    def __init__(
+        self, home: Namespace, key: str, defaults: Callable[[], Mapping[Any, Any]], durable: bool, keep_empty: bool
+    ) -> None:
         self._home = home
         self._key = key
         self._defaults = defaults
         self._durable = durable
+        self._keep_empty = keep_empty
+        self._exists = False  # in the store, when the two sides last agreed
         self._base = dict(defaults())
         self._version: int | None = _UNKNOWN
-        self._unsaved: tuple[Changes, int | None] = ({}, None)  # with the epoch that they were made in
+        self._unsaved: tuple[Changes, int | None] | None = None  # with the epoch that they were made in
         self._turn = asyncio.Lock()
         self.epoch: int | None = None
 
@@ -54,46 +64,53 @@ class Replica:
                 # start has a copy from before this refresh, so it must find the base and epoch from before it too.
                 await asyncio.sleep(0)
             finally:
-                self._base, self._version, self.epoch = stored, version, epoch
+                self._base, self._version, self.epoch, self._exists = stored, version, epoch, entry is not None
 
     async def save(self, held: Mapping[Any, Any]) -> bool:
         """Store what has changed in `held`. False if that was discarded because of an erasure."""
-        self._unsaved = _copied(between(self._base, held)), self.epoch
+        changes = _copied(between(self._base, held))
+        self._unsaved = (changes, self.epoch) if self._needs_write(changes) else None
         return await self.retry()
 
     async def retry(self) -> bool:
         """Store what the last `save` could not."""
-        changes, epoch = self._unsaved
-        if not changes:
+        if self._unsaved is None:
             return True
+        changes, epoch = self._unsaved
         async with self._turn:
             if epoch is None:
                 epoch = self.epoch = await current_epoch(self._home)
                 self._unsaved = changes, epoch
             refusal = None
             try:
-                stored = await merge(self._home, self._key, changes, epoch, self._durable)
+                stored = await self._merge(changes, epoch)
             except (EncodeError, LimitError) as error:
                 # One bad value must not hold back the others. It still differs from the base, so it is tried again.
                 refusal = error
                 changes = {key: value for key, value in changes.items() if self._storable(key, value)}
-                stored = not changes or await merge(self._home, self._key, changes, epoch, self._durable)
-            self._unsaved = {}, None
+                stored = not self._needs_write(changes) or await self._merge(changes, epoch)
+            self._unsaved = None
             if stored:
                 apply(changes, self._base)
-                self._version = _UNKNOWN
+                self._version, self._exists = _UNKNOWN, True
             if refusal is not None:
                 raise refusal
             return stored
 
     async def drop(self) -> None:
         async with self._turn:
-            self._base, self._version, self._unsaved = dict(self._defaults()), _UNKNOWN, ({}, None)
+            self._base, self._version, self._unsaved, self._exists = dict(self._defaults()), _UNKNOWN, None, False
             await self._home.delete(self._key, durable=self._durable)
 
     def start_over(self, held: Mapping[Any, Any]) -> None:
         """After an erasure, for a dict that cannot be refreshed: only what changes from here on is stored."""
         self._base, self.epoch = deepcopy(dict(held)), None
+
+    def _needs_write(self, changes: Changes) -> bool:
+        return bool(changes) or (self._keep_empty and not self._exists)
+
+    async def _merge(self, changes: Changes, epoch: int) -> bool:
+        return await merge(self._home, self._key, changes, epoch, self._durable, self._keep_empty)
 
     def _storable(self, key: Any, value: Any) -> bool:
         try:
@@ -109,7 +126,9 @@ async def current_epoch(home: Namespace) -> int:
     return await home.epoch()
 
 
-async def merge(home: Namespace, key: str, changes: Changes, epoch: int, durable: bool) -> bool:
+async def merge(
+    home: Namespace, key: str, changes: Changes, epoch: int, durable: bool, keep_empty: bool = False
+) -> bool:
     """Change a stored dict atomically, unless it has been erased since `epoch`. Tells whether it did."""
     while True:
         entry = await home.entry(key)
@@ -119,7 +138,7 @@ async def merge(home: Namespace, key: str, changes: Changes, epoch: int, durable
             async with home.batch(durable) as batch:
                 batch.require(epoch=epoch)
                 batch.require(key, entry.version if entry else None)
-                if value:
+                if value or keep_empty:
                     batch.set(key, value)
                 else:
                     batch.delete(key)

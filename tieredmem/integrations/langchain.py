@@ -14,7 +14,10 @@ with needs_extra("langchain"):
     from langchain_core.caches import BaseCache
     from langchain_core.messages import message_to_dict, messages_from_dict
     from langchain_core.outputs import ChatGeneration, Generation
+    from pydantic import BaseModel
     from pydantic_core import to_jsonable_python
+
+    from ._structured import as_input
 
 __all__ = ["TieredCache"]
 
@@ -75,7 +78,11 @@ def _key(salt: bytes, prompt: str, llm_string: str) -> str:
 
 def _state(generation: Generation) -> dict[str, Any]:
     if isinstance(generation, ChatGeneration):
-        return {"message": message_to_dict(generation.message), "info": generation.generation_info}
+        message = message_to_dict(generation.message)
+        for name, value in generation.message.additional_kwargs.items():
+            if isinstance(value, BaseModel):
+                message["data"]["additional_kwargs"][name] = as_input(value, generation.text)
+        return {"message": message, "info": generation.generation_info}
     return {"text": generation.text, "info": generation.generation_info}
 
 

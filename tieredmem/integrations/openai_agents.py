@@ -1,20 +1,24 @@
 """A session for the OpenAI Agents SDK."""
 
+import asyncio
+from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from .._api.namespace import Namespace
 from .._extras import needs_extra
 from .._layers import catch_up
 from ..errors import ConflictError
-from ._cuts import newest, unmatched
+from ._cuts import is_to_model, replayable, unmatched
 
 with needs_extra("agents"):
     from agents import RunContextWrapper, SessionSettings, TResponseInputItem
     from agents.memory import coerce_session_settings
 
 __all__ = ["TieredSession"]
+
+T = TypeVar("T")
 
 _ALL = 2**30
 _LOOK_BACK = 32  # items before a cut among which the reasoning of the answer that it splits is sought
@@ -24,7 +28,13 @@ class TieredSession:
     """`Runner.run(agent, text, session=TieredSession(mem.namespace("user", 42)))`. Cheap to make for every message.
 
     The `Runner` passes `wrapper`, which identifies its run. A run that began before an erasure stores nothing after it.
-    With `durable=False`, a run's writes skip the sync, and those made outside a run are written behind.
+    A write that has begun is finished before its caller's cancellation is raised, so a retry finds it in place.
+
+    Args:
+        namespace: Whose session this is. Its erasure and export cover the items.
+        session_id: Tells the sessions of one namespace apart.
+        session_settings: The SDK's settings, whose `limit` is how many items a run is given.
+        durable: If false, a run's writes skip the sync, and those made outside a run are written behind.
     """
 
     def __init__(
@@ -46,43 +56,90 @@ class TieredSession:
     async def get_items(
         self, limit: int | None = None, *, wrapper: RunContextWrapper[Any] | None = None
     ) -> list[TResponseInputItem]:
-        """The newest items, oldest first. Fewer than `limit` where the cut would orphan a tool's output."""
+        """Read the newest items.
+
+        Args:
+            limit: How many to read, or a negative number for all. Without it the session's own limit applies, and
+                its cut is mended so that a provider accepts the items.
+            wrapper: The run that is reading. The history that a run starts from is mended in the same way.
+
+        Returns:
+            The items, oldest first. A caller that gives `limit` gets fewer only if the session has no more.
+
+        Raises:
+            StoreError: The store could not be read.
+        """
         own_limit = self.session_settings.limit if self.session_settings else None
-        limit = own_limit if limit is None else limit
+        # The SDK takes a short answer to any other read for the whole history, which its compaction then replaces.
+        is_prompt = limit is None
         await catch_up(self._home)
         if wrapper is not None and wrapper not in self._epochs:
             self._epochs[wrapper] = await self._home.epoch()
-        if limit is None:
+            if limit in (None, own_limit) and not wrapper.usage.requests:  # a new run, not one that is resumed
+                is_prompt = True
+                self._stranded.setdefault(wrapper, False)
+        limit = own_limit if limit is None else limit
+        if limit is None or not 0 <= limit < _ALL:
             return await self._log.tail(_ALL)
-        if limit <= 0:
-            return []
-        if wrapper is not None and limit != own_limit:
-            # The Runner compares exact tails to recover from a failed write, and mends the cut of a run's own limit.
-            return await self._log.tail(limit)
-        return newest(await self._log.tail(limit + _LOOK_BACK), limit)
+        items = await self._log.tail(limit)
+        if not is_prompt or not items or len(items) < limit:
+            return items
+        # The Runner mends a cut too, but not under a `session_input_callback` or the compaction session.
+        return replayable(items if is_to_model(items[0]) else await self._log.tail(limit + _LOOK_BACK), limit)
 
     async def add_items(
         self, items: list[TResponseInputItem], *, wrapper: RunContextWrapper[Any] | None = None
     ) -> None:
-        """Append all of the items, next to each other, or none."""
-        if wrapper is not None and items and await self._is_stranded(wrapper, items):
+        """Append all of the items, next to each other, or none.
+
+        Args:
+            items: The items, oldest first.
+            wrapper: The run that is writing. Nothing is stored if the namespace was erased since it began.
+
+        Raises:
+            EncodeError: An item holds a value that cannot be stored.
+            StoreError: The store could not be written.
+        """
+        if items:
+            await _settled(self._add(list(items), wrapper))
+
+    async def pop_item(self, *, wrapper: RunContextWrapper[Any] | None = None) -> TResponseInputItem | None:
+        """Remove the newest item, atomically across tasks and processes.
+
+        Args:
+            wrapper: The run that is calling, which makes no difference.
+
+        Returns:
+            The item, or None if the session is empty.
+
+        Raises:
+            StoreError: The store could not be written.
+        """
+        item: TResponseInputItem | None = await _settled(self._log.pop(durable=self._durable))
+        return item
+
+    async def clear_session(self, *, wrapper: RunContextWrapper[Any] | None = None) -> None:
+        """Remove every item of this session.
+
+        Args:
+            wrapper: The run that is calling, which makes no difference.
+
+        Raises:
+            StoreError: The store could not be written.
+        """
+        await _settled(self._log.clear(durable=self._durable))
+
+    async def _add(self, items: list[TResponseInputItem], wrapper: RunContextWrapper[Any] | None) -> None:
+        if wrapper is not None and await self._is_stranded(wrapper, items):
             return
         epoch = None if wrapper is None else self._epochs.get(wrapper)
         if epoch is None:
             await self._log.append(*items, durable=self._durable)
-        elif items:
+        else:
             with suppress(ConflictError):
                 async with self._home.batch(self._durable) as batch:
                     batch.require(epoch=epoch)
                     batch.append(self.session_id, *items)
-
-    async def pop_item(self, *, wrapper: RunContextWrapper[Any] | None = None) -> TResponseInputItem | None:
-        """Atomic across tasks and processes."""
-        item: TResponseInputItem | None = await self._log.pop(durable=self._durable)
-        return item
-
-    async def clear_session(self, *, wrapper: RunContextWrapper[Any] | None = None) -> None:
-        await self._log.clear(durable=self._durable)
 
     async def _is_stranded(self, wrapper: RunContextWrapper[Any], items: list[TResponseInputItem]) -> bool:
         """Whether this run resumes a history that is gone.
@@ -99,3 +156,17 @@ class TieredSession:
                     missing &= unmatched([*await self._log.tail(reach), *items])
             self._stranded[wrapper] = bool(missing)
         return self._stranded[wrapper]
+
+
+async def _settled(write: Coroutine[Any, Any, T]) -> T:
+    """Holds back the caller's cancellation until `write` has ended, which the SDK's recovery relies on."""
+    task = asyncio.create_task(write)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        while not task.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+        if not task.cancelled():
+            task.exception()  # the cancellation is raised in its place
+        raise

@@ -146,7 +146,9 @@ class TieredPersistence(BasePersistence[Any, Any, Any]):
     def _replica(self, kind: str, owner: int | None) -> Replica:
         if (kind, owner) not in self._replicas:
             defaults = partial(_defaults, self._factories[kind])
-            self._replicas[kind, owner] = Replica(self._home(owner), kind, defaults, self._durable)
+            self._replicas[kind, owner] = Replica(
+                self._home(owner), kind, defaults, self._durable, keep_empty=owner is not None
+            )
         return self._replicas[kind, owner]
 
     def _refreshes(self, owner: int | None) -> bool:

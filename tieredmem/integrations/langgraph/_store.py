@@ -14,7 +14,7 @@ from ... import Batch, ConflictError, Namespace, ReadOnlyError
 from ..._extras import needs_extra
 from ..._layers import blocking, catch_up, checked
 from ._layout import child, children, committed_batch, digest
-from ._matching import follows, passes
+from ._matching import compile_filter, follows
 from ._vectors import Vectors
 
 with needs_extra("langgraph"):
@@ -134,10 +134,11 @@ class TieredStore(BaseStore):
 
     async def _search(self, op: SearchOp) -> list[SearchItem]:
         end = _page_end(op.offset, op.limit)
+        passes = compile_filter(op.filter) if op.filter else None
         query = await self._vectors.of_query(op.query) if self._vectors and op.query else None
         best: list[tuple[float | None, _Record]] = []
         async for record in self._under(tuple(op.namespace_prefix)):
-            if not op.filter or passes(record["value"], op.filter):
+            if passes is None or passes(record["value"]):
                 best.append((None if query is None else Vectors.score(query, record["vectors"]), record))
                 if len(best) > 2 * end + _SPARE_CANDIDATES:
                     best = heapq.nsmallest(end, best, key=_rank)
