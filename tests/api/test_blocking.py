@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gc
 import inspect
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -56,7 +57,7 @@ def test_a_program_with_no_loop_uses_every_kind_of_call(idle):
         assert log.pop(oldest=True) == 0
 
 
-def test_sixteen_threads_lose_no_increment_while_loops_take_the_memory_over_and_end(idle):
+def test_sixteen_threads_lose_no_increment_while_loops_take_the_memory_over_and_end(idle, caplog):
     done = threading.Event()
 
     def loops():
@@ -69,11 +70,15 @@ def test_sixteen_threads_lose_no_increment_while_loops_take_the_memory_over_and_
     with ThreadPoolExecutor(1) as pool:
         rival = pool.submit(loops)
         try:
-            seen = in_threads(16, lambda _: [(idle.sync.incr("n"), idle.sync.get("other"))[0] for _ in range(30)])
+            seen = in_threads(
+                16, lambda _: [(idle.sync.incr("n"), idle.sync.rate_limit("r", 999, per=1))[0] for _ in range(30)]
+            )
         finally:
             done.set()
     assert len({number for numbers in seen for number in numbers}) == 480
     assert idle.sync.get("n") == 480 + rival.result()
+    gc.collect()
+    assert not caplog.records
 
 
 async def test_on_the_owning_loop_a_blocking_call_names_the_async_form(mem):

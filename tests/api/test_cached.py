@@ -275,3 +275,21 @@ async def test_an_annotation_may_name_what_is_defined_later(mem):
     class Later: ...
 
     assert await make_one(1) == 1
+
+
+@pytest.mark.sqlite_only
+async def test_functions_of_one_name_that_differ_do_not_share_results(mem):
+    def factory(rate):
+        @mem.cached
+        def price(n):
+            return n * factor
+
+        @mem.cached
+        def through_another(n):
+            return price(n)
+
+        factor = 2 * rate
+        return price, through_another
+
+    functions = [mem.cached(lambda n: n + 1), mem.cached(lambda n: n + 2), *factory(1), *factory(5)]
+    assert [function(10) for function in functions] == [11, 12, 20, 20, 100, 100]

@@ -1,9 +1,10 @@
 import asyncio
 import enum
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field, make_dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import pydantic
 import pytest
@@ -263,12 +264,15 @@ async def test_registering_a_class_registers_those_that_it_names(make):
     reader.register(Point, name="Leaf")
 
 
+OTHER_FORMS = [("list", Sequence[str]), ("text", Literal["b"]), ("pair", tuple[int, str]), ("pair", tuple[int])]
+
+
 async def test_get_refuses_a_value_of_another_type(mem):
-    await mem.set_many({"text": "a", "list": [1]})
+    await mem.set_many({"text": "a", "list": [1], "pair": (1, 2)})
     for _ in range(40):
         assert (await mem.get("text", type=str), await mem.get("list", type=list[int])) == ("a", [1])
         assert await mem.get("absent", "default", type=int) == "default"
-        for key, wanted in (("text", int), ("list", list[str]), ("list", Point)):
+        for key, wanted in (("text", int), ("list", list[str]), ("list", Point), *OTHER_FORMS):
             with pytest.raises(DecodeError, match="is no"):
                 await mem.get(key, type=wanted)
     with pytest.raises(TypeError, match="must be a class"):

@@ -14,6 +14,7 @@ from .._engine.services.loads import LoadOptions, LoadRequest
 from .._model import NEVER, Put
 from ..errors import DecodeError, ReadOnlyError
 from .cache_keys import PLAINLY_EQUAL, KeyOption, NamespaceOption, Naming, TagsOption
+from .default_keys import wrappers
 from .handle import scope_of
 from .keys import Keys
 
@@ -34,6 +35,7 @@ def make_cached(
     cached = _Cached(space, function, options, Naming(engine.codec, function, path, key, tags, namespace))
     is_async = any(map(inspect.iscoroutinefunction, (function, inner, type(function).__call__)))
     call: Any = functools.wraps(function)(cached.async_form() if is_async else cached.plain_form())
+    wrappers[call] = path
     call.invalidate = cached.invalidate if is_async else cached.invalidate_blocking
     call.stats = cached.counts.stats
     scope = getattr(function, "__qualname__", "").rpartition(".")[0]

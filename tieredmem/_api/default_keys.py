@@ -10,7 +10,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from numbers import Number
 from pathlib import PurePath
+from types import CodeType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from .._codec.canonical import fingerprint
 from .._codec.values import MAX_DEPTH, Codec
@@ -23,6 +25,9 @@ if sys.version_info >= (3, 14):
     signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)  # names may come later
 else:
     signature_of = inspect.signature
+
+# The functions that `@cached` has made, and the paths of their namespaces.
+wrappers: WeakKeyDictionary[Any, bytes] = WeakKeyDictionary()
 
 
 def module_of(thing: Any) -> str:
@@ -41,7 +46,9 @@ def default_key(codec: Codec, function: Callable[..., Any]) -> Callable[..., str
     outer = signature_of(function, follow_wrapped=False)
     passes_on = all(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in outer.parameters.values())
     inner = signature_of(function) if passes_on else outer
-    identity = fingerprint(codec.classes, _identity(codec, function, set()))
+    _identity(codec, function, set())  # so that a function that needs `key=` is refused at once
+    # Not before the first call: a variable that it closes over may be assigned after it is defined.
+    identify = functools.cache(lambda: fingerprint(codec.classes, _identity(codec, function, set())))
     name = getattr(function, "__name__", "partial")[:100]
 
     def key(*args: Any, **kwargs: Any) -> str:
@@ -51,7 +58,7 @@ def default_key(codec: Codec, function: Callable[..., Any]) -> Callable[..., str
             bound = outer.bind(*args, **kwargs)
         signature, given = bound.signature, set(bound.arguments)
         bound.apply_defaults()
-        arguments = bound.arguments
+        arguments, identity = bound.arguments, identify()
         try:
             return f"{name}:{fingerprint(codec.classes, [identity, *arguments.values()])}"
         except EncodeError:
@@ -79,16 +86,32 @@ def _identity(codec: Codec, function: Any, seen: set[int]) -> list[Any]:
             return [_identity(codec, function.__func__, seen), fingerprint(codec.classes, function.__self__)]
         except EncodeError as error:
             raise EncodeError(f"@cached needs key= for a bound method: {error}") from None
+    if inspect.isfunction(function) and function in wrappers:
+        return [wrappers[function], _constant(codec, vars(function)["__wrapped__"], seen, 0)]
     if not hasattr(function, "__qualname__"):
         raise TypeError(f"@cached needs key= for a {type(function).__name__}, which has no name")
     identity: list[Any] = [module_of(function), function.__qualname__]
     if not hasattr(function, "__code__"):  # a class, or a built-in
         return identity
+    if function.__code__.co_name == "<lambda>":  # they all have one name
+        identity.append(_code(function.__code__))
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # a cell that is not filled yet
             if (constant := _constant(codec, cell.cell_contents, seen, 0)) is not None:
                 identity.append([name, constant])
     return identity
+
+
+def _code(code: CodeType) -> list[Any]:
+    constants = [
+        _code(each)
+        if isinstance(each, CodeType)
+        else sorted(map(repr, each))
+        if type(each) is frozenset
+        else repr(each)
+        for each in code.co_consts
+    ]
+    return [code.co_code, code.co_names, constants]
 
 
 def _constant(codec: Codec, value: Any, seen: set[int], depth: int) -> list[Any] | None:

@@ -2,10 +2,11 @@
 
 import dataclasses
 import enum
+import operator
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -26,22 +27,29 @@ def checker(annotation: Any) -> Check | None:
     if isinstance(annotation, typing.NewType):
         return checker(annotation.__supertype__)
     if origin is Literal:
-        return checker(Union[tuple(map(type, arguments))])  # noqa: UP007  a later release may allow more values
+        return lambda value: any(type(value) is type(each) and value == each for each in arguments)
     if origin in _UNIONS:
         options = [option for option in map(checker, arguments) if option]
         return (lambda value: any(fits(value) for fits in options)) if len(options) == len(arguments) else None
-    if origin in (list, set, frozenset) or (origin is tuple and arguments[1:] == (...,)):
-        item = checker(arguments[0]) if arguments else None
-        return lambda value: isinstance(value, origin) and (item is None or all(map(item, value)))
-    if origin is dict and len(arguments) == 2:
-        keys, values = (checker(each) or (lambda _: True) for each in arguments)
-        return lambda value: isinstance(value, dict) and all(map(keys, value)) and all(map(values, value.values()))
-    return _of_class(origin or annotation)
+    outer = _of_class(origin or annotation)
+    inner = _of_items(origin, arguments) if isinstance(origin, type) and arguments else None
+    return (lambda value: outer(value) and inner(value)) if outer and inner else outer
+
+
+def _of_items(origin: type, arguments: tuple[Any, ...]) -> Check | None:
+    if origin.__module__ not in ("builtins", "collections.abc") or not issubclass(origin, Collection):
+        return None
+    checks = [checker(each) or (lambda _: True) for each in arguments]
+    if issubclass(origin, Mapping):
+        return lambda value: all(map(checks[0], value)) and all(map(checks[-1], value.values()))
+    if origin is tuple and arguments[1:] != (...,):
+        return lambda value: len(value) == len(checks) and all(map(operator.call, checks, value))
+    return lambda value: all(map(checks[0], value))
 
 
 def _of_class(cls: Any) -> Check | None:
-    if typing.is_typeddict(cls) or hasattr(cls, "__required_keys__"):
-        cls = dict
+    if hasattr(cls, "__required_keys__"):  # a TypedDict
+        return lambda value: isinstance(value, dict) and value.keys() >= cls.__required_keys__
     if cls is Any or cls is object or not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
         return None
     accepted, name = (float, int) if cls is float else cls, cls.__qualname__

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import Context
@@ -158,6 +159,7 @@ class Lifecycle:
 
     def _stop(self, error: Exception | None = None) -> None:
         runtime = self._runtime
+        runtime.left = weakref.ref(runtime.loop) if runtime.leaving else None
         runtime.move(State.CLOSING if runtime.state is State.CLOSING and error is None else State.NEW, error)
         for part in self._parts:
             part.stop()

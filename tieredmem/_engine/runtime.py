@@ -6,6 +6,7 @@ Bots open and close in different hooks, so background work is plain asyncio task
 import asyncio
 import enum
 import threading
+import weakref
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import Context
@@ -48,6 +49,7 @@ class Runtime:
         self.owner: asyncio.AbstractEventLoop | None = None  # from the start of opening to the end of closing
         self.thread = 0  # the owner's
         self.main: asyncio.Task[None] | None = None  # the task that runs for as long
+        self.left: weakref.ref[asyncio.AbstractEventLoop] | None = None  # an owner whose teardown has closed the store
         self.standby: Standby | None = None
         self.switching = threading.RLock()  # held to give the memory an owner, or to start or end the standby loop
         self.guests: set[asyncio.Task[Any]] = set()  # other threads' calls
@@ -122,7 +124,14 @@ class Runtime:
     def demand(self) -> None:
         """See to it that a call that is made now will be served, or raise."""
         self._check_not_closed()
-        if self.owner is not asyncio.get_running_loop() or self.state is State.FORKED:
+        loop = asyncio.get_running_loop()
+        if self.state is State.NEW and self.left is not None and self.left() is loop:
+            task = asyncio.current_task()
+            if (
+                task is not None and task.get_name() == "tieredmem"
+            ):  # ours must not open it again, with nobody to close it
+                raise ClosedError("the event loop is shutting down")
+        if self.owner is not loop or self.state is State.FORKED:
             with self.claim():
                 self._check_not_closed()
                 if self.owner is None:
