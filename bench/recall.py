@@ -19,13 +19,25 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", type=arguments.folder, required=True, metavar="DIR", help="a folder of pools")
     add("--model", default="Xenova/all-MiniLM-L6-v2", help="an ONNX model on the Hugging Face Hub, a folder, or none")
+    add("--file", default="onnx/model_quantized.onnx", help="the model's ONNX file")
+    add("--pooling", choices=("mean", "cls"), default="mean", help="how the model's tokens make one vector")
+    add("--query-prefix", default="", metavar="TEXT", help="put before each question")
+    add("--document-prefix", default="", metavar="TEXT", help="put before each document")
 
 
 def run(args: Namespace) -> int:
     from tieredmem.models import OnnxEmbedder
 
     sets = pools.read_folder(args.data)
-    embedders = {"keywords": None} | ({} if args.model == "none" else {"with embedder": OnnxEmbedder(args.model)})
+    embedders: dict[str, Any] = {"keywords": None}
+    if args.model != "none":
+        embedders["with embedder"] = OnnxEmbedder(
+            args.model,
+            file=args.file,
+            pooling=args.pooling,
+            query_prefix=args.query_prefix,
+            document_prefix=args.document_prefix,
+        )
     rows = {
         f"{name}, {order}": {
             column: asyncio.run(_recall_at_k(found, embedder, sequence)) for column, embedder in embedders.items()

@@ -1,11 +1,21 @@
 """Any OpenAI-compatible endpoint, through the official client."""
 
+import asyncio
+import re
 from typing import TYPE_CHECKING, Any
 
 from .._extras import needs_extra
+from ..errors import ModelError
+from ._prefixes import Prefixed
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
+
+_UNFINISHED = ("length", "content_filter", "error")  # compatible servers have many words for a proper end
+# No error code means "too long". These are the words of OpenAI, vLLM, Ollama and llama.cpp.
+_TOO_LONG = re.compile(r"too (long|large)|(context|input) (length|size)|\d tokens|tokens per request", re.I)
+_SHORT = 32  # characters that fit any model, so that their refusal has another cause
+_AT_ONCE = 4  # requests of one call, while it looks for the texts that are too long
 
 
 def _checked(client: "AsyncOpenAI | None") -> "AsyncOpenAI":
@@ -17,25 +27,112 @@ def _checked(client: "AsyncOpenAI | None") -> "AsyncOpenAI":
 
 
 class OpenAILLM:
-    """An `llm` over chat completions. `options`, such as `temperature`, go into every request."""
+    """An `llm` over chat completions.
+
+    Args:
+        model: The model's name.
+        client: An `AsyncOpenAI`, for any compatible endpoint. By default one is made from the environment.
+        **options: Further arguments of every request, such as `temperature`.
+
+    Raises:
+        TypeError: The client is synchronous.
+    """
 
     def __init__(self, model: str, client: "AsyncOpenAI | None" = None, **options: Any) -> None:
         self._model, self._client, self._options = model, _checked(client), options
 
     async def __call__(self, prompt: str) -> str:
+        """Ask the model. The client's own errors pass through.
+
+        Args:
+            prompt: The text of one user message.
+
+        Returns:
+            The text of the answer.
+
+        Raises:
+            ModelError: The model refused, gave no answer, or stopped before the end of it.
+        """
         completion = await self._client.chat.completions.create(
             model=self._model, messages=[{"role": "user", "content": prompt}], **self._options
         )
-        return str(completion.choices[0].message.content or "") if completion.choices else ""
+        if not completion.choices:
+            raise ModelError("the model gave no answer")
+        choice = completion.choices[0]
+        if choice.finish_reason in _UNFINISHED:
+            raise ModelError(f"the model did not finish its answer: it stopped on {choice.finish_reason}")
+        if choice.message.refusal:
+            raise ModelError("the model answered with a refusal")  # whose words may quote the user's
+        return str(choice.message.content or "")
 
 
-class OpenAIEmbedder:
-    """An `embedder`. `options`, such as `dimensions`, go into every request."""
+class OpenAIEmbedder(Prefixed):
+    """An `embedder` over an embeddings endpoint.
 
-    def __init__(self, model: str, client: "AsyncOpenAI | None" = None, **options: Any) -> None:
+    Args:
+        model: The model's name.
+        client: An `AsyncOpenAI`, for any compatible endpoint. By default one is made from the environment.
+        query_prefix: Put before each query, such as `"query: "` for E5.
+        document_prefix: Put before each stored text, such as `"passage: "`. It becomes part of `name`.
+        **options: Further arguments of every request, such as `dimensions`.
+
+    Raises:
+        TypeError: The client is synchronous, or a prefix is not a string.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        client: "AsyncOpenAI | None" = None,
+        *,
+        query_prefix: str = "",
+        document_prefix: str = "",
+        **options: Any,
+    ) -> None:
+        name = f"{model}:{options['dimensions']}" if "dimensions" in options else model
+        super().__init__(name, query_prefix, document_prefix)
         self._model, self._client, self._options = model, _checked(client), options
-        self.name = f"{model}:{options['dimensions']}" if "dimensions" in options else model
 
-    async def __call__(self, texts: list[str]) -> list[list[float]]:
+    async def __call__(self, texts: list[str], *, query: bool = False) -> list[list[float]]:
+        """Embed texts. The client's own errors pass through.
+
+        Args:
+            texts: The texts. One that the endpoint refuses as too long is halved until it fits.
+            query: Whether they get the prefix of queries, rather than that of documents.
+
+        Returns:
+            A vector for each text.
+
+        Raises:
+            ModelError: The reply does not have one vector for each text.
+        """
+        return await self._fit(self._prefixed(texts, query), asyncio.Semaphore(_AT_ONCE)) if texts else []
+
+    async def _fit(self, texts: list[str], turns: asyncio.Semaphore) -> list[list[float]]:
+        """Only the endpoint knows its tokenizer and its limit, so a text is cut only once it is refused on its own."""
+        from openai import APIStatusError
+
+        try:
+            async with turns:
+                return await self._request(texts)
+        except APIStatusError as error:
+            status = error.status_code
+            too_long = status == 413 or (status in (400, 422, 500) and _TOO_LONG.search(error.message))
+            if not too_long or max(map(len, texts)) <= _SHORT:
+                raise
+        if len(texts) == 1:
+            return await self._fit([texts[0][: len(texts[0]) // 2]], turns)
+        middle = len(texts) // 2
+        try:
+            async with asyncio.TaskGroup() as group:
+                halves = [group.create_task(self._fit(half, turns)) for half in (texts[:middle], texts[middle:])]
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return [vector for half in halves for vector in half.result()]
+
+    async def _request(self, texts: list[str]) -> list[list[float]]:
         response = await self._client.embeddings.create(model=self._model, input=texts, **self._options)
-        return [item.embedding for item in sorted(response.data, key=lambda item: item.index)]
+        if len(response.data) != len(texts):
+            raise ModelError(f"the endpoint gave {len(response.data)} vectors for {len(texts)} texts")
+        # Some servers leave out an index of 0, and some leave out all. The sort is stable, so it suits both.
+        return [item.embedding for item in sorted(response.data, key=lambda item: item.index or 0)]

@@ -13,6 +13,7 @@ from .._text.asking import LLM, ask, fill, patiently
 from .._text.extracting import json_values
 from ..errors import ModelError
 from ..metrics._stats import Counts
+from ..models._prefixes import for_queries
 from ._keywords import Array
 
 logger = logging.getLogger("tieredmem")
@@ -62,10 +63,11 @@ class Embedder:
     name: str
     counts: Counts
 
-    async def __call__(self, texts: list[str]) -> Array | None:
+    async def __call__(self, texts: list[str], *, query: bool = False) -> Array | None:
         """Unit vectors, or None if it failed."""
+        function = for_queries(self.function) if query else self.function
         try:
-            vectors = np.array(await _call(self.function, "embedder", list(texts)), np.float32)
+            vectors = np.array(await _call(function, "embedder", list(texts)), np.float32)
             if vectors.ndim != 2 or len(vectors) != len(texts) or not vectors.size:
                 raise ModelError("it must return one vector for each text")
             squares = np.einsum("ij,ij->i", vectors, vectors).tolist()

@@ -52,7 +52,7 @@ class Search:
         self, query: str, count: int, category: str | None, apart: tuple[str, int] | None = None
     ) -> list[tuple[str, float]]:
         """Ids and scores, best first. `apart` is a category that takes no places from others, and its own count."""
-        embedded = None if self.embedder is None else await self.embedder([query])
+        embedded = None if self.embedder is None else await self.embedder([query], query=True)
         vector = None if embedded is None else embedded[0]
         dimensions = None if vector is None else len(vector)
         terms, now = _terms.of_query(query, self.language), self.records.now()
