@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint lowest bench
 
 demo: .venv/.core
 	@$(BIN)/python examples/demo.py
@@ -14,6 +14,9 @@ lint: .venv/.with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+lowest: .venv/.with-lowest
+	$(BIN)/python -m tests.lowest $(ARGS)
 
 bench: .venv/.with-bench
 	$(BIN)/python -m bench suite $(ARGS)

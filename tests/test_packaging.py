@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.lowest import bounds, smoke
 from tests.processes.scripts import ROOT, needs
 
 PROGRAM = """
@@ -51,6 +52,17 @@ def wheel(tmp_path_factory):
     pip("wheel", "--wheel-dir", folder, ROOT)
     (wheel,) = folder.glob("tieredmem-*-py3-none-any.whl")
     return wheel
+
+
+@pytest.mark.parametrize("extra", bounds.EXTRAS)
+def test_every_extra_has_lower_bounds_and_a_smoke_test_for_them(extra):
+    assert bounds.of(extra)
+    assert callable(getattr(smoke, extra, None)), "add one to tests/lowest/smoke.py"
+
+
+def test_all_is_every_extra():
+    (everything,) = bounds.PROJECT["optional-dependencies"]["all"]
+    assert {bounds.CORE, *everything.removeprefix("tieredmem[").removesuffix("]").split(",")} == set(bounds.EXTRAS)
 
 
 def test_wheel_holds_the_whole_package_and_nothing_else(wheel):
