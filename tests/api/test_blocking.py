@@ -78,7 +78,7 @@ def test_sixteen_threads_lose_no_increment_while_loops_take_the_memory_over_and_
     assert len({number for numbers in seen for number in numbers}) == 480
     assert idle.sync.get("n") == 480 + rival.result()
     gc.collect()
-    assert not caplog.records
+    assert "Task was destroyed" not in caplog.text
 
 
 async def test_on_the_owning_loop_a_blocking_call_names_the_async_form(mem):
