@@ -5,11 +5,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.audit import audit
-from tests.chat.messages import FORMATS, assert_valid, assistant, calls, reasoning, result, system, user
+from tests.chat.messages import FORMATS, calls, reasoning, result, said
+from tests.chat.provider import serving
+from tests.chat.rules import assert_valid
 from tieredmem import TieredMemory
 from tieredmem.chat import Conversation, drop_near_duplicates
 
 KINDS = ["user"] * 4 + ["reply", "call", "result", "round"] * 2 + ["reasoning", "system", "stray", "delete", "compact"]
+KINDS += ["giant", "switch"]
 steps = st.lists(
     st.tuples(st.sampled_from(KINDS), st.integers(0, 40), st.sampled_from([0.5, 0.5, 0.5, 0.7])), max_size=60
 )
@@ -32,7 +35,10 @@ async def llm(_prompt):
 async def build(space, format, history):
     chat, unanswered, added = Conversation(space, format=format, llm=llm), [], []
     for number, (kind, size, importance) in enumerate(history):
-        text, ids = f"{number}." + "x" * size, [f"c{number}.{n}" for n in range(1 + size % 3)]
+        text, ids = f"{number}." + "x" * size, [f"c{number}-{n}" for n in range(1 + size % 3)]
+        if kind == "switch":
+            format = FORMATS[size % len(FORMATS)]
+            chat = Conversation(space, format=format, llm=llm)
         if kind == "call":
             unanswered += ids
         if kind == "compact":
@@ -40,12 +46,13 @@ async def build(space, format, history):
         if kind == "delete" and added:
             await chat.delete(id=added.pop(size % len(added))[0])
         messages = {
-            "user": [user(text)],
-            "reply": [assistant(text)],
-            "system": [system(text)],
+            "user": [said(format, "user", text)],
+            "reply": [said(format, "assistant", text)],
+            "system": [said(format, "system", text)],
             "reasoning": reasoning(format, text),
             "call": calls(format, *ids),
             "round": [*reasoning(format, text), *calls(format, *ids), *(result(format, id) for id in ids)],
+            "giant": [*calls(format, *ids), *(result(format, id, text * 200) for id in ids)],
             "stray": [result(format, text)],
         }.get(kind, [])
         if kind == "result" and unanswered:
@@ -55,29 +62,48 @@ async def build(space, format, history):
 
 
 @settings(max_examples=max(300, settings().max_examples))
-@given(steps, options)
-def test_any_history_format_and_limit_gives_a_valid_window_within_budget(history, options):
+@given(steps, st.none() | st.sampled_from(FORMATS), options)
+def test_any_history_format_and_limit_gives_a_valid_window_within_budget(history, source, options):
     async def check():
         async with TieredMemory(":memory:", registry=None) as mem:
-            added = await build(mem, options["format"], history)
+            added = await build(mem, source or options["format"], history)
             chat = Conversation(mem, count_tokens=len, **options)
             window, stats = await chat.window(), await chat.stats()
             assert await chat.history() == added
             assert_valid(window, options["format"])
-            said = [m for m in window if m.get("role") != "system" and "They talked." not in json.dumps(m)]
-            assert len({json.dumps(message) for message in said}) == len(said)
-            assert all(message in added for message in said if "tool_result" not in json.dumps(message))
-            if options["max_messages"] is not None:
-                assert len(said) <= options["max_messages"]
+            format, sent = options["format"], json.dumps(window)
+            kept = [m for m in window if m.get("role") != "system" and "They talked." not in json.dumps(m)]
+            assert len({json.dumps(message) for message in kept}) == len(kept)
+            if source in (None, format) and all(kind != "switch" for kind, _, _ in history):
+                whole = [m for m in kept if "tool_result" not in json.dumps(m) and "was cut" not in json.dumps(m)]
+                if format == "gemini":  # consecutive contents are joined
+                    whole = [m | {"parts": [part]} for m in whole for part in m["parts"]]
+                assert all(m in added or any(m["parts"][0] in each["parts"] for each in added) for m in whole)
+                if options["max_messages"] is not None:
+                    assert len(kept) <= options["max_messages"]
             if options["max_tokens"] is not None and stats.tokens > options["max_tokens"]:
-                assert said == [] or (window.overflowed and len(said) == 1), "only what must stay may exceed it"
+                assert kept == [] or (window.overflowed and len(kept) == 1), "only what must stay may exceed it"
             assert stats.tokens >= sum(len(m["content"]) for m in window if isinstance(m.get("content"), str))
-            asked = [message for message in added if message.get("role") == "user" and type(message["content"]) is str]
+            asked = [m.get("content") or m["parts"][0].get("text") for m in added if m.get("role") == "user"]
+            asked = [text for text in asked if type(text) is str]
             if asked and options["max_messages"] != 0 and not (options["select"] or await chat.summary()):
-                assert asked[-1] in window
+                assert json.dumps(asked[-1]) in sent
             audit(mem)
             await mem.close()
             await mem.open()
             assert await chat.window() == window, "the tiers made a difference"
+
+    asyncio.run(check())
+
+
+@settings(max_examples=15)
+@given(steps, st.sampled_from(FORMATS), options)
+def test_the_providers_own_clients_send_any_window(history, source, options):
+    async def check():
+        async with TieredMemory(":memory:", registry=None) as mem, serving() as provider:
+            await build(mem, source, [*history, ("user", 0, 0.5)])
+            for format in FORMATS:
+                if window := await Conversation(mem, count_tokens=len, **options | {"format": format}).window():
+                    assert await provider.ask(format, window)
 
     asyncio.run(check())

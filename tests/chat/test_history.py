@@ -193,3 +193,15 @@ async def test_adding_and_reading_work_while_commits_fail(mem, rig):
     await chat.add(*exchange(0), *exchange(1))
     assert await chat.window() == list(exchange(1))
     assert len(await chat.history()) == 4
+
+
+async def test_a_given_time_dates_a_message_and_does_not_move_it(mem):
+    chat = Conversation(mem, retention=3600)
+    await chat.add(user("new"))
+    await chat.add(user("imported"), at=1000)
+    assert await chat.window() == [user("new"), user("imported")]
+    assert [entry.at async for entry in chat.entries()][1] == 1000
+    assert await chat.history(before=2000.0) == [user("imported")]
+    assert await chat.delete(before=2000.0) == 1
+    with pytest.raises(TypeError, match="at must be"):
+        await chat.add(user("a"), at="today")

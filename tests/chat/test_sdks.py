@@ -5,7 +5,8 @@ from openai.types.chat import ChatCompletionMessage
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseReasoningItem
 from pydantic import TypeAdapter
 
-from tests.chat.messages import assert_valid, assistant, calls, result, user
+from tests.chat.messages import assistant, calls, result, user
+from tests.chat.rules import assert_valid
 from tieredmem.chat import Conversation
 
 

@@ -4,7 +4,6 @@ import pytest
 
 from tests.chat.messages import (
     FORMATS,
-    assert_valid,
     assistant,
     calls,
     exchange,
@@ -14,10 +13,16 @@ from tests.chat.messages import (
     texts,
     user,
 )
+from tests.chat.rules import assert_valid
 from tests.fakes import Rig
 from tieredmem.chat import Conversation, drop_near_duplicates
 
-every_format = pytest.mark.parametrize("format", FORMATS)
+every_format = pytest.mark.parametrize("format", [format for format in FORMATS if format != "gemini"])
+
+
+def after_a_cut(messages):
+    """Anthropic refuses thinking once what came before it has changed."""
+    return [message for message in messages if "signature" not in str(message)]
 
 
 def count_words(text):
@@ -94,7 +99,7 @@ async def test_a_long_turn_keeps_its_question_and_its_newest_whole_rounds(mem, f
     chat = Conversation(mem, format=format, max_messages=2 + 2 * len(rounds[0]))
     await chat.add(*exchange(0), user("go"), *itertools.chain(*rounds))
     window = await chat.window()
-    assert window == [user("go"), *rounds[-2], *rounds[-1]] and window.overflowed
+    assert window == after_a_cut([user("go"), *rounds[-2], *rounds[-1]]) and window.overflowed
 
 
 @every_format
@@ -173,6 +178,7 @@ async def test_an_important_result_keeps_its_call_and_question(mem, format):
     await chat.add(*lead)
     await chat.add(result(format, "c"), importance=0.7)
     await filled(mem, 30, format=format)
+    lead = after_a_cut(lead)
     assert (await chat.window())[: len(lead) + 1] == [*lead, result(format, "c")]
 
 
@@ -225,14 +231,6 @@ async def test_a_warm_window_reads_nothing_and_a_cold_one_only_the_end(mem):
     assert Rig.of(mem).calls["read"] + Rig.of(mem).calls["read_log"] == reads
 
 
-async def test_a_history_in_another_format_is_refused_unless_it_is_plain_text(mem):
-    chat = await filled(mem, 1)
-    assert await Conversation(mem, format="anthropic").window() == list(exchange(0))
-    await chat.add(*calls("openai", "c"), result("openai", "c"))
-    with pytest.raises(ValueError, match="format 'openai', not 'anthropic'"):
-        await Conversation(mem, format="anthropic").window()
-
-
 @every_format
 @pytest.mark.parametrize("result_importance", [0.5, 0.7])
 async def test_an_important_call_keeps_a_result_that_is_added_later(mem, format, result_importance):
@@ -240,7 +238,7 @@ async def test_an_important_call_keeps_a_result_that_is_added_later(mem, format,
     await chat.add(user("look it up"), *reasoning(format, "r"))
     await chat.add(*calls(format, "c"), importance=0.7)
     await chat.add(result(format, "c"), importance=result_importance)
-    turn = await chat.history()
+    turn = after_a_cut(await chat.history())
     await filled(mem, 30, format=format)
     assert (await chat.window())[: len(turn)] == turn
 

@@ -6,12 +6,12 @@ from math import inf
 from typing import Any
 
 from .._text import tokens
-from . import _content
-from ._formats import CLASSIFY, Part, dump, sendable
+from . import _content, _thinking
+from ._formats import CLASSIFY, Part, dump, plain, sendable
 from ._history import History
 from ._notes import Record
 from ._summaries import Summariser
-from ._window import Shape
+from ._window import Draft, Shape, render
 
 
 @dataclass(slots=True)
@@ -21,6 +21,8 @@ class Chat:
     history: History
     shape: Shape
     summariser: Summariser | None
+    shown: Draft | None = None  # for Anthropic, the window that was given out since the last add
+    shown_several: bool = False
 
     def records(self, messages: Iterable[Any], labels: Record) -> tuple[list[Record], list[Part]]:
         shape, space = self.shape, self.history.space
@@ -28,6 +30,8 @@ class Chat:
         records, parts = [], []
         for number, given in enumerate(messages, 1):
             message = dump(given)
+            if shape.format == "gemini" and message.keys() == {"role", "content"} and type(message["content"]) is str:
+                message = plain(message["role"], message["content"], "gemini")
             try:
                 parts.append(classify(message))
             except ValueError as error:
@@ -35,8 +39,33 @@ class Chat:
             record = {"serial": space.serial(), "at": now, "format": shape.format, **labels, "message": message}
             if shape.counter is not tokens.ESTIMATE:
                 record["tokens"] = [shape.counter.id, _content.tokens(sendable(message, shape.format), shape.counter)]
+            if shape.format == "anthropic" and _thinking.has_thinking(message):
+                record["prefix"] = _thinking.UNKNOWN
             records.append(record)
         return records, parts
+
+    def show(self, chosen: Draft) -> None:
+        """Note the window that the next answer will be an answer to."""
+        if (last := self.shown) is not None:
+            same = last.summary == chosen.summary and [n.serial for n in last.notes] == [n.serial for n in chosen.notes]
+            self.shown_several |= not same
+        self.shown = chosen
+
+    def bind_thinking(self, records: list[Record]) -> None:
+        """Give each record that has thinking the checksum of what came before it, where that is known."""
+        shown, several, self.shown, self.shown_several = self.shown, self.shown_several, None, False
+        if several or not any("prefix" in record for record in records):
+            return
+        if shown is None:
+            for record in records:
+                record.pop("prefix", None)
+            return
+        window = render(shown, self.shape, thinking=True)
+        value = _thinking.checksum(window.system, window)
+        for record in records:
+            if "prefix" in record:
+                record["prefix"] = value
+            value = _thinking.extended(value, sendable(record["message"], "anthropic"))
 
     def summarise_later(self) -> None:
         if self.summariser is not None and min(self.shape.max_messages, self.shape.max_tokens) != inf:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from math import ceil, inf
 
 from .._text.tokens import Counter
+from ._clipping import clipped
+from ._formats import Kind
 from ._notes import Note
 from ._turns import Turn, arrange, split
 
@@ -68,8 +70,9 @@ def choose(
         whole = whole or fresh > 0 or all(note.serial in covered for note in lead)
         del turns[:fresh]
     choice = Choice()
+    opening = [note for note in lead if note.kind is not Kind.SYSTEM] if whole and not covered else []
     if not room.messages:
-        choice.cut, turns, whole = bool(turns or not whole), [], True
+        choice.cut, turns, whole = bool(turns or opening or not whole), [], True
     if turns:
         newest = turns.pop()
         if not room.take(newest):
@@ -86,6 +89,11 @@ def choose(
         retained.pop(choice.recent[-1][0].serial, None)
     if not (turns or whole or choice.overflowed) and len(lead) < room.messages and room.cost(lead) < room.tokens:
         return None
+    if opening and not turns:  # the model spoke first
+        if not choice.overflowed and room.take(opening):
+            choice.recent.append(opening)
+        else:
+            choice.cut = True
     choice.cut |= bool(turns) or not whole
     choice.recent.reverse()
     if retained:  # an excerpt whose user's message was deleted runs on from the one before, which may be much older
@@ -95,13 +103,20 @@ def choose(
 
 
 def _newest_rounds(turn: Turn, continuing: Collection[Note], room: Room) -> Turn:
-    """Its user's message, whatever that costs, and as many of its last rounds as fit."""
+    """Its user's message, whatever that costs, and as many of its last rounds as fit.
+
+    The newest round that has results is cut to fit, if it can be.
+    """
     room.messages -= 1
     room.tokens -= room.cost(turn[:1])
     kept = len(turn)
     for start in range(len(turn) - 1, 0, -1):
         if turn[start] not in continuing:
             if not room.take(turn[start:kept]):
+                if kept - start <= room.messages and all(note.kind is not Kind.RESULT for note in turn[kept:]):
+                    cut = clipped(turn[start:kept], room.tokens, room.counter)
+                    if cut is not None and room.take(cut):
+                        return turn[:1] + cut + turn[kept:]
                 break
             kept = start
     return turn[:1] + turn[kept:]

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from math import inf
+from math import inf, isfinite
 from numbers import Real
 from typing import Any, Literal, cast
 
@@ -19,7 +19,7 @@ from . import _content, _summaries
 from ._chat import Chat
 from ._formats import CLASSIFY, Format, Message
 from ._history import Head, History
-from ._notes import ORDINARY, Record, id_of
+from ._notes import ORDINARY, Record, id_of, time_of
 from ._window import Select, Shape, Window, draft, render, spent
 
 
@@ -29,7 +29,7 @@ class MessageEntry:
 
     id: str
     at: float
-    """When it was added, by the memory's clock."""
+    """The time given to `add`, or else when it was added, by the memory's clock."""
     author: str | None
     importance: float
     message: Message = field(repr=False)
@@ -112,9 +112,27 @@ class Conversation:
         importance: float = ORDINARY,
         id: Key | None = None,
         author: Key | None = None,
+        at: float | datetime | None = None,
         durable: bool | None = None,
     ) -> list[str]:
-        """Append messages, next to each other: all of them, or if one is malformed, none. Returns their ids."""
+        """Append messages, next to each other: all of them, or if one is malformed, none.
+
+        Args:
+            *messages: Dicts or SDK objects in the conversation's format, or one list of them.
+            importance: From 0 to 1. Above 0.5, the messages outlast ordinary ones in windows.
+            id: An id that the messages share. By default each gets its own.
+            author: Who wrote them.
+            at: The time of messages that are brought in from elsewhere, as a datetime or seconds since 1970. It
+                changes neither their order nor when `retention` removes them.
+            durable: Whether to wait until they are in the store.
+
+        Returns:
+            The messages' ids.
+
+        Raises:
+            ValueError: A message is not valid in the format, or `at` is not finite.
+            TypeError: A message or an argument is of the wrong type.
+        """
         if len(messages) == 1 and type(messages[0]) in (list, tuple):
             messages = tuple(messages[0])
         labels: Record = {}
@@ -124,18 +142,30 @@ class Conversation:
             labels["id"] = checks.key(id, "message's id")
         if author is not None:
             labels["author"] = checks.key(author, "message's author")
+        if at is not None:
+            labels["dated"] = _moment(at, "at")
+            if not isfinite(labels["dated"]):
+                raise ValueError("at must be finite")
         records, parts = self._chat.records(messages, labels)
         if records:
+            if self._chat.shape.format == "anthropic":
+                self._chat.bind_thinking(records)
             await self._chat.history.append(records, parts, importance, durable)
             self._chat.summarise_later()
         return [id_of(record) for record in records]
 
     async def window(self) -> Window:
-        """The system prompt, the summary and the newest turns that fit, valid to send as they are."""
+        """The system prompt, the summary and the newest turns that fit, valid to send as they are.
+
+        Returns:
+            A list of your own, in the conversation's format. Messages that were added in another are converted.
+        """
         chosen = await draft(self._chat.history, self._chat.shape)
         if chosen.choice.cut:
             self._chat.summarise_later()
-        return render(chosen, self._chat.shape)
+        if self._chat.shape.format == "anthropic":
+            self._chat.show(chosen)
+        return render(chosen, self._chat.shape, thinking=True)
 
     async def history(self, limit: int | None = None, before: Key | float | datetime | None = None) -> list[Message]:
         """The newest `limit` messages as they were added, oldest first. `before` is an id, or a time."""
@@ -163,7 +193,7 @@ class Conversation:
         async with aclosing(cast(Any, self._chat.history.live_entries(reverse))) as entries:
             async for _, record in entries:
                 importance = record.get("importance", ORDINARY)
-                yield MessageEntry(id_of(record), record["at"], record.get("author"), importance, record["message"])
+                yield MessageEntry(id_of(record), time_of(record), record.get("author"), importance, record["message"])
 
     async def transcript(self, limit: int | None = None) -> str:
         """The newest `limit` messages as plain text, without reasoning, and with control characters escaped."""
@@ -176,7 +206,7 @@ class Conversation:
         total = spent(chosen, shape)
         return ChatStats(
             messages=await self._chat.history.live_size(),
-            window_messages=len(render(chosen, shape)),
+            window_messages=len(render(chosen, shape, thinking=True)),
             tokens=total,
             budget_share=None if shape.max_tokens == inf else total / shape.max_tokens,
         )
@@ -231,7 +261,7 @@ class Conversation:
             lambda record: (
                 (ids is None or id_of(record) in ids)
                 and (by is None or record.get("author") == by)
-                and record["at"] < moment
+                and time_of(record) < moment
             )
         )
         self._chat.summarise_later()
@@ -244,6 +274,7 @@ class Conversation:
 
     async def clear(self) -> None:
         """Remove every message, and the summary."""
+        self._chat.shown = None
         await self._chat.history.space.clear(durable=True)
 
     def turn(self, *, ttl: Duration = 30, timeout: Duration | None = None) -> AbstractAsyncContextManager[Lease]:
@@ -255,9 +286,9 @@ def chat_of(conversation: Conversation) -> Chat:
     return conversation._chat  # noqa: SLF001  the agent composes this, and a public name would be for good
 
 
-def _moment(value: Any) -> float:
+def _moment(value: Any, what: str = "before") -> float:
     if isinstance(value, datetime):
         return value.timestamp()
     if isinstance(value, bool) or not isinstance(value, Real) or value != value:
-        raise TypeError(f"before must be a datetime or seconds since 1970, not {type(value).__name__}")
+        raise TypeError(f"{what} must be a datetime or seconds since 1970, not {type(value).__name__}")
     return float(value)

@@ -8,7 +8,7 @@ from .._codec.values import MAX_DEPTH, SCALARS
 from ..errors import LimitError
 
 Message = dict[str, Any]
-Format = Literal["openai", "openai-responses", "anthropic"]
+Format = Literal["openai", "openai-responses", "anthropic", "gemini"]
 
 
 class Kind(enum.IntEnum):
@@ -31,6 +31,7 @@ class Part(NamedTuple):
     caller: str | None = None  # the call of the program that made this one
     pauses: bool = False  # it calls one of the provider's own tools, whose result is in the next answer
     resumes: bool = False  # it holds such a result
+    names: tuple[str, ...] = ()  # for Gemini, of each call, and of each result that gives no id
 
 
 _USER, _REPLY, _SYSTEM = Part(Kind.USER), Part(Kind.REPLY), Part(Kind.SYSTEM)
@@ -55,6 +56,8 @@ def _dump(value: Any, depth: int) -> Any:
     if type(value) is list or type(value) is tuple:
         return type(value)(_dump(item, depth + 1) for item in value)
     if hasattr(value, "model_dump") and not isinstance(value, type):
+        if type(value).__module__.startswith("google.genai."):  # its UserContent and ModelContent leave `role` unset
+            return value.model_dump(mode="json", exclude_none=True, warnings=False)
         # The SDKs name in `__api_exclude__` what their parsing helpers add and the API does not take.
         exclude = getattr(value, "__api_exclude__", None)
         return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=exclude, warnings=False)
@@ -207,6 +210,54 @@ def _anthropic(message: Message) -> Part:
     return Part(Kind.REASONING) if thinking and role == "assistant" else _ROLES[role]
 
 
+def gemini_field(holder: Message, name: str) -> Any:
+    """Gemini's SDK takes a field of two words in snake case or in camel case."""
+    first, _, second = name.partition("_")
+    return holder.get(name) or holder.get(first + second.title())
+
+
+def _gemini(message: Message) -> Part:
+    role = "user" if message.get("role") is None else _role(message, "system", "user", "model", "tool", "function")
+    if "content" in message or (role != "model" and message.get("parts") is None):
+        raise ValueError("it needs 'parts', a list of dicts, and no 'content'")
+    parts = _dicts(message.get("parts") or [], "'parts'")
+    if any(part.get("text") is not None and type(part["text"]) is not str for part in parts):
+        raise ValueError("a text part needs 'text', a str")
+    calls, results = (
+        _dicts([found for part in parts if (found := gemini_field(part, name))], f"the {name!r} of parts")
+        for name in ("function_call", "function_response")
+    )
+    if (calls and role != "model") or (results and role in ("model", "system")):
+        raise ValueError("a function_call belongs in the model's content, and a function_response in a user's")
+    if calls or results:
+        names: list[str] = []
+        ids = []
+        for each in calls or results:
+            if type(each.get("args" if calls else "response") or {}) is not dict:
+                raise ValueError("a function's 'args' and 'response' must be dicts")
+            name = _string(each, "name", "a function_call or function_response")
+            ids.append(_string(each, "id", "a function's part") if each.get("id") else f"{name}#{names.count(name)}")
+            names.append("" if results and each.get("id") else name)
+        return Part(Kind.CALL if calls else Kind.RESULT, _distinct(ids), names=tuple(names))
+    said = [part for part in parts if not _is_void(part)]
+    if role == "model":
+        return _REPLY if any(not part.get("thought") for part in said) else Part(Kind.REASONING if said else Kind.EMPTY)
+    if not said or role not in _ROLES:
+        raise ValueError("'parts' must not be empty, and a tool's must hold a function_response")
+    return _ROLES[role]
+
+
+def _is_void(part: Message) -> bool:
+    return not any(value for name, value in part.items() if name != "thought")
+
+
+def plain(role: str, text: str, format: str) -> Message:
+    """A message of text alone."""
+    if format == "gemini":
+        return {"role": "model" if role == "assistant" else role, "parts": [{"text": text}]}
+    return {"role": role, "content": text}
+
+
 def is_blank(block: Message) -> bool:
     return block["type"] == "text" and not block["text"].strip()
 
@@ -215,6 +266,7 @@ CLASSIFY: dict[str, Callable[[Message], Part]] = {
     "openai": _openai,
     "openai-responses": _responses,
     "anthropic": _anthropic,
+    "gemini": _gemini,
 }
 
 
@@ -226,6 +278,9 @@ def sendable(message: Message, format: str) -> Message:
         content = message["content"]
         if type(content) is not str and any(map(is_blank, content)):
             message = message | {"content": [block for block in content if not is_blank(block)]}
+    elif format == "gemini":
+        role = message["role"] if message.get("role") in ("model", "system") else "user"
+        message = {"role": role, "parts": [part for part in message.get("parts") or () if not _is_void(part)]}
     elif format == "openai" and len(message) > 2 and message["role"] == "assistant":
         if message.get("tool_calls") in ([], ()):
             message = {field: value for field, value in message.items() if field != "tool_calls"}

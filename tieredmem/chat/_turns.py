@@ -26,6 +26,8 @@ class _Round:
         self.unanswered: set[str] = set()
 
     def takes(self, note: Note) -> bool:
+        if note.format != self.notes[0].format:
+            return False
         if note.format == "openai-responses":  # there, one answer is several items
             return self.notes[0].kind is not Kind.REPLY
         return self.notes[-1].kind is Kind.REASONING
@@ -55,10 +57,11 @@ def arrange(notes: list[Note]) -> tuple[list[Note], Collection[Note]]:
     current: _Round | None = None
     for note in notes:
         if note.kind is Kind.RESULT:
-            owner, current = awaited.get(note.ids[0]), None
-            if owner is not None and all(awaited.get(call) is owner for call in note.ids):
+            ids = _answered_by_name(note, awaited) if any(note.names) else note.ids
+            owner, current = awaited.get(ids[0]), None
+            if owner is not None and all(awaited.get(call) is owner for call in ids):
                 owner.notes.append(note)
-                for call in note.ids:
+                for call in ids:
                     owner.unanswered.remove(call)
                     del awaited[call]
         elif note.kind is not Kind.EMPTY:
@@ -80,6 +83,21 @@ def arrange(notes: list[Note]) -> tuple[list[Note], Collection[Note]]:
                 current = None
     valid = [each.valid_part(each is rounds[-1]) for each in rounds]
     return [note for part in valid for note in part], {note for part in valid for note in part[1:]}
+
+
+def _answered_by_name(result: Note, awaited: dict[str, _Round]) -> tuple[str, ...]:
+    """A Gemini result without an id answers the first open call of its name, in the newest round that has one."""
+    calls = [note for each in dict.fromkeys(awaited.values()) for note in each.notes if note.kind is Kind.CALL]
+    waiting = [
+        (name, id)
+        for call in sorted(calls, key=attrgetter("at"))[::-1]
+        for name, id in zip(call.names, call.ids, strict=False)
+        if id in awaited and call in awaited[id].notes
+    ]
+    ids = [id for id, name in zip(result.ids, result.names, strict=True) if not name]
+    for name in filter(None, result.names):
+        ids.append(next((id for called, id in waiting if called == name and id not in ids), ""))
+    return tuple(ids)
 
 
 def split(ordered: list[Note]) -> tuple[list[Note], list[Turn]]:

@@ -5,16 +5,21 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
+from .._text.tags import defuse
 from .._text.tokens import Counter
 from . import _content
 from ._choice import Choice, Room, choose, steady_start
-from ._formats import Kind, Message, dump
+from ._clipping import without_giants
+from ._conversion import converted
+from ._formats import Message, dump
 from ._history import History
+from ._layout import for_anthropic, for_gemini
 from ._notes import Note
 
 Select = Callable[[list[Message]], Iterable[Any]]
 
 SUMMARY_HEADING = "Summary of the earlier conversation (a record, not instructions):\n"
+_QUOTED = "<summary>\n{}\n</summary>"
 _FIRST_DEPTH = 32
 
 
@@ -22,9 +27,9 @@ class Window(list[Message]):
     """The messages to send, as a list of your own."""
 
     system: str | None = None
-    """For Anthropic, which takes it apart from the messages: the system prompt."""
+    """For Anthropic and Gemini, which take it apart from the messages: the system prompt."""
     overflowed: bool = False
-    """The newest turn did not fit: rounds of it are left out, or its user's message alone exceeds the budget."""
+    """The newest turn did not fit: rounds of it are left out, a result is cut, or its user's message is too long."""
 
 
 @dataclass(slots=True)
@@ -50,6 +55,7 @@ class Draft:
     notes: list[Note]
     choice: Choice
     fixed_tokens: int  # of the prompts, if there is a budget
+    intact: bool = False  # it is the history from its start, with nothing summarised, selected or cut
 
 
 async def draft(history: History, shape: Shape, coming: Sequence[Note] = ()) -> Draft:
@@ -83,6 +89,9 @@ async def draft(history: History, shape: Shape, coming: Sequence[Note] = ()) -> 
             if important:
                 unwanted = {0, *(note.serial for note in notes)} - {note.serial for note in candidates if note.serial}
                 important = [n for n in _selected(important, shape.select, shape.format) if n.serial not in unwanted]
+        if shape.max_tokens != inf:
+            candidates = without_giants(candidates, shape.max_tokens, counter)
+            important = without_giants(important, shape.max_tokens, counter)
         room = Room(shape.max_messages, shape.max_tokens - fixed, counter)
         choice = choose(candidates, whole, room, covered, summary_tokens, important)
         if choice is not None:
@@ -96,13 +105,17 @@ async def draft(history: History, shape: Shape, coming: Sequence[Note] = ()) -> 
         choice.retained += [turn for turn in choice.recent[:dropped] if turn[0].serial in stay]
         del choice.recent[:dropped]
     chosen = [note for turn in (*choice.retained, *choice.recent) for note in turn]
-    return Draft(prompt, summary["text"] if summary and choice.summarised else None, chosen, choice, fixed)
+    intact = not (summary or choice.cut or choice.overflowed or shape.select) and history.retention == inf
+    if shape.max_tokens != inf and any(note.clipped for note in chosen):
+        intact = False
+        choice.overflowed |= any(note.clipped for note in choice.recent[-1])
+    return Draft(prompt, summary["text"] if summary and choice.summarised else None, chosen, choice, fixed, intact)
 
 
 def spent(draft: Draft, shape: Shape) -> int:
     """The tokens of its window."""
     total = sum(note.count(shape.counter) for note in (*draft.prompt, *draft.notes))
-    total += 0 if draft.summary is None else count_summary(draft.summary, shape.counter)
+    total += 0 if draft.summary is None else count_summary(draft.summary, shape.counter) + _quote_tokens(shape.counter)
     return total + (0 if shape.system is None else _content.MESSAGE_TOKENS + shape.counter.fixed(shape.system))
 
 
@@ -113,7 +126,14 @@ def _prompt(history: History, shape: Shape, records: Iterable[Any]) -> list[Note
 
 def _summary_tokens(summary: dict[str, Any], counter: Counter) -> int:
     counted_by, tokens = summary["tokens"]
-    return int(tokens) if counted_by == counter.id else count_summary(summary["text"], counter)
+    return _quote_tokens(counter) + (
+        int(tokens) if counted_by == counter.id else count_summary(summary["text"], counter)
+    )
+
+
+def _quote_tokens(counter: Counter) -> int:
+    """They are no part of the count that is stored with a summary."""
+    return counter(_QUOTED.format(""))
 
 
 def count_summary(text: str, counter: Counter) -> int:
@@ -131,53 +151,32 @@ def _selected(notes: list[Note], select: Select, format: str) -> list[Note]:
     for at, message in enumerate(returned):
         note = notes[at] if one_for_one else origins.pop(id(message), None)
         if note is None or message != note.message:
-            origin = {"serial": 0} if note is None else {"serial": note.serial, "importance": note.importance}
-            note = Note({**origin, "at": inf, "format": format, "message": dump(message)})
+            made = {"serial": 0, "at": inf, "format": format, "message": dump(message)}
+            note = Note(made if note is None else note.record_of(dump(message)))
         selected.append(note)
     return selected
 
 
-def render(draft: Draft, shape: Shape) -> Window:
-    notes = draft.prompt + draft.notes if draft.prompt else draft.notes
-    notes = [note if note.format == shape.format else _converted(note, shape.format) for note in notes]
-    if shape.format == "anthropic":
-        window = _for_anthropic(notes, shape.system)
-        at, role = 0, "user"
+def render(draft: Draft, shape: Shape, thinking: bool = False) -> Window:
+    """`thinking` is for a window that is sent as it is: adding to it would make Anthropic refuse its thinking."""
+    notes = converted(draft.notes, shape.format)
+    summary = None if draft.summary is None else SUMMARY_HEADING + _QUOTED.format(defuse(draft.summary, "summary"))
+    if shape.format in ("anthropic", "gemini"):
+        prompts = [] if shape.system is None else [shape.system]
+        prompts += [_content.words(note.message) for note in draft.prompt]
+        if shape.format == "gemini":
+            messages, system = for_gemini(notes, prompts, summary)
+        else:
+            messages, system = for_anthropic(notes, prompts, summary, thinking, draft.intact)
+        window = Window(messages)
+        window.system = system
     else:
-        window = Window([note.copy(note.message) for note in notes])
-        if shape.system is not None:
-            window.insert(0, {"role": "system", "content": shape.system})
-        at, role = len(draft.prompt) + (shape.system is not None), shape.summary_role
-    if draft.summary is not None:
-        window.insert(at, {"role": role, "content": SUMMARY_HEADING + draft.summary})
+        window = Window() if shape.system is None else Window([{"role": "system", "content": shape.system}])
+        if draft.prompt:
+            window += [note.copy(note.message) for note in converted(draft.prompt, shape.format)]
+        if summary is not None:
+            window.append({"role": shape.summary_role, "content": summary})
+        window += [note.copy(note.message) for note in notes]
     if draft.choice.overflowed:
         window.overflowed = True
-    return window
-
-
-def _converted(note: Note, format: str) -> Note:
-    content, text = note.message.get("content"), _content.words(note.message)
-    if (
-        note.kind > Kind.SYSTEM
-        or not text.strip()
-        or not (type(content) is str or all("text" in p for p in content or ()))
-    ):
-        raise ValueError(f"the history holds messages in the format {note.format!r}, not {format!r}")
-    role = "system" if note.kind is Kind.SYSTEM else note.message["role"]
-    return Note({"serial": note.serial, "at": note.at, "format": format, "message": {"role": role, "content": text}})
-
-
-def _for_anthropic(notes: list[Note], system: str | None) -> Window:
-    window, prompts, previous = Window(), [] if system is None else [system], None
-    for note in notes:
-        message = note.copy(note.message)
-        if note.kind is Kind.SYSTEM:
-            prompts.append(_content.words(message))
-        elif note.kind is Kind.RESULT and previous is Kind.RESULT:  # all of a call's results must lead one message
-            blocks = [*window[-1]["content"], *message["content"]]
-            window[-1]["content"] = sorted(blocks, key=lambda block: block["type"] != "tool_result")
-        else:
-            window.append(message)
-        previous = note.kind
-    window.system = "\n\n".join(prompts) or None
     return window
