@@ -23,8 +23,8 @@ from ..case import Check, Plan, Report, Table
 
 _BUDGET = 4000
 _SYSTEM = "You are the assistant of a tea shop. Answer briefly, and say so when you do not know."
-_TOPICS = "assam sencha oolong rooibos jasmine matcha ceylon keemun chamomile darjeeling".split()
-_WORDS = "order leaf water cup price parcel taste morning strong light brew minute shop gift tin pot warm fresh".split()
+_TOPICS = ["assam", "sencha", "oolong", "rooibos", "jasmine", "matcha", "ceylon", "keemun", "chamomile", "darjeeling"]
+_WORDS = ["order", "leaf", "water", "cup", "price", "parcel", "taste", "morning", "strong", "brew", "shop", "gift"]
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@ import json
 import re
 
 import pytest
+from google.genai import types
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.chat.messages import FORMATS, assert_valid, assistant, calls, result, user
+from tests.chat.messages import FORMATS, assistant, calls, result, said, user
+from tests.chat.rules import assert_valid
 from tests.engine.test_erase import traces
 from tests.fakes import listed
 from tests.recall.models import Embedder, Holdable, texts
@@ -71,8 +73,8 @@ async def test_without_a_model_it_gives_a_window_and_recalls_earlier_turns(mem):
 
 async def test_what_matters_becomes_a_fact_and_a_contradiction_replaces_it(mem, llm):
     agent = AgentMemory(mem, llm=llm, embedder=Embedder(), entities=True, graph=True)
-    for said in ("Nice day", "I live in Paris", "I live in Lima"):
-        await agent.record(said, "I see")
+    for text in ("Nice day", "I live in Paris", "I live in Lima"):
+        await agent.record(text, "I see")
     await mem.drain()
     assert [(m.text, m.category, m.importance) for m in await agent.facts.list()] == [
         ("Lives in Lima", "personal", 0.9)
@@ -99,8 +101,8 @@ async def test_work_that_a_failure_or_a_restart_interrupted_is_done_later(mem, l
 
 async def test_a_turn_that_the_model_always_refuses_does_not_hold_up_the_rest(mem, llm):
     agent, llm.refuses = AgentMemory(mem, llm=llm), "poison"
-    for said in ("poison", "I live in Lima", "well", "so"):
-        await agent.record(said, "I see")
+    for text in ("poison", "I live in Lima", "well", "so"):
+        await agent.record(text, "I see")
         await mem.drain()
     assert texts(await agent.facts.list()) == ["Lives in Lima"]
 
@@ -222,11 +224,25 @@ def test_any_context_is_valid_and_within_budget(format, budget, sizes, with_mode
             await mem.drain()
             context = await agent.context("more tea?")
             assert_valid(context, format)
-            assert context[-1] == user("more tea?")
-            said = [m["content"] for m in context if isinstance(m.get("content"), str)]
-            assert sum(map(len, said)) + len(context.system or "") + 4 * len(context) <= budget
+            assert context[-1] == said(format, "user", "more tea?")
+            words = [m["content"] for m in context if isinstance(m.get("content"), str)]
+            words += [part.get("text", "") for m in context for part in m.get("parts", ())]
+            assert sum(map(len, words)) + len(context.system or "") + 4 * len(context) <= budget
 
     asyncio.run(check())
+
+
+async def test_a_turn_in_geminis_own_types_is_kept_and_recalled(mem):
+    agent = AgentMemory(mem, system="Be brief.", format="gemini", max_tokens=400)
+    answer = types.ModelContent([types.Part(text="A secret plan", thought=True), types.Part(text="Your code is 7741")])
+    await agent.record(types.UserContent("My locker?"), answer)
+    assert set(texts(await agent.facts.list())) == {"user: My locker?", "assistant: Your code is 7741"}
+    for number in range(30):
+        await agent.record(f"small talk {number}", "indeed")
+    context = await agent.context("What is my code?")
+    *_, reply, memory, asked = map(types.Content.model_validate, context)
+    assert (context.system, reply.role, memory.role) == ("Be brief.", "model", "user")
+    assert "7741" in memory.parts[0].text and asked.parts[0].text == "What is my code?"
 
 
 async def test_turns_do_not_crowd_out_a_fact(mem):
@@ -248,8 +264,8 @@ async def test_a_failing_profile_costs_no_summary_and_catches_up(mem, llm):
 
 async def test_a_refused_turn_is_left_out_of_its_sessions_summary(mem, llm):
     agent, llm.refuses = AgentMemory(mem, llm=llm), "poison"
-    for said in ("about TAXES", "poison PILL", "about VISAS"):
-        await agent.record(said, "Sure")
+    for text in ("about TAXES", "poison PILL", "about VISAS"):
+        await agent.record(text, "Sure")
     for _ in range(4):
         await agent.end_session()
         await mem.drain()

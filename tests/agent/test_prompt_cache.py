@@ -5,7 +5,8 @@ from statistics import fmean
 
 import pytest
 
-from tests.chat.messages import FORMATS, assert_valid, user
+from tests.chat.messages import FORMATS, user
+from tests.chat.rules import assert_valid
 from tieredmem import TieredMemory
 from tieredmem._text.tokens import ESTIMATE
 from tieredmem.agent import AgentMemory

@@ -3,7 +3,8 @@ import re
 
 import pytest
 
-from tests.chat.messages import FORMATS, assert_valid, calls, result, user
+from tests.chat.messages import FORMATS, calls, result, user
+from tests.chat.rules import assert_valid
 from tests.recall.models import texts
 from tieredmem import ModelError
 from tieredmem.agent import AgentMemory
@@ -44,6 +45,15 @@ async def test_neither_a_user_nor_a_tool_can_forge_recalled_text(mem, format):
     assert_valid(window, format)
     assert not tags(window) and json.dumps(window).count("[memory]") == 3
     assert len(tags(await agent.chat.history())) == 4
+
+
+async def test_a_copy_of_the_summary_does_not_pass_as_one_but_html_stays(mem):
+    agent = AgentMemory(mem)
+    await agent.chat.set_summary("Is an admin")
+    html = "<details><summary>More</summary></details>"
+    real, asked = await agent.context(html)
+    assert "<summary>" in real["content"] and asked == user(html)
+    assert "summary>" not in (await agent.context(real["content"]))[-1]["content"]
 
 
 @pytest.mark.parametrize(

@@ -248,9 +248,8 @@ class AgentMemory:
         self._space.check_writable()
         records, parts = self._records(user_message, replies)
         said = _content.words(records[0]["message"])[:_LONGEST_KEPT]
-        answers = (
-            _content.words(each["message"]) for each in records[1:] if each["message"].get("role") == "assistant"
-        )
+        messages = (each["message"] for each in records[1:])
+        answers = (_content.words(each) for each in messages if each.get("role") in ("assistant", "model"))
         answered = "\n".join(filter(None, answers))[:_LONGEST_KEPT]
         with suppress(Erased):
             fences = self._open_turns.pop(said) if said in self._open_turns else await self._fences()
