@@ -22,8 +22,9 @@ def split(folder):
 
 
 def linked(folder, links):
-    """The same files as links to another folder, as the Hub's cache has them."""
+    """The same model, with its weights behind a link that leads out of the graph's folder."""
     (links / "onnx").mkdir(parents=True)
-    for file in ("tokenizer.json", FILE, f"onnx/{WEIGHTS}"):
+    shutil.copy(folder / FILE, links / FILE)
+    for file in ("tokenizer.json", f"onnx/{WEIGHTS}"):
         (links / file).symlink_to(folder / file)
     return links

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import threading
-from numbers import Integral
 from typing import Any, Literal
 
 from .._extras import needs_extra
@@ -27,7 +26,7 @@ class OnnxEmbedder(Prefixed):
     Raises:
         FileNotFoundError: The folder lacks a file.
         TypeError: A prefix is not a string.
-        ValueError: `pooling` is unknown, or `max_tokens` is not a positive integer.
+        ValueError: `pooling` is unknown, or `max_tokens` is below 1.
     """
 
     def __init__(
@@ -46,8 +45,8 @@ class OnnxEmbedder(Prefixed):
             import tokenizers  # noqa: F401
         if pooling not in ("mean", "cls"):
             raise ValueError("pooling must be 'mean' or 'cls'")
-        if not isinstance(max_tokens, Integral) or max_tokens < 1:
-            raise ValueError("max_tokens must be a positive integer")
+        if max_tokens < 1:
+            raise ValueError("max_tokens must be at least 1")
         self._files = ModelFiles(model)
         if self._files.folder is not None:
             self._files.find(file)
