@@ -93,6 +93,12 @@ async def test_items_come_back_exactly(make):
     assert repr(await session.get_items()) == repr(items)
 
 
+async def test_a_session_that_release_1_stored_reads_whole(make):
+    items = [USER, THOUGHT, call("a") | {"created_by": "x"}, output("a"), REPLY, call("unanswered")]
+    await make().namespace("user", 42, "openai-agents").log("default").append(*items, durable=True)
+    assert await TieredSession(make().namespace("user", 42)).get_items() == items
+
+
 async def test_a_bad_item_stores_none_of_its_call(mem):
     session = TieredSession(mem)
     with pytest.raises(EncodeError, match=r"builtins\.object"):

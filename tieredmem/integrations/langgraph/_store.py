@@ -83,7 +83,19 @@ class TieredStore(BaseStore):
         return blocking(self._space, self.abatch, list(ops))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        """As in `InMemoryStore`, a batch's reads do not see its writes."""
+        """Run several operations. As in `InMemoryStore`, a batch's reads do not see its writes.
+
+        Args:
+            ops: The gets, searches, listings and puts.
+
+        Returns:
+            A result for each operation, in their order.
+
+        Raises:
+            ValueError: A filter misuses an operator, or an offset or limit is negative. Nothing is written.
+            EncodeError: A value cannot be stored. Nothing is written.
+            StoreError: The store could not be read or written.
+        """
         ops = list(ops)
         for op in ops:
             validate_op_namespace(op)
@@ -143,8 +155,8 @@ class TieredStore(BaseStore):
                 if len(best) > 2 * end + _SPARE_CANDIDATES:
                     best = heapq.nsmallest(end, best, key=_rank)
         page = sorted(best, key=_rank)[op.offset : end]
-        if op.refresh_ttl:
-            await asyncio.gather(*(self._refresh(record) for _, record in page if record["ttl"] is not None))
+        if op.refresh_ttl and (expiring := [record for _, record in page if record["ttl"] is not None]):
+            await asyncio.gather(*map(self._refresh, expiring))
         return [SearchItem(**_fields(record), score=score) for score, record in page]
 
     async def _list(self, op: ListNamespacesOp) -> list[Labels]:
