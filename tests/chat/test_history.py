@@ -205,3 +205,10 @@ async def test_a_given_time_dates_a_message_and_does_not_move_it(mem):
     assert await chat.delete(before=2000.0) == 1
     with pytest.raises(TypeError, match="at must be"):
         await chat.add(user("a"), at="today")
+
+
+async def test_a_history_of_many_pages_is_whole_and_in_order(mem):
+    chat, added = Conversation(mem), [user(str(number)) for number in range(2100)]
+    await chat.add(added)
+    assert await chat.history() == added
+    assert await chat.history(2050) == added[50:]

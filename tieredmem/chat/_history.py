@@ -29,6 +29,7 @@ Head = dict[str, Any]
 MESSAGES, IMPORTANT, HEAD = "messages", "important", "head"
 _IMPORTANT_KEPT = 128
 _OPENING = 32  # messages that may come before the user's first, if those among them are to count as the prompt
+_AT_ONCE = 2048  # more messages are read a page at a time, since one read of them all would hold up the loop
 _PRUNED = "pruned"
 _PRUNE_EVERY = 3600.0
 
@@ -72,7 +73,12 @@ class History:
         return (await self.notes(_IMPORTANT_KEPT, IMPORTANT)).values
 
     async def newest(self, count: int | None) -> list[Record]:
-        records, cutoff = await self.space.long_tail(MESSAGES, 2**62 if count is None else count), self.cutoff()
+        wanted = 2**62 if count is None else count
+        records = await self.space.long_tail(MESSAGES, min(wanted, _AT_ONCE))
+        if len(records) == _AT_ONCE < wanted:
+            async with self.entries(reverse=True, limit=count) as entries:
+                records = [entry.value async for entry in entries][::-1]
+        cutoff = self.cutoff()
         return [record for record in records if record["at"] > cutoff]
 
     def entries(self, **bounds: Any) -> "aclosing[Any]":
