@@ -12,6 +12,7 @@ import numpy as np
 from .._layers import Edit, Erased, Fence, RecordSet, Stored, Workspace
 from ..errors import StoreError
 from . import _ranking
+from ._filters import Filter
 from ._index import MEMORY, USES, VECTOR, FactIndex
 from ._search import Search
 
@@ -147,7 +148,7 @@ class FactStore:
 
     async def peek(self, query: str, k: int, apart: tuple[str, int] | None = None) -> list[Memory]:
         """`recall`, for a caller who may not use them all."""
-        return await self.read(await self.search.find(query, k, None, apart)) if query.strip() else []
+        return await self.read(await self.search.find(query, k, Filter(), apart)) if query.strip() else []
 
     async def read(self, ranked: Sequence[tuple[str, float]], use: bool = False) -> list[Memory]:
         memories, uses, now = [MEMORY + id for id, _ in ranked], [USES + id for id, _ in ranked], self.records.now()

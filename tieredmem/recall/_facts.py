@@ -15,6 +15,7 @@ from .._checks import Duration, Key
 from .._layers import RecordSet, Workspace
 from . import _checks, _models, _terms
 from ._fact_store import PER_COMMIT, Draft, FactStore, Memory
+from ._filters import Filter
 from ._index import MEMORY, FactIndex
 from ._search import Search
 
@@ -126,7 +127,7 @@ class LongTermMemory:
         category = _checks.category(category)
         if not (k and query.strip()):
             return []
-        ranked = await self._facts.search.find(query, k if rerank is None else max(20, _RERANKED * k), category)
+        ranked = await self._facts.search.find(query, k if rerank is None else max(20, _RERANKED * k), Filter(category))
         if rerank is not None and (found := await self._facts.read(ranked)):
             scores = await _models.rerank(self._facts.space.counts, rerank, query, [memory.text for memory in found])
             if scores is not None:

@@ -1,7 +1,7 @@
 """What search needs to know about every memory, in columns. It holds no text, and is derived from three keys for each:
 
 - `m` and the id: the memory, a dict of `text`, `importance`, `created`, `updated` and `serial`, and where they were
-  given, `category`, `metadata` and `after` (the id of the turn before it).
+  given, `category`, `metadata`, `at`, `pinned`, `author` and `after` (the id of the turn before it).
 - `u` and the id: how often it was used, and when last.
 - `v` and the id: the embedder's name, the checksum of the text that it embedded, and the unit vector as float32.
 """
@@ -18,6 +18,7 @@ from .._layers import Row
 from ..errors import LimitError
 from . import _terms
 from ._keywords import Array, Keywords
+from ._labels import Labels
 from ._vectors import STORED, Vectors, grown
 
 MEMORY, USES, VECTOR = "m", "u", "v"
@@ -26,6 +27,7 @@ _COLUMNS = {
     "expires": np.float64,  # 0 once it is gone
     "updated": np.float64,
     "used": np.float64,
+    "at": np.float64,
     "serial": np.int64,
     "importance": np.float32,
     "uses": np.float32,
@@ -33,8 +35,11 @@ _COLUMNS = {
     "checksum": np.uint32,
     "category": np.int32,
     "previous": np.int32,  # a row, or -1
+    "labels": np.int32,  # its metadata's number
     "embedded": np.bool_,
+    "pinned": np.bool_,
 }
+_ROW_BYTES = sum(np.dtype(kind).itemsize for kind in _COLUMNS.values())
 _ID_BYTES = 100  # in a list and a dict, with its row's number
 _MOST_ROWS = 2**24
 _VECTORS_SHARE = 0.8  # of the room, which others need too
@@ -59,6 +64,7 @@ class FactIndex:
         self.rows: dict[str, int] = {}
         self.categories: dict[str | None, int] = {None: 0}
         self.keywords = Keywords()
+        self.labels = Labels()
         self.vectors = None if dimensions is None else Vectors(dimensions)
         self.linked = False
         self.misfit = False  # its vectors are of another size than the embedder's now are
@@ -82,18 +88,20 @@ class FactIndex:
 
     @property
     def _size_without_vectors(self) -> int:
-        return self._names_bytes + self.keywords.size + 57 * len(self._columns["expires"])
+        return self._names_bytes + self.keywords.size + self.labels.items.size + _ROW_BYTES * len(self._columns["expires"])
 
     @property
     def worn(self) -> bool:
-        return self.misfit or self._gone > 256 + len(self.ids) // 3
+        return self.misfit or max(self._gone, self.labels.count - len(self.ids)) > 256 + len(self.ids) // 3
 
     @property
     def untidy(self) -> bool:
-        return self.keywords.untidy
+        return self.keywords.untidy or self.labels.items.untidy
 
     def tidy(self) -> None:
-        self.keywords.tidy()
+        for keywords in (self.keywords, self.labels.items):
+            if keywords.untidy:
+                keywords.tidy()
 
     def apply(self, rows: Iterable[Row]) -> None:
         columns = self._columns
@@ -135,6 +143,9 @@ class FactIndex:
         columns["expires"][row] = expires
         for name in ("updated", "serial", "importance"):
             columns[name][row] = memory[name]
+        columns["at"][row] = memory.get("at", memory["created"])
+        columns["pinned"][row] = memory.get("pinned", False)
+        columns["labels"][row] = self.labels.add(memory.get("metadata"))
         after = memory.get("after")
         columns["previous"][row] = self.rows.get(after, -1) if after else -1
         if after:

@@ -48,6 +48,11 @@ class Keywords:
         self._terms, self._starts = terms[firsts], np.append(firsts, len(terms))
         self._tail_terms, self._tail_postings = array("q"), array("I")
 
+    def holders(self, term: str) -> Array:
+        """The rows that have it."""
+        rows: Array = self._postings_of(np.array([hash(term)], np.int64))[0] >> _COUNT_BITS
+        return rows
+
     def scores(self, query: Mapping[str, float], live: Array, lengths: Array) -> Array:
         """For each row; about 1 for one of average length that has every term once."""
         if not query:

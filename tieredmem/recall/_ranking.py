@@ -5,6 +5,7 @@ from math import log
 
 import numpy as np
 
+from ._filters import Filter
 from ._index import FactIndex
 from ._keywords import Array
 
@@ -79,9 +80,9 @@ class Evidence:
         return [(index.ids[row], min(1.0, score)) for row, score in ranked]
 
 
-def gather(index: FactIndex, terms: dict[str, float], category: str | None, now: float) -> Evidence | None:
+def gather(index: FactIndex, terms: dict[str, float], filter: Filter, now: float) -> Evidence | None:
     live = index.alive(now)
-    eligible = live if category is None else index.alive(now, category)
+    eligible = filter.narrow(index, live)
     if not eligible.any():
         return None
     keywords = index.keywords.scores(terms, live, index["length"])

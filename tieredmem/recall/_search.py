@@ -13,6 +13,7 @@ import numpy as np
 from .._layers import Edit, RecordSet, Stored
 from ..errors import StoreError
 from . import _ranking, _terms
+from ._filters import Filter
 from ._index import MEMORY, VECTOR, FactIndex, checksum
 from ._keywords import Array
 from ._models import Embedder
@@ -49,7 +50,7 @@ class Search:
         )
 
     async def find(
-        self, query: str, count: int, category: str | None, apart: tuple[str, int] | None = None
+        self, query: str, count: int, filter: Filter, apart: tuple[str, int] | None = None
     ) -> list[tuple[str, float]]:
         """Ids and scores, best first. `apart` is a category that takes no places from others, and its own count."""
         embedded = None if self.embedder is None else await self.embedder([query], query=True)
@@ -59,7 +60,7 @@ class Search:
 
         def look(index: FactIndex) -> tuple[_ranking.Evidence | None, Array | None, list[str]]:
             self._warn_if_large(index)
-            evidence, vectors = _ranking.gather(index, terms, category, now), index.vectors
+            evidence, vectors = _ranking.gather(index, terms, filter, now), index.vectors
             if evidence is None or vector is None:
                 return evidence, None, []
             if vectors is not None and vectors.dimensions != len(vector):
