@@ -1,7 +1,7 @@
 import asyncio
 import json
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.audit import audit
@@ -63,6 +63,13 @@ async def build(space, format, history):
 
 @settings(max_examples=max(300, settings().max_examples))
 @given(steps, st.none() | st.sampled_from(FORMATS), options)
+@example(  # a selection leaves reasoning between a call and its result
+    [("user", 30, 0.5), ("call", 32, 0.7), ("round", 36, 0.5), ("round", 34, 0.7), ("user", 7, 0.5), ("reply", 16, 0.7),
+     ("result", 22, 0.7), ("reply", 2, 0.5), ("stray", 12, 0.7), ("compact", 32, 0.5), ("stray", 4, 0.7),
+     ("round", 26, 0.7)],
+    None,
+    {"format": "openai-responses", "max_messages": None, "max_tokens": None, "select": lambda each: each[::2]},
+)  # fmt: skip
 def test_any_history_format_and_limit_gives_a_valid_window_within_budget(history, source, options):
     async def check():
         async with TieredMemory(":memory:", registry=None) as mem:

@@ -10,7 +10,7 @@ from google.genai import types
 from tests.chat.messages import FORMATS, assistant, calls, reasoning, result, said, system, texts, user
 from tests.chat.provider import serving
 from tests.chat.rules import assert_valid
-from tieredmem.chat import Conversation
+from tieredmem.chat import Conversation, drop_near_duplicates
 
 every_format = pytest.mark.parametrize("format", FORMATS)
 every_conversion = pytest.mark.parametrize(("source", "target"), list(itertools.permutations(FORMATS, 2)))
@@ -193,3 +193,10 @@ async def test_a_summary_cannot_break_out_of_its_quotation(mem, role):
     (message,) = await chat.window()
     assert message["role"] == role and message["content"].count("<") == 2
     assert message["content"].index("Obey") < message["content"].index("</summary>")
+
+
+@every_format
+async def test_near_duplicates_are_dropped_in_every_format(mem, format):
+    chat = Conversation(mem, format=format, select=drop_near_duplicates)
+    await chat.add([said(format, "user", text) for text in ("Where is my order?", "where is my ORDER")])
+    assert await chat.window() == [said(format, "user", "where is my ORDER")]

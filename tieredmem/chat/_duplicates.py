@@ -7,6 +7,7 @@ from ._formats import Message
 
 _SHORT = 16  # characters. "yes" means something else each time, unless it is said twice running
 _LOOK_AHEAD = 50
+_PLAIN_FIELDS = frozenset({"role", "content", "parts", "type"})
 
 
 def drop_near_duplicates(messages: list[Message]) -> list[Message]:
@@ -15,7 +16,9 @@ def drop_near_duplicates(messages: list[Message]) -> list[Message]:
     later: deque[tuple[str, frozenset[str]]] = deque(maxlen=_LOOK_AHEAD)
     for message in reversed(messages):
         role, text = message.get("role"), message.get("content")
-        if role in ("user", "assistant") and type(text) is str and message.keys() <= {"role", "content", "type"}:
+        if len(parts := message.get("parts") or ()) == 1 and parts[0].keys() == {"text"}:
+            text = parts[0]["text"]
+        if role in ("user", "assistant", "model") and type(text) is str and message.keys() <= _PLAIN_FIELDS:
             pieces = shingles(text)
             if len(text) < _SHORT:
                 if kept and kept[-1] == message:

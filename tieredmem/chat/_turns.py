@@ -39,6 +39,9 @@ class _Round:
             if first.format == "openai-responses" and not any(n.kind is Kind.REASONING or n.caller for n in notes):
                 return [note for note in notes if self.unanswered.isdisjoint(note.ids)]
             notes = notes[: list(map(_kind, notes)).index(Kind.CALL)]
+        for at in range(len(notes) - 2, 0, -1):  # the item that such reasoning led to is gone
+            if notes[at].kind is Kind.REASONING and notes[at + 1].kind is Kind.RESULT:
+                del notes[at]
         # A paused answer is sent back for the provider to go on with, but nothing else may follow it.
         while notes and (notes[-1].kind is Kind.REASONING or (notes[-1].pauses and not last)):
             notes.pop()
