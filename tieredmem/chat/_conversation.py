@@ -171,7 +171,7 @@ class Conversation:
         """The newest `limit` messages as they were added, oldest first. `before` is an id, or a time."""
         limit = None if limit is None else checks.count(limit, "limit")
         if before is None:
-            return [record["message"] for record in await self._chat.history.newest(limit)]
+            return await self._chat.history.newest(limit, lambda record: record["message"])
         moment = _moment(before) if isinstance(before, float | datetime) else None
         id = None if moment is not None else checks.key(before, "message's id")
         found: list[Message] = []

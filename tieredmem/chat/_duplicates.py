@@ -16,7 +16,7 @@ def drop_near_duplicates(messages: list[Message]) -> list[Message]:
     later: deque[tuple[str, frozenset[str]]] = deque(maxlen=_LOOK_AHEAD)
     for message in reversed(messages):
         role, text = message.get("role"), message.get("content")
-        if len(parts := message.get("parts") or ()) == 1 and parts[0].keys() == {"text"}:
+        if len(parts := message.get("parts") or []) == 1 and parts[0].keys() == {"text"}:
             text = parts[0]["text"]
         if role in ("user", "assistant", "model") and type(text) is str and message.keys() <= _PLAIN_FIELDS:
             pieces = shingles(text)

@@ -72,14 +72,14 @@ class History:
     async def important(self) -> list[Note]:
         return (await self.notes(_IMPORTANT_KEPT, IMPORTANT)).values
 
-    async def newest(self, count: int | None) -> list[Record]:
+    async def newest(self, count: int | None, pick: Callable[[Record], Record] = lambda record: record) -> list[Record]:
+        """`pick` takes what is wanted of each as it is read, since to free many at once would hold up the loop."""
         wanted = 2**62 if count is None else count
-        records = await self.space.long_tail(MESSAGES, min(wanted, _AT_ONCE))
+        records, cutoff = await self.space.long_tail(MESSAGES, min(wanted, _AT_ONCE)), self.cutoff()
         if len(records) == _AT_ONCE < wanted:
             async with self.entries(reverse=True, limit=count) as entries:
-                records = [entry.value async for entry in entries][::-1]
-        cutoff = self.cutoff()
-        return [record for record in records if record["at"] > cutoff]
+                return [pick(record) async for _, record in entries if record["at"] > cutoff][::-1]
+        return [pick(record) for record in records if record["at"] > cutoff]
 
     def entries(self, **bounds: Any) -> "aclosing[Any]":
         """Expired ones included."""
