@@ -110,6 +110,8 @@ def latency(q):
 
 
 def rows():
+    by_purpose, purpose = "cache, model, purpose", "{{cache}} {{model}} {{purpose}}"
+    model_calls = rate("model_calls_total", by_purpose)
     hits, misses, writes = rate("hits_total"), rate("misses_total"), rate("writes_total")
     reads = f"({hits} + {misses})"
     calls, function = "function_calls_total", "cache, function"
@@ -254,6 +256,29 @@ def rows():
                 "Model calls that raised, hung or gave nothing usable.",
                 {"{{cache}} {{task}}": rate("model_failures_total", "cache, task")},
             ).span(12),
+        ],
+        "Model calls": [
+            graph(
+                "Model calls",
+                "ops",
+                "Calls of the llm and the embedder, by purpose. Those that failed count too.",
+                {purpose: model_calls},
+            ),
+            graph(
+                "Model characters",
+                "short",
+                "Characters a second that were sent to a model, and that the llm answered. Cost follows these.",
+                {
+                    f"{purpose} in": rate("model_input_characters_total", by_purpose),
+                    f"{purpose} out": rate("model_output_characters_total", by_purpose),
+                },
+            ),
+            graph(
+                "Model latency p95",
+                "s",
+                "Time of a model call. A purpose with no calls shows as 0.",
+                {purpose: f"{quantile(0.95, 'model_seconds', by_purpose)} >= 0 or 0 * {model_calls}"},
+            ),
         ],
         "Store": [
             graph(

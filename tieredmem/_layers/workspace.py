@@ -101,7 +101,9 @@ class Workspace(Namespace):
 
     @property
     def counts(self) -> Counts:
-        return self._engine.counts
+        counts = self._engine.counts
+        counts.observe_call = self._engine.meter.model_call  # only the layers call models
+        return counts
 
     @property
     def owner_name(self) -> str | None:

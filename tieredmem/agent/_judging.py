@@ -8,6 +8,7 @@ from .._api.log import LogEntry
 from .._layers import Edit, Workspace
 from .._text.asking import LLM, fill
 from .._text.extracting import extract, text_in
+from ..metrics._calls import metered
 from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory
 from ..recall._catalogue import within
 from ..recall._fact_store import Draft
@@ -56,7 +57,12 @@ class Judge:
             return Draft(text, {"importance": float(importance), "category": category}), outdated
 
         shown = "\n".join(f"{n}. {' '.join(each.text[:_LONGEST_FACT].split())}" for n, each in enumerate(known, 1))
-        found = await extract(space.counts, self.llm, fill(self.prompt, known=shown, text=transcript(turn)), read)
+        found = await extract(
+            space.counts,
+            metered(self.llm, "facts", space.counts.observe_call),
+            fill(self.prompt, known=shown, text=transcript(turn)),
+            read,
+        )
         kept = [(draft, old) for draft, old in found if old or draft.fields["importance"] >= _WORTH_KEEPING]
         if kept:
             for draft, _ in kept:

@@ -8,6 +8,7 @@ from .._api.log import LogEntry
 from .._layers import Edit, Erased, Workspace
 from .._text.asking import LLM, ask
 from ..errors import ClosedError, ConflictError, LockTimeoutError, StoreError
+from ..metrics._calls import metered
 
 Job = list[dict[str, Any]]
 Take = Callable[[Workspace], Awaitable[list[LogEntry]]]
@@ -51,5 +52,5 @@ async def _is_hopeless(space: Workspace, key: str, llm: LLM) -> bool:
         edit.set(key, strikes)
     if strikes >= _STRIKES:
         with suppress(Exception):
-            return bool(await ask(llm, "Answer with the word OK."))
+            return bool(await ask(metered(llm, "probe", space.counts.observe_call), "Answer with the word OK."))
     return False

@@ -5,7 +5,7 @@ The log `journal` holds turns (`at`, `said`, `answered`), and after each session
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from .._api.log import LogEntry
 from .._layers import Edit, Stored, Workspace
@@ -111,9 +111,9 @@ class Archivist:
                 summary = await self._summarise_skipping(summary, half)
         return summary
 
-    async def _ask(self, prompt: str, tokens: int, **values: str) -> str:
+    async def _ask(self, prompt: Literal["session", "profile"], tokens: int, **values: str) -> str:
         filled = fill(self.prompts[prompt], words=tokens // 2, **values)
-        return await summarise(self.space.counts, self.llm, filled, self.counter, tokens)
+        return await summarise(self.space.counts, self.llm, prompt, filled, self.counter, tokens)
 
 
 async def _oldest_ended(space: Workspace) -> list[LogEntry]:

@@ -11,6 +11,7 @@ from .._api.lock import Lease
 from .._text.asking import LLM, ask, fill
 from .._text.tokens import Counter
 from ..errors import ConflictError, LockLostError, LockTimeoutError, ModelError
+from ..metrics._calls import Purpose, metered
 from ..metrics._stats import Counts
 from . import _content
 from ._history import History
@@ -154,10 +155,11 @@ class Summariser:
 
     async def _ask(self, summary: str, messages: str) -> str:
         prompt = fill(self.prompt, summary=summary, messages=messages, words=max(1, self._budget // 2))
-        return await summarise(self.history.space.counts, self.llm, prompt, self.shape.counter, self._budget)
+        return await summarise(self.history.space.counts, self.llm, "summary", prompt, self.shape.counter, self._budget)
 
 
-async def summarise(counts: Counts, llm: LLM, prompt: str, counter: Counter, tokens: int) -> str:
+async def summarise(counts: Counts, llm: LLM, purpose: Purpose, prompt: str, counter: Counter, tokens: int) -> str:
+    llm = metered(llm, purpose, counts.observe_call)
     try:
         text = counter.prefix(_FRAME.sub("", await ask(llm, prompt)).strip(), tokens).strip()
         if not text:

@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 _FAST = tuple(float(f"{step}e{power}") for power in range(-7, 1) for step in (1, 2.5, 5))[1:]  # 250 ns to 5 s
 _SLOW = (*_FAST[8:], 10.0, 30.0, 60.0)  # 100 us to a minute
+_MODEL = (*_SLOW[3:], 120.0)  # 1 ms to the longest wait for an answer
 _MODEL_TASKS = ("summary", "extraction", "embedding", "rerank")
 
 
@@ -80,6 +81,10 @@ class Instruments:
         self.commit_seconds = histogram("commit_seconds", "Time that the store took over a commit.", _SLOW)
         self.commit_size = histogram("commit_size", "Operations in a commit.", tuple(4.0**n for n in range(9)))
         self.load_seconds = histogram("load_seconds", "Time of a loader call.", _SLOW)
+        self.model_calls = counter("model_calls", "Calls of an llm or an embedder.", "model", "purpose")
+        self.model_input = counter("model_input_characters", "Characters sent to a model.", "model", "purpose")
+        self.model_output = counter("model_output_characters", "Characters that an llm answered.", "model", "purpose")
+        self.model_seconds = histogram("model_seconds", "Time of a model call.", _MODEL, "model", "purpose")
 
 
 _by_registry: WeakKeyDictionary[CollectorRegistry, Instruments] = WeakKeyDictionary()

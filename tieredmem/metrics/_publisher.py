@@ -8,9 +8,11 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter
 
+from ._calls import EMBEDDER_PURPOSES, Purpose
 from ._functions import Functions
 from ._instruments import instruments
 from ._stats import Stats
@@ -49,6 +51,8 @@ class Meter:
             self._commit_seconds = self._instruments.commit_seconds.labels(self._name)
             self._commit_size = self._instruments.commit_size.labels(self._name)
             self._load_seconds = self._instruments.load_seconds.labels(self._name)
+            for purpose in get_args(Purpose):  # a rate misses the first call of a series that does not start at 0
+                self._count_call(purpose, 0, 0, 0)
             self._started = True
             _meters.append(self)
             self.publish()
@@ -80,6 +84,20 @@ class Meter:
     def load(self, seconds: float) -> None:
         if self._started:  # a loader also runs while the store cannot be opened
             self._load_seconds.observe(seconds)
+
+    def model_call(self, purpose: Purpose, sent: int, received: int, seconds: float) -> None:
+        if self._started:
+            self._instruments.model_seconds.labels(*self._count_call(purpose, 1, sent, received)).observe(seconds)
+
+    def _count_call(self, purpose: Purpose, calls: int, sent: int, received: int) -> tuple[str, str, str]:
+        """Returns the labels."""
+        families, model = self._instruments, "embedder" if purpose in EMBEDDER_PURPOSES else "llm"
+        labels = self._name, model, purpose
+        families.model_calls.labels(*labels).inc(calls)
+        families.model_input.labels(*labels).inc(sent)
+        if model == "llm":
+            families.model_output.labels(*labels).inc(received)
+        return labels
 
     def read(self) -> tuple[Stats, dict[str, int]]:
         """Move the counters on, and return the instance's state and budgets."""

@@ -1,5 +1,7 @@
 from dataclasses import dataclass
 
+from ._calls import Observe
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Stats:
@@ -50,8 +52,18 @@ class Stats:
     feed_errors: int
 
 
+class _Observed:
+    """Where model calls are reported. It is no field of `Counts`, since those are the fields of `Stats`."""
+
+    __slots__ = ("observe_call",)
+    observe_call: Observe | None
+
+    def __post_init__(self) -> None:
+        self.observe_call = None
+
+
 @dataclass(slots=True)
-class Counts:
+class Counts(_Observed):
     """The part of `Stats` that nothing else keeps."""
 
     l1_hits: int = 0  # on views; L1 counts the others itself

@@ -12,6 +12,7 @@ from .._layers import Edit, Erased, Fence
 from .._text.asking import LLM, fill
 from .._text.extracting import extract, text_in
 from .._text.words import folded
+from ..metrics._calls import metered
 from . import _checks
 from ._catalogue import Catalogue, Listing
 from ._names import NAME_BYTES, mentions
@@ -117,7 +118,8 @@ class EntityMemory(Catalogue[_Entities]):
         return []
 
     async def _observe(self, text: str) -> list[Entity]:
-        llm, fence = self._model(), (await self._records.fenced()).fence
+        llm = metered(self._model(), "entities", self._records.counts.observe_call)
+        fence = (await self._records.fenced()).fence
 
         def read(item: dict[str, Any]) -> tuple[str, str] | None:
             name = text_in(item, "name", _checks.LONGEST_NAME)

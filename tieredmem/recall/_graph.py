@@ -15,6 +15,7 @@ from .._layers import Edit, Erased, Fence
 from .._text.asking import LLM, fill
 from .._text.extracting import extract, text_in
 from .._text.words import folded
+from ..metrics._calls import metered
 from . import _checks
 from ._catalogue import Catalogue, Listing
 from ._names import NAME_BYTES, mentions
@@ -201,7 +202,8 @@ class KnowledgeGraph(Catalogue[_Triples]):
         return []
 
     async def _observe(self, text: str, source: str | None) -> list[Triple]:
-        llm, fence = self._model(), (await self._records.fenced()).fence
+        llm = metered(self._model(), "graph", self._records.counts.observe_call)
+        fence = (await self._records.fenced()).fence
 
         def read(item: dict[str, Any]) -> tuple[Parts, bool] | None:
             parts = tuple(part for name in _PARTS if (part := text_in(item, name, _checks.LONGEST_NAME)))

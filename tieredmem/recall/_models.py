@@ -12,6 +12,7 @@ import numpy as np
 from .._text.asking import LLM, ask, fill, patiently
 from .._text.extracting import json_values
 from ..errors import ModelError
+from ..metrics._calls import metered
 from ..metrics._stats import Counts
 from ..models._prefixes import for_queries
 from ._keywords import Array
@@ -66,6 +67,7 @@ class Embedder:
     async def __call__(self, texts: list[str], *, query: bool = False) -> Array | None:
         """Unit vectors, or None if it failed."""
         function = for_queries(self.function) if query else self.function
+        function = metered(function, "query" if query else "document", self.counts.observe_call)
         try:
             vectors = np.array(await _call(function, "embedder", list(texts)), np.float32)
             if vectors.ndim != 2 or len(vectors) != len(texts) or not vectors.size:
@@ -86,7 +88,7 @@ async def rerank(counts: Counts, model: Any, query: str, texts: list[str]) -> li
     """Scores in 0..1, or None if it failed."""
     try:
         if _takes_a_prompt(model):
-            return await _by_llm(model, query, texts)
+            return await _by_llm(metered(model, "rerank", counts.observe_call), query, texts)
         scores = np.array(await _call(model, "rerank", query, list(texts)), float)
         if scores.shape != (len(texts),) or not np.isfinite(scores).all():
             raise ModelError("it must return one finite score for each text")
