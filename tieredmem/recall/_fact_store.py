@@ -1,23 +1,24 @@
 """What is behind a `LongTermMemory`: storing, reading and removing memories whose arguments have been checked."""
 
-import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any
 
 import numpy as np
 
 from .._layers import Edit, Erased, Fence, RecordSet, Stored, Workspace
-from ..errors import StoreError
-from . import _ranking
+from ..errors import DecodeError, StoreError
+from . import _ranking, _writing
 from ._filters import Filter
 from ._index import MEMORY, USES, VECTOR, FactIndex
 from ._search import Search
+from ._writing import HISTORY, Change, Draft, Named, history_in, keys_of, protected
+
+__all__ = ["PER_COMMIT", "Draft", "FactStore", "Memory"]
 
 PER_COMMIT = 128  # memories: they are encoded in one turn of the loop
-_KINDS = (MEMORY, USES, VECTOR)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,17 +37,12 @@ class Memory:
     expires_at: float | None
     uses: int
     last_used_at: float | None
-
-
-@dataclass(slots=True)
-class Draft:
-    """A memory to be stored."""
-
-    text: str
-    fields: dict[str, Any]
-    id: str | None = None
-    ttl: float = inf
-    follows: bool = False  # the draft before it, in a dialogue
+    at: float = 0.0
+    """When it was true or said. Unless that was given, it is `created_at`."""
+    pinned: bool = False
+    source: Any = field(default=None, repr=False)
+    """Where it came from, such as a message or a ticket."""
+    author: str | None = field(default=None, repr=False)
 
 
 @dataclass(slots=True)
@@ -74,77 +70,69 @@ class FactStore:
     async def store(
         self, drafts: Sequence[Draft], fence: Fence | None, durable: bool, instead_of: Sequence[str] = ()
     ) -> tuple[list[str], dict[str, str]]:
-        """Returns their ids, and the texts that have no vector by their ids."""
-        digest = await self.space.within(fence).digester()
+        """Returns their ids, and the texts that have no vector by their ids. The last replaces `instead_of` too.
+
+        Up to `PER_COMMIT` drafts are one transaction. A judged draft leaves protected memories as they are: if it
+        repeats one it is dropped, and if it would replace one it is stored beside it.
+        """
+        if drafts and instead_of:
+            drafts = [*drafts[:-1], replace(drafts[-1], replaces=[*drafts[-1].replaces, *instead_of])]
+        digest, records = await self.space.within(fence).digester(), self.records.within(fence)
         ids: list[str] = []
         unembedded: dict[str, str] = {}
         for start in range(0, len(drafts), PER_COMMIT):
-            batch = await self._name(drafts[start : start + PER_COMMIT], ids[-1] if ids else "", digest)
-            ids += (id for id, _, _ in batch)
-            last = start + PER_COMMIT >= len(drafts)
-            outdated = [id for id in instead_of if id not in ids] if last else []
-            unembedded |= await self._write(self.records.within(fence), batch, outdated, durable and last)
+            batch, last = drafts[start : start + PER_COMMIT], start + PER_COMMIT >= len(drafts)
+            named, texts = await _write(records, batch, ids[-1] if ids else "", digest, durable and last)
+            ids += (each.id for each in named)
+            unembedded |= texts
         if self.max_entries is not None:
-            await self.prune(self.max_entries)
+            await self.prune(self.max_entries, judged=any(draft.judged for draft in drafts))
         return ids, unembedded
 
-    async def _name(
-        self, drafts: Sequence[Draft], previous: str, digest: Callable[[str], str]
-    ) -> list[tuple[str, Draft, str]]:
-        """Each with its id, and that of the turn before it. Repeats get one id, unless that was given another text."""
-        taken: set[str] = set()
-        while True:
-            named: list[tuple[str, Draft, str]] = []
-            for draft in drafts:
-                after = (named[-1][0] if named else previous) if draft.follows else ""
-                id = draft.id or digest(f"{after} {_gist(draft.text)}")
-                while id in taken and draft.id is None:
-                    id = digest(id)
-                named.append((id, draft, after))
-            gists = {MEMORY + id: _gist(draft.text) for id, draft, _ in named if draft.id is None}
-            found = await self.records.fetch(list(gists))
-            if not (edited := {key[1:] for key, each in found.items() if _gist(each.value["text"]) != gists[key]}):
-                return named
-            taken |= edited
+    async def update(self, id: str, fields: dict[str, Any], ttl: float | None) -> Memory | None:
+        """Set these fields, and remove those that are None. The memory is the program's from then on."""
+        now = self.records.now()
 
-    async def _write(
-        self, records: RecordSet, batch: Sequence[tuple[str, Draft, str]], outdated: Sequence[str], durable: bool
-    ) -> dict[str, str]:
-        now = records.now()
+        def plan(found: dict[str, Stored], edit: Edit) -> dict[str, Stored]:
+            if (earlier := found.get(MEMORY + id)) is not None:
+                changed = earlier.value | fields | {"judged": None}
+                memory = {name: value for name, value in changed.items() if value is not None}
+                Change(found, edit, now, self.records.serial).put(
+                    id, memory, earlier.expires if ttl is None else now + ttl
+                )
+            return found
 
-        def plan(found: dict[str, Stored], edit: Edit) -> dict[str, str]:
-            edit.delete(*(kind + id for id in outdated for kind in _KINDS))
-            unembedded = {}
-            for id, draft, after in batch:
-                memory = {
-                    "text": draft.text,
-                    **draft.fields,
-                    "created": now,
-                    "updated": now,
-                    "serial": records.serial(),
-                }
-                expires, earlier = now + draft.ttl, found.get(MEMORY + id)
-                if after:
-                    memory["after"] = after
-                if earlier is not None and draft.id is None and _gist(earlier.value["text"]) == _gist(draft.text):
-                    kept = {name: earlier.value[name] for name in ("text", "created")}
-                    kept["importance"] = max(memory["importance"], earlier.value["importance"])
-                    memory, expires = earlier.value | memory | kept, max(expires, earlier.expires)
-                if earlier is not None and earlier.value["text"] == memory["text"]:
-                    for key in (USES + id, VECTOR + id):
-                        if key in found and found[key].expires != expires:
-                            edit.put(key, found[key].value, expires, importance=0.1)
-                elif earlier is not None:
-                    edit.delete(USES + id, VECTOR + id)
-                    found.pop(VECTOR + id, None)
-                edit.put(MEMORY + id, memory, expires, memory["importance"])
-                found[MEMORY + id] = Stored(memory, expires)
-                if VECTOR + id not in found:
-                    unembedded[id] = memory["text"]
-            return unembedded
+        found = await self.records.transact(keys_of([id]), plan, durable=True, size=len(fields.get("text", "")))
+        if (stored := found.get(MEMORY + id)) is None:
+            return None
+        if VECTOR + id not in found:
+            await self.embed({id: stored.value["text"]})
+        return _memory(id, 0.0, stored, found.get(USES + id))
 
-        keys = [kind + id for id in (*(id for id, _, _ in batch), *outdated) for kind in _KINDS]
-        return await records.transact(keys, plan, durable, size=sum(len(draft.text) for _, draft, _ in batch))
+    async def history(self, id: str) -> list[Memory]:
+        found = await self.records.fetch([MEMORY + id, HISTORY + id])
+        return [
+            _memory(old, 0.0, Stored(memory, expires), None)
+            for old, memory, expires in history_in(found, id, self.records.now())
+        ]
+
+    async def pinned(self) -> list[Memory]:
+        """Every pinned memory, oldest first. This does not count as a use."""
+        now = self.records.now()
+
+        def find(index: FactIndex) -> list[str]:
+            rows = np.flatnonzero(index["pinned"])
+            return [index.ids[row] for row in rows[index["expires"][rows] > max(now, 0.0)].tolist()]
+
+        ids = await self.search.index(find)
+        found = await self.records.fetch([MEMORY + id for id in ids], admit=True) if ids else {}
+        memories = [_memory(key[1:], 0.0, each, None) for key, each in found.items() if each.value.get("pinned")]
+        return sorted(memories, key=lambda memory: (memory.at, memory.id))
+
+    async def protected(self, ids: Sequence[str]) -> set[str]:
+        """Those that are pinned or the program's just now. Writes check this again for themselves."""
+        found = await self.records.fetch([MEMORY + id for id in ids])
+        return {key[1:] for key, each in found.items() if protected(each.value)}
 
     async def peek(self, query: str, k: int, apart: tuple[str, int] | None = None) -> list[Memory]:
         """`recall`, for a caller who may not use them all."""
@@ -168,32 +156,82 @@ class FactStore:
             _memory(id, score, found[MEMORY + id], found.get(USES + id)) for id, score in ranked if MEMORY + id in found
         ]
 
-    async def forget(self, known: Sequence[str]) -> int:
-        removed = 0
-        for start in range(0, len(known), PER_COMMIT):
-            keys = [kind + id for id in known[start : start + PER_COMMIT] for kind in _KINDS]
-            found = await self.records.remove(keys, durable=start + PER_COMMIT >= len(known))
-            removed += sum(key[0] == MEMORY for key in found)
+    async def forget(self, known: Sequence[str], judged: bool = False) -> dict[str, list[Memory]]:
+        """Returns what went by its id: each memory's history, and then itself. `judged` spares protected memories."""
+        return await self._remove(known, protected if judged else None)
+
+    async def _remove(
+        self, ids: Sequence[str], spare: Callable[[dict[str, Any]], bool] | None
+    ) -> dict[str, list[Memory]]:
+        def plan(found: dict[str, Stored], edit: Edit) -> dict[str, list[Memory]]:
+            gone = {}
+            for id in [key[1:] for key in found if key[0] == MEMORY]:
+                if spare is None or not spare(found[MEMORY + id].value):
+                    versions = [*history_in(found, id, -inf), (id, *found[MEMORY + id])]
+                    gone[id] = [_memory(old, 0.0, Stored(*stored), None) for old, *stored in versions]
+                    edit.delete(*keys_of([id]))  # absent keys too, which stops another process's count of a use
+            return gone
+
+        removed: dict[str, list[Memory]] = {}
+        for start in range(0, len(ids), PER_COMMIT):
+            keys, durable = keys_of(ids[start : start + PER_COMMIT]), start + PER_COMMIT >= len(ids)
+            try:
+                removed |= await self.records.transact(keys, plan, durable)
+            except DecodeError:  # the program must be able to remove what nobody can read
+                if spare is not None:
+                    raise
+                removed |= {key[1:]: [] for key in await self.records.remove(keys, durable) if key[0] == MEMORY}
         return removed
 
-    async def prune(self, keep: int) -> int:
+    async def prune(self, keep: int, judged: bool = False) -> int:
+        """Pinned memories stay. With `judged` the program's do too, or a model could crowd them out."""
         now, search = self.records.now(), self.search
 
-        def surplus(index: FactIndex) -> list[str]:
+        def surplus(index: FactIndex) -> tuple[int, list[str]]:
             rows = index.live(now)
-            if (excess := len(rows) - keep) <= 0:
-                return []
+            excess, rows = len(rows) - keep, rows[~index["pinned"][rows]]
+            if (excess := min(excess, len(rows))) <= 0:
+                return 0, []
             values = _ranking.log_values(index, rows, now, search.half_life)
-            low = values <= np.partition(values, excess - 1)[excess - 1]
-            order = np.lexsort((index["serial"][rows[low]], values[low]))[:excess]
-            return [index.ids[row] for row in rows[low][order].tolist()]
+            count = len(rows) if judged else excess
+            low = values <= np.partition(values, count - 1)[count - 1]
+            order = np.lexsort((index["serial"][rows[low]], values[low]))[:count]
+            return excess, [index.ids[row] for row in rows[low][order].tolist()]
 
-        ids = await search.index(surplus)
-        return await self.forget(ids) if ids else 0
+        excess, ids = await search.index(surplus)
+        if not judged:
+            return len(await self._remove(ids, lambda memory: "pinned" in memory))
+        chosen: list[str] = []
+        for start in range(0, len(ids), PER_COMMIT):
+            page = ids[start : start + PER_COMMIT]
+            spared = await self.protected(page)
+            chosen += (id for id in page if id not in spared)
+            if len(chosen) >= excess:
+                break
+        return len(await self._remove(chosen[:excess], protected))
 
 
-def _gist(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split()).rstrip(".。 ")
+async def _write(
+    records: RecordSet, drafts: Sequence[Draft], previous: str, digest: Callable[[str], str], durable: bool
+) -> tuple[list[Named], dict[str, str]]:
+    """One transaction. It is tried again under other ids if it finds that different memories have taken these."""
+    now, seen = records.now(), dict[str, dict[str, Any]]()
+    batch = _writing.name(drafts, previous, digest, seen)
+
+    def plan(found: dict[str, Stored], edit: Edit) -> tuple[list[Named], dict[str, str] | None]:
+        holders = {key[1:]: each.value for key, each in found.items() if key[0] == MEMORY}
+        seen.update(holders)
+        if holders and (renamed := _writing.name(drafts, previous, digest, seen)) != batch:
+            return renamed, None
+        Change(found, edit, now, records.serial).store(batch)
+        bare = (id for id, _, _ in batch if MEMORY + id in found and VECTOR + id not in found)
+        return batch, {id: found[MEMORY + id].value["text"] for id in bare}
+
+    while True:
+        keys = keys_of(id for each in batch for id in (each.id, *each.draft.replaces))
+        batch, unembedded = await records.transact(keys, plan, durable, size=sum(len(each.text) for each in drafts))
+        if unembedded is not None:
+            return batch, unembedded
 
 
 def _memory(id: str, score: float, stored: Stored, usage: Stored | None) -> Memory:
@@ -210,4 +248,8 @@ def _memory(id: str, score: float, stored: Stored, usage: Stored | None) -> Memo
         expires_at=None if stored.expires == inf else stored.expires,
         uses=uses,
         last_used_at=last_used,
+        at=memory.get("at", memory["created"]),
+        pinned=memory.get("pinned", False),
+        source=memory.get("source"),
+        author=memory.get("author"),
     )

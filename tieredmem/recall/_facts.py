@@ -1,9 +1,9 @@
 """The public handle on searchable memories."""
 
 import builtins
-from collections.abc import Iterable
-from dataclasses import dataclass
-from datetime import timedelta
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from numbers import Real
 from typing import Any
 
@@ -13,6 +13,7 @@ from .. import _checks as checks
 from .._api.namespace import Namespace
 from .._checks import Duration, Key
 from .._layers import RecordSet, Workspace
+from ..errors import EncodeError, LimitError
 from . import _checks, _models, _terms
 from ._fact_store import PER_COMMIT, Draft, FactStore, Memory
 from ._filters import Filter
@@ -20,6 +21,15 @@ from ._index import MEMORY, FactIndex
 from ._search import Search
 
 _RERANKED = 4  # times k
+_FIELDS: dict[str, Callable[[Any], Any] | None] = {  # each with its check, or None if it can be any storable value
+    "importance": checks.importance,
+    "category": _checks.category,
+    "metadata": None,
+    "at": _checks.at,
+    "pinned": _checks.pinned,
+    "source": None,
+    "author": _checks.author,
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -75,16 +85,53 @@ class LongTermMemory:
         category: str | None = None,
         metadata: Any = None,
         ttl: Duration | None = None,
+        at: float | datetime | None = None,
+        pinned: bool = False,
+        source: Any = None,
+        author: Key | None = None,
+        replaces: Key | Iterable[Key] | None = None,
     ) -> str:
-        """Store `text` durably, and return its id. The same `id` replaces; without one, a repeat is merged."""
-        draft = Draft(_checks.text(text, "text"), self._fields(importance, category, metadata), ttl=checks.ttl(ttl))
-        if id is not None:
-            draft.id = checks.key(MEMORY + checks.key(id, "memory's id"), "memory's id")[1:]
+        """Store `text` durably. No model's judgement can replace or remove it.
+
+        Args:
+            text: What to remember, in up to 100,000 characters.
+            id: The memory with this id is replaced. Without one, a repeat of a stored text is merged with it, unless
+                the two have different authors.
+            importance: Above 0 and at most 1. It weighs in ranking and in pruning.
+            category: A label to filter by.
+            metadata: Any storable value. The items of a dict can be filtered by.
+            ttl: How long to keep it. By default it is kept for good.
+            at: When it was true or said, as a datetime or seconds since 1970. By default that is now.
+            pinned: Whether it is in every context of an agent, and safe from pruning.
+            source: Any storable value that says where it came from.
+            author: Who said it.
+            replaces: The id or ids of memories that it makes out of date. They move to its `history` in the same
+                transaction. Ids that do not exist are ignored.
+
+        Returns:
+            The memory's id.
+
+        Raises:
+            TypeError: An argument has the wrong type, or cannot be stored.
+            ValueError: The text is blank or too long, or a number is out of range.
+            StoreError: The store could not commit it.
+        """
+        fields = self._fields(
+            importance=importance,
+            category=category,
+            metadata=metadata,
+            at=at,
+            pinned=pinned,
+            source=source,
+            author=author,
+        )
+        draft = Draft(_checks.text(text, "text"), _given(fields), _id(id), checks.ttl(ttl))
+        draft.replaces = _checks.replaces(replaces)
         return (await self._facts.remember([draft]))[0]
 
     async def remember_many(
         self,
-        texts: Iterable[str],
+        texts: Iterable[str | Mapping[str, Any]],
         sequence: bool = False,
         *,
         importance: float = 0.5,
@@ -92,22 +139,99 @@ class LongTermMemory:
         metadata: Any = None,
         ttl: Duration | None = None,
     ) -> builtins.list[str]:
-        """`remember` for each. With `sequence` they are a dialogue's turns, and a match also lifts its neighbours."""
-        if isinstance(texts, str | bytes):
-            raise TypeError("texts must be a collection, such as a list, not one text")
-        fields, lifetime = self._fields(importance, category, metadata), checks.ttl(ttl)
-        return await self._facts.remember(
-            [
-                Draft(_checks.text(text, f"text {n}"), fields, None, lifetime, sequence)
-                for n, text in enumerate(texts, 1)
-            ]
-        )
+        """Store many memories durably. If any item is refused, none is stored.
 
-    def _fields(self, importance: float, category: str | None, metadata: Any) -> dict[str, Any]:
-        self._facts.space.check_writable()
-        fields = {"importance": checks.importance(importance), "category": _checks.category(category)}
-        snapshot = None if metadata is None else self._facts.space.snapshot(metadata)
-        return {name: value for name, value in (*fields.items(), ("metadata", snapshot)) if value is not None}
+        Args:
+            texts: Each item is a text, or a dict of the arguments of `remember`.
+            sequence: Whether they are a dialogue's turns, so that a match also lifts its neighbours.
+            importance: For the items that do not give their own.
+            category: For the items that do not give their own.
+            metadata: For the items that do not give their own.
+            ttl: For the items that do not give their own.
+
+        Returns:
+            Their ids, in order.
+
+        Raises:
+            TypeError: An item has an unknown key, no text, or a value of the wrong type. The message gives its number.
+            ValueError: An item's text is blank or too long, or a number is out of range.
+            StoreError: The store could not commit them all. It is safe to repeat the call.
+        """
+        if isinstance(texts, str | bytes | Mapping):
+            raise TypeError("texts must be a collection, such as a list, not one text")
+        fields = _given(self._fields(importance=importance, category=category, metadata=metadata))
+        lifetime = checks.ttl(ttl)
+        drafts = [
+            self._item(item, n, Draft("", fields, None, lifetime, sequence))
+            if not isinstance(item, str) and isinstance(item, Mapping)
+            else Draft(_checks.text(item, f"text {n}"), fields, None, lifetime, sequence)
+            for n, item in enumerate(texts, 1)
+        ]
+        return await self._facts.remember(drafts)
+
+    def _item(self, item: Mapping[str, Any], number: int, defaults: Draft) -> Draft:
+        rest = dict(item)
+        try:
+            if "text" not in rest:
+                raise TypeError('it has no "text"')
+            return replace(
+                defaults,
+                text=_checks.text(rest.pop("text"), "text"),
+                id=_id(rest.pop("id", None)),
+                ttl=checks.ttl(rest.pop("ttl")) if "ttl" in rest else defaults.ttl,
+                replaces=_checks.replaces(rest.pop("replaces", None)),
+                fields=_given(defaults.fields | self._fields(**rest)),
+            )
+        except (TypeError, ValueError) as error:
+            if type(error) in (TypeError, ValueError, EncodeError, LimitError):
+                raise type(error)(f"item {number}: {error}") from None
+            raise
+
+    def _fields(self, /, **given: Any) -> dict[str, Any]:
+        """As they are stored. None stands for one that is not."""
+        space = self._facts.space
+        space.check_writable()
+        fields = {}
+        for name, value in given.items():
+            if name not in _FIELDS:
+                raise TypeError(f"{name[:40]!r} is not one of: text, ttl, {', '.join(_FIELDS)}")
+            check = _FIELDS[name]
+            fields[name] = check(value) if check else None if value is None else space.snapshot(value)
+        return fields
+
+    async def update(self, id: Key, **fields: Any) -> Memory | None:
+        """Change some of a memory's fields durably, and keep its id and the others.
+
+        From then on it counts as stored by the program, so no model's judgement can replace or remove it.
+
+        Args:
+            id: The memory's id.
+            **fields: Any of `text`, `importance`, `category`, `metadata`, `ttl`, `at`, `pinned`, `source` and
+                `author`, as for `remember`. None removes an optional one. A new text moves the old one to `history`.
+
+        Returns:
+            The memory as it now is, or None if there is none with this id.
+
+        Raises:
+            TypeError: A field is unknown or has the wrong type.
+            ValueError: The text is blank or too long, or a number is out of range.
+            StoreError: The store could not commit it.
+        """
+        text = {"text": _checks.text(fields.pop("text"), "text")} if "text" in fields else {}
+        ttl = checks.ttl(fields.pop("ttl")) if "ttl" in fields else None
+        return await self._facts.update(checks.key(id, "memory's id"), text | self._fields(**fields), ttl)
+
+    async def history(self, id: Key) -> builtins.list[Memory]:
+        """What a memory replaced, through `replaces`, `update` or a write to the same id.
+
+        Args:
+            id: The memory's id.
+
+        Returns:
+            Up to the last 100 earlier versions, oldest first, each with the id that it had. The memory itself is not
+            among them. The list is empty if there is no such memory.
+        """
+        return await self._facts.history(checks.key(id, "memory's id"))
 
     async def recall(
         self,
@@ -116,18 +240,44 @@ class LongTermMemory:
         *,
         min_score: float = 0.0,
         category: str | None = None,
+        after: float | datetime | None = None,
+        before: float | datetime | None = None,
+        where: Mapping[Any, Any] | None = None,
         rerank: _models.Rerank | None = None,
     ) -> builtins.list[Memory]:
-        """Up to `k` memories that bear on `query`, best first. Those returned count as used."""
+        """Find the memories that bear on `query`. Those returned count as used. Filters apply before the top `k`.
+
+        Args:
+            query: A question, or some words.
+            k: The most to return.
+            min_score: Leave out those that score less, on a scale from 0 to 1.
+            category: Only memories of this category.
+            after: Only memories whose `at` is this time or later.
+            before: Only memories whose `at` is earlier than this time.
+            where: Only memories whose metadata is a dict with all of these items.
+            rerank: A function that scores the best candidates again.
+
+        Returns:
+            Up to `k` memories, best first.
+
+        Raises:
+            TypeError: An argument has the wrong type.
+            ValueError: A number is out of range, or the query is too long.
+        """
         query, k = _checks.text(query, "query", may_be_blank=True), checks.count(k, "k")
         if not isinstance(min_score, Real) or not 0 <= float(min_score) <= 1:
             raise ValueError("min_score must be a number from 0 to 1")
         if rerank is not None:
             checks.function(rerank, "rerank")
-        category = _checks.category(category)
+        filter = Filter(
+            _checks.category(category),
+            None if after is None else _checks.moment(after, "after"),
+            None if before is None else _checks.moment(before, "before"),
+            _checks.where(where),
+        )
         if not (k and query.strip()):
             return []
-        ranked = await self._facts.search.find(query, k if rerank is None else max(20, _RERANKED * k), Filter(category))
+        ranked = await self._facts.search.find(query, k if rerank is None else max(20, _RERANKED * k), filter)
         if rerank is not None and (found := await self._facts.read(ranked)):
             scores = await _models.rerank(self._facts.space.counts, rerank, query, [memory.text for memory in found])
             if scores is not None:
@@ -152,11 +302,31 @@ class LongTermMemory:
         return [memory for page in pages for memory in await self._facts.read(page)]
 
     async def forget(self, *ids: Key) -> int:
-        """Remove these memories durably. Returns how many there were."""
-        return await self._facts.forget(checks.keys(ids, "memory's id"))
+        """Remove memories durably, with their history, whether or not they are pinned.
+
+        Args:
+            *ids: Their ids. Those that do not exist are ignored.
+
+        Returns:
+            How many there were.
+
+        Raises:
+            StoreError: The store could not commit it.
+        """
+        return len(await self._facts.forget(checks.keys(ids, "memory's id")))
 
     async def prune(self, keep: int | None = None) -> int:
-        """Forget all but the `keep` most valuable, by default `max_entries`. Returns how many went."""
+        """Forget the least valuable memories. Pinned ones count towards `keep`, but never go.
+
+        Args:
+            keep: How many to leave, by default `max_entries`.
+
+        Returns:
+            How many went.
+
+        Raises:
+            TypeError: There is neither `keep` nor `max_entries`.
+        """
         keep = self._facts.max_entries if keep is None else checks.count(keep, "keep")
         if keep is None:
             raise TypeError("prune needs keep=, or a LongTermMemory made with max_entries=")
@@ -179,6 +349,14 @@ class LongTermMemory:
             )
 
         return await self._facts.search.index(count)
+
+
+def _id(value: Any) -> str | None:
+    return None if value is None else checks.key(MEMORY + checks.key(value, "memory's id"), "memory's id")[1:]
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def facts_of(memory: LongTermMemory) -> FactStore:
