@@ -48,7 +48,14 @@ async def _found(store, query, embedder=None):
 
 
 async def recall(store):
+    from tieredmem.recall import EntityMemory
+
+    async def llm(_prompt):
+        return '[{"name": "Acme", "description": "A caf\\u00e9",},]'
+
     assert await _found(store, "running") == ["Runs marathons"]
+    async with TieredMemory(store) as mem:
+        assert [each.description for each in await EntityMemory(mem, llm=llm).observe("Acme")] == ["A café"]
 
 
 async def onnx(store):
@@ -58,6 +65,43 @@ async def onnx(store):
     for embedder in (OnnxEmbedder(), OnnxEmbedder(linked(split(Path("model").resolve()), Path("links")))):
         await embedder.load()
         assert await _found(store, "any pets?", embedder) == ["Owns a beagle"]
+
+
+async def _indexes(index, count):
+    """`count` is enough for the index to stop searching exactly."""
+    import numpy as np
+
+    from tieredmem.recall import LongTermMemory
+
+    async def embed(texts):
+        return [["pets" in text or "beagle" in text, 0.1] for text in texts]
+
+    async with TieredMemory("bot.db") as mem:
+        facts = LongTermMemory(mem, embedder=embed, embedder_name="pets", index=index)
+        await facts.remember_many(["Runs marathons", "Owns a beagle"])
+        await mem.drain()
+        assert [hit.text for hit in await facts.recall("any pets?", 1)] == ["Owns a beagle"]
+    vectors = np.random.default_rng(0).standard_normal((count, 8), np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    await index.add("a" * 32, range(1, count + 1), vectors)
+    assert await index.search("a" * 32, vectors[6], 1) == [7]
+    await index.remove("a" * 32, [7])
+    assert 7 not in await index.search("a" * 32, vectors[6], 5)
+    assert len(await index.ids("a" * 32)) == count - 1
+    assert len(await index.scopes()) == 2
+
+
+async def faiss(_store):
+    from tieredmem.recall import FaissIndex
+
+    await _indexes(FaissIndex(), 17_000)
+
+
+async def pgvector(url):
+    from tieredmem.recall import PgvectorIndex
+
+    async with PgvectorIndex(url) as index:
+        await _indexes(index, 5100)
 
 
 async def _answers_and_fails(endpoint, llm, good, *bad):

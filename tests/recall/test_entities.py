@@ -45,6 +45,14 @@ async def test_two_instances_that_set_one_name_leave_one_record(make):
         f'<think>[{{"name": "Acme", "description": "wrong"}}]</think>{json.dumps([ACME])}',
         f'[{json.dumps(ACME)}, {{"name": "Acme", "description": "cut o',
         [ACME, {"name": "Globex", "description": "Not in the text"}, 7],
+        '[{"name": "Acme", "description": "A maker of anvils",},]',
+        'Here [as asked]: {"entities": [{"name": "Acme", "description": "A maker of anvils",}],} It\'s all.',
+        '[{"name": "Acme", "description": "A maker of anvils",}, {"name": "Acme", "description": "cut ] } o',
+        str([ACME]),
+        '[{name: "Acme", // the firm\n description: "A maker of anvils"}]',
+        {"entities": [ACME], "others": [], "note": "one found"},
+        {"result": {"entities": [ACME]}},
+        {"entity": ACME},
     ],
 )
 async def test_a_wrapped_answer_is_understood(mem, answer):
@@ -57,7 +65,9 @@ async def test_a_wrapped_answer_is_understood(mem, answer):
 @pytest.mark.parametrize(
     "answer",
     ["", "I cannot help.", '[{"name": "Acme"', "[" * 40_000, [{"name": "Acme", "description": "<description>"}],
-     [{"name": "Acme", "description": None}], [{"name": ["Acme"], "description": "x"}], ["Acme"]],
+     [{"name": "Acme", "description": None}], [{"name": ["Acme"], "description": "x"}], ["Acme"],
+     '[{"name": "Acme", "description": "Not a', "[{'name': 'Acme', 'description': 'Not a", '{"a":' * 9000,
+     "[{," * 9000],
     ids=lambda answer: str(answer)[:30],
 )  # fmt: skip
 async def test_a_broken_answer_is_counted_and_never_stored(mem, answer):
@@ -87,3 +97,35 @@ async def test_an_extraction_begun_before_an_erase_writes_nothing(make, path):
     assert await observing == []
     await mem.flush()
     assert traces(path, "MARKER") == 0
+
+
+@pytest.mark.parametrize("answer", [[], {"entities": []}, {"result": {"entities": []}, "note": "none"}])
+async def test_an_empty_list_is_no_failure(mem, answer):
+    assert await EntityMemory(mem, llm=Scripted(answer)).observe("Hello") == []
+    assert (mem.stats().extractions, mem.stats().extraction_failures) == (1, 0)
+
+
+async def test_the_base_form_of_an_inflected_name_is_kept_and_an_absent_name_is_not(mem):
+    cases = {
+        "Я живу в Москве с Анной и Олей": ("Москва, Анна, Оля", "Минск, Андрей, Олег"),
+        "Видел Павла, Петра и Льва в Нижнем Новгороде": ("Павел, Пётр, Лев, Нижний Новгород", "Нижний Тагил"),
+        "mieszkam w warszawie, a Marka znam z Krakowa": ("Warszawa, Marek, Kraków", "Wrocław, Maria"),
+        "Bydlím v Praze": ("Praha", "Brno"),
+        "Asun Helsingissä Pekan kanssa": ("Helsinki, Pekka", "Turku"),
+        "Annas Bruder fährt Bus 1234": ("Anna", "Bus 123"),
+        "Το σπίτι του Γιώργου": ("Γιώργος", "Γιάννης"),
+        "אני גר בירושלים": ("ירושלים", "חיפה"),
+        "The Smiths also saw the market in Australia, in C": ("Smith", "Al, Mark, Austria, C++"),
+    }
+    for number, (text, (present, absent)) in enumerate(cases.items()):
+        llm = Scripted([{"name": name, "description": "x"} for name in f"{present}, {absent}".split(", ")])
+        assert names(await EntityMemory(mem, number, llm=llm).observe(text)) == present.split(", ")
+
+
+async def test_what_is_known_of_an_inflected_name_is_shown_before_it_is_replaced(mem):
+    llm = Scripted([{"name": "Анна", "description": "Врач"}], [{"name": "Анна", "description": "Сестра, врач"}])
+    entities = EntityMemory(mem, llm=llm)
+    await entities.set("Анна", "Сестра")
+    await entities.observe("Лечусь у Анны")
+    assert "Сестра" in llm.prompts[-1]
+    assert (await entities.get("Анна")).description == "Сестра, врач"

@@ -65,3 +65,8 @@ async def test_a_model_replaces_an_outdated_fact_and_cannot_make_one_up(mem, gra
     assert said(await KnowledgeGraph(mem, llm=llm).observe("Acme moved to Quito")) == ["Acme is_in Quito"]
     assert "Lima" in llm.prompts[0]
     assert await graph.path("Acme", "Lima") is None
+
+
+async def test_an_object_may_be_the_base_form_of_a_word_in_the_text(mem):
+    llm = Scripted([{"subject": "user", "predicate": "in", "object": city} for city in ("Москва", "Минск")])
+    assert said(await KnowledgeGraph(mem, llm=llm).observe("Я живу в Москве")) == ["user in Москва"]

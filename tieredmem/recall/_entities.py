@@ -15,7 +15,8 @@ from .._text.words import folded
 from ..metrics._calls import metered
 from . import _checks
 from ._catalogue import Catalogue, Listing
-from ._names import NAME_BYTES, mentions
+from ._inflection import names_in_some_form
+from ._names import NAME_BYTES
 
 PROMPT = """\
 Find the named people, places, organisations and things that the text says something about. For each, write a short \
@@ -124,11 +125,18 @@ class EntityMemory(Catalogue[_Entities]):
         def read(item: dict[str, Any]) -> tuple[str, str] | None:
             name = text_in(item, "name", _checks.LONGEST_NAME)
             description = text_in(item, "description", _LONGEST_DESCRIPTION)
-            return (name, description) if name and description and mentions(text, name) else None
+            return (name, description) if name and description and names_in_some_form(text, name) else None
+
+        found: list[tuple[str, str]] = []
+
+        def relevant(entities: _Entities) -> list[Entity]:
+            # The last answer may have named a stored entity that the text has only in an inflected form.
+            named = [entity for name, _ in found if (entity := entities.get(name))]
+            return list(dict.fromkeys([*entities.mentioned_in(text)[:_KNOWN_SHOWN], *named]))
 
         async with self._records.in_line("observe"):
             for _ in range(_TRIES):
-                known = (await self.mentioned_in(text))[:_KNOWN_SHOWN]
+                known = await self._look(relevant)
                 shown = json.dumps([{"name": e.name, "description": e.description} for e in known], ensure_ascii=False)
                 found = await extract(self._records.counts, llm, fill(self._prompt, known=shown, text=text), read)
                 if not found:

@@ -18,7 +18,8 @@ from .._text.words import folded
 from ..metrics._calls import metered
 from . import _checks
 from ._catalogue import Catalogue, Listing
-from ._names import NAME_BYTES, mentions
+from ._inflection import names_in_some_form
+from ._names import NAME_BYTES
 
 PROMPT = """\
 List the lasting facts in the text as triples, with short predicates. Use the names and predicates that are known \
@@ -208,7 +209,7 @@ class KnowledgeGraph(Catalogue[_Triples]):
         def read(item: dict[str, Any]) -> tuple[Parts, bool] | None:
             parts = tuple(part for name in _PARTS if (part := text_in(item, name, _checks.LONGEST_NAME)))
             # A subject may be "the user", or known from before, but an object that the text lacks is made up.
-            sound = len(parts) == 3 and mentions(text, parts[2]) and folded(parts[0]) != folded(parts[2])
+            sound = len(parts) == 3 and names_in_some_form(text, parts[2]) and folded(parts[0]) != folded(parts[2])
             return (parts, item.get("replaces") is True) if sound else None
 
         known = await self.mentioned_in(text, limit=_KNOWN_SHOWN)
