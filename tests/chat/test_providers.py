@@ -85,6 +85,43 @@ async def test_anthropic_takes_at_most_four_cache_marks(mem):
     assert str(await chat.history()).count("cache_control") == 6
 
 
+@pytest.mark.parametrize(
+    ("added", "kept"),
+    [
+        ([None, "5m", "1h"], ["1h"]),
+        (["1h", "5m", "1h", "5m"], ["1h", "1h", "5m"]),
+        (["1h", "1h", "1h", "5m", "5m", "1h"], ["1h"] * 4),
+        (["1h", "5m", None], ["1h", "5m", None]),
+    ],
+)
+async def test_anthropic_takes_no_short_cache_mark_before_a_long_one(mem, added, kept):
+    chat = Conversation(mem, format="anthropic")
+    for ttl in added:
+        mark = {"type": "ephemeral"} | ({"ttl": ttl} if ttl else {})
+        await chat.add(user([{"type": "text", "text": "a", "cache_control": mark}]))
+    blocks = [message["content"][0] for message in await chat.window()]
+    assert [block["cache_control"].get("ttl") for block in blocks if "cache_control" in block] == kept
+    assert str(await chat.history()).count("cache_control") == len(added)
+
+
+async def test_responses_items_are_sent_without_their_creator(mem):
+    chunk = {"stdout": "a", "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}
+    tool = {"type": "function", "name": "find", "parameters": {"properties": {"created_by": {"type": "string"}}}}
+    items = [
+        {"type": "compaction", "id": "c", "encrypted_content": "e"},
+        {"type": "tool_search_output", "tools": [tool]},
+        {"type": "shell_call", "call_id": "s", "action": {"commands": ["ls"]}},
+        {"type": "shell_call_output", "call_id": "s", "output": [chunk]},
+    ]
+    creator = {"created_by": "server"}
+    returned = [item | creator for item in items]
+    returned[-1]["output"] = [chunk | creator]
+    chat = Conversation(mem, format="openai-responses")
+    await chat.add(user("go"), *returned)
+    assert await chat.window() == [user("go"), *items]
+    assert await chat.history() == [user("go"), *returned]
+
+
 async def test_anthropic_takes_a_system_message_between_a_user_s_and_the_answer(mem):
     chat = Conversation(mem, format="anthropic")
     await chat.add(user("a"), assistant("b"), system("Be kind."))

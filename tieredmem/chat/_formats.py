@@ -270,6 +270,12 @@ CLASSIFY: dict[str, Callable[[Message], Part]] = {
 }
 
 
+def _without_creator(holder: Message) -> Message:
+    if "created_by" not in holder:
+        return holder
+    return {field: value for field, value in holder.items() if field != "created_by"}
+
+
 def sendable(message: Message, format: str) -> Message:
     """A provider's own responses hold a few things that its requests may not."""
     if format == "anthropic":
@@ -281,6 +287,11 @@ def sendable(message: Message, format: str) -> Message:
     elif format == "gemini":
         role = message["role"] if message.get("role") in ("model", "system") else "user"
         message = {"role": role, "parts": [part for part in message.get("parts") or () if not _is_void(part)]}
+    elif format == "openai-responses":
+        message = _without_creator(message)
+        if message.get("type") == "shell_call_output" and type(message.get("output")) in (list, tuple):
+            chunks = [_without_creator(chunk) if type(chunk) is dict else chunk for chunk in message["output"]]
+            message = message | {"output": chunks}
     elif format == "openai" and len(message) > 2 and message["role"] == "assistant":
         if message.get("tool_calls") in ([], ()):
             message = {field: value for field, value in message.items() if field != "tool_calls"}

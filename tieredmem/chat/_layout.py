@@ -51,8 +51,14 @@ def _joined(messages: list[Message]) -> Message:
 
 def _limit_cache_marks(messages: list[Message]) -> None:
     marked = [block for message in messages if type(message["content"]) is not str for block in _marked(message)]
-    for block in marked[:-_CACHE_MARKS]:
-        del block["cache_control"]
+    kept, hour_follows = 0, False
+    for block in reversed(marked):
+        hour = type(mark := block["cache_control"]) is dict and mark.get("ttl") == "1h"
+        # Anthropic refuses a mark of five minutes before one of an hour.
+        if kept == _CACHE_MARKS or (hour_follows and not hour):
+            del block["cache_control"]
+        else:
+            kept, hour_follows = kept + 1, hour
 
 
 def _marked(holder: Message) -> list[Message]:

@@ -17,7 +17,8 @@ class AnthropicLLM:
     Args:
         model: The model's name.
         client: An `AsyncAnthropic`. By default one is made from the environment.
-        max_tokens: The longest answer, thinking included. The API requires a limit.
+        max_tokens: The longest answer, thinking included. The API requires a limit. The client refuses a very large one
+            unless you also pass a `timeout`.
         **options: Further arguments of every request, such as `system`.
 
     Raises:
