@@ -1,7 +1,8 @@
 PYTHON ?= python3
+MICROMAMBA ?= micromamba
 BIN := .venv/bin
 
-.PHONY: demo test lint lowest bench
+.PHONY: demo test lint lowest bench pgvector
 
 demo: .venv/.core
 	@$(BIN)/python examples/demo.py
@@ -36,4 +37,15 @@ bench: .venv/.with-bench
 
 .venv/.with-%: pyproject.toml .venv/.made
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+# A program from conda-forge gets a folder of its own. To add one, list its packages here and depend on its `.made`.
+CONDA_pgvector := postgresql 'pgvector>=0.8'
+
+pgvector: build/conda/pgvector/.made
+
+build/conda/%/.made:
+	@command -v $(MICROMAMBA) >/dev/null || { echo 'micromamba is needed: install it, or set MICROMAMBA=' >&2; exit 1; }
+	rm -rf '$(@D)'
+	$(MICROMAMBA) create --yes --quiet --prefix '$(CURDIR)/$(@D)' --override-channels --channel conda-forge $(CONDA_$*)
 	@touch $@

@@ -30,6 +30,7 @@ CASES = (
     "chat",
     "prompt_cache",
     "recall",
+    "vector_index",
     "encryption",
     "erase",
     "scrub",

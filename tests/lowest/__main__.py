@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from bench import servers
+from bench.pgvector import Pgvector
 from tests.lowest.bounds import CORE, EXTRAS, ROOT
 
-SERVERS = {"postgresql": servers.Postgres, "redis": servers.Redis}
+SERVERS = {"postgresql": servers.Postgres, "pgvector": Pgvector, "redis": servers.Redis}
 PIP_TO_UV = {
     "index-url": "UV_DEFAULT_INDEX",
     "extra-index-url": "UV_INDEX",

@@ -1,5 +1,8 @@
 """Long-term memory: searchable facts, descriptions of entities, and a knowledge graph."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .._extras import needs_extra
 
 with needs_extra("recall"):
@@ -7,5 +10,29 @@ with needs_extra("recall"):
     from ._fact_store import Memory
     from ._facts import LongTermMemory, RecallStats
     from ._graph import KnowledgeGraph, Triple
+    from ._sweeping import sweep_index
+    from ._vector_index import VectorIndex
 
-__all__ = ["Entity", "EntityMemory", "KnowledgeGraph", "LongTermMemory", "Memory", "RecallStats", "Triple"]
+if TYPE_CHECKING:
+    from ._faiss import FaissIndex as FaissIndex
+    from ._pgvector import PgvectorIndex as PgvectorIndex
+else:
+
+    def __getattr__(name):
+        """Each index needs an extra of its own, so it is imported when it is asked for, and `*` leaves it out."""
+        if (module := {"FaissIndex": "._faiss", "PgvectorIndex": "._pgvector"}.get(name)) is None:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(module, __name__), name)
+
+
+__all__ = [
+    "Entity",
+    "EntityMemory",
+    "KnowledgeGraph",
+    "LongTermMemory",
+    "Memory",
+    "RecallStats",
+    "Triple",
+    "VectorIndex",
+    "sweep_index",
+]

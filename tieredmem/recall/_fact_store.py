@@ -66,6 +66,8 @@ class FactStore:
         if self.search.embedder is not None:
             with suppress(StoreError):
                 await self.search.embed(texts)
+        if self.search.replica is not None:  # even if the embedder failed, a replaced text's vector must go
+            self.search.replica.catch_up_later()
 
     async def store(
         self, drafts: Sequence[Draft], fence: Fence | None, durable: bool, instead_of: Sequence[str] = ()
@@ -161,6 +163,14 @@ class FactStore:
         return await self._remove(known, protected if judged else None)
 
     async def _remove(
+        self, ids: Sequence[str], spare: Callable[[dict[str, Any]], bool] | None
+    ) -> dict[str, list[Memory]]:
+        if not ids:
+            return {}
+        async with self.search.removing():
+            return await self._delete(ids, spare)
+
+    async def _delete(
         self, ids: Sequence[str], spare: Callable[[dict[str, Any]], bool] | None
     ) -> dict[str, list[Memory]]:
         def plan(found: dict[str, Stored], edit: Edit) -> dict[str, list[Memory]]:

@@ -18,7 +18,10 @@ from . import _checks, _models, _terms
 from ._fact_store import PER_COMMIT, Draft, FactStore, Memory
 from ._filters import Filter
 from ._index import MEMORY, FactIndex
+from ._replica import Replica
 from ._search import Search
+from ._sweeping import check_index
+from ._vector_index import VectorIndex
 
 _RERANKED = 4  # times k
 _FIELDS: dict[str, Callable[[Any], Any] | None] = {  # each with its check, or None if it can be any storable value
@@ -58,6 +61,7 @@ class LongTermMemory:
         max_entries: int | None = None,
         half_life: Duration = timedelta(days=90),
         language: str = "english",
+        index: VectorIndex | None = None,
     ) -> None:
         space = Workspace(namespace, b"recall", name)
         records = RecordSet(namespace, b"recall", name)
@@ -74,6 +78,11 @@ class LongTermMemory:
                 )
             model = _models.Embedder(embedder, known_as, space.counts)
         search = Search(records, language, model, checks.seconds(half_life, "half_life"))
+        if index is not None:
+            check_index(index)
+            if model is None:
+                raise TypeError("index= needs embedder=, which makes the vectors that it holds")
+            search.replica = Replica(index, records, name, model.name, search.index)
         self._facts = FactStore(space, records, search, max_entries)
 
     async def remember(
@@ -180,7 +189,7 @@ class LongTermMemory:
                 id=_id(rest.pop("id", None)),
                 ttl=checks.ttl(rest.pop("ttl")) if "ttl" in rest else defaults.ttl,
                 replaces=_checks.replaces(rest.pop("replaces", None)),
-                fields=_given(defaults.fields | self._fields(**rest)),
+                fields=_given(defaults.fields | self._fields(**{str(name): value for name, value in rest.items()})),
             )
         except (TypeError, ValueError) as error:
             if type(error) in (TypeError, ValueError, EncodeError, LimitError):
@@ -333,7 +342,8 @@ class LongTermMemory:
         return await self._facts.prune(keep)
 
     async def clear(self) -> None:
-        await self._facts.records.clear(durable=True)
+        async with self._facts.search.removing():
+            await self._facts.records.clear(durable=True)
 
     async def stats(self) -> RecallStats:
         now = self._facts.records.now()

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from time import monotonic
 from typing import TypeVar
@@ -12,11 +12,12 @@ import numpy as np
 
 from .._layers import Edit, RecordSet, Stored
 from ..errors import StoreError
-from . import _ranking, _terms
+from . import _ranking, _shortlist, _terms
 from ._filters import Filter
 from ._index import MEMORY, VECTOR, FactIndex, checksum
 from ._keywords import Array
 from ._models import Embedder
+from ._replica import Replica
 from ._vectors import STORED, cosines
 
 logger = logging.getLogger("tieredmem")
@@ -40,6 +41,11 @@ class Search:
     language: str
     embedder: Embedder | None
     half_life: float
+    replica: Replica | None = None
+
+    def removing(self) -> AbstractAsyncContextManager[None]:
+        """Around a deletion of memories, so that their vectors leave the vector index too."""
+        return nullcontext() if self.replica is None else self.replica.removing()
 
     async def index(self, query: Callable[[FactIndex], T], dimensions: int | None = None) -> T:
         name = None if self.embedder is None else self.embedder.name
@@ -80,6 +86,8 @@ class Search:
             evidence, rows, _ = await self.index(look, dimensions)
         if evidence is None:
             return []
+        if rows is not None and vector is not None and await _shortlist.score(self.replica, evidence, vector, count):
+            rows = None  # the vector index has spared the scan
         if rows is not None and vector is not None:
             exact = rows.dtype == np.float32
             small = rows.nbytes <= (_BYTES_ON_THE_LOOP if exact else _SIGN_BYTES_ON_THE_LOOP)
@@ -113,7 +121,7 @@ class Search:
     def _warn_if_large(self, index: FactIndex) -> None:
         if index.size > self.records.room:
             effect = "is built again for every call"
-        elif index.vectors is not None and not index.vectors.exact:
+        elif index.vectors is not None and not index.vectors.exact and self.replica is None:
             effect = "keeps only an outline of each vector, which is slower and slightly less accurate"
         else:
             return
@@ -148,6 +156,8 @@ class Search:
 
         keys = [kind + id for id in texts for kind in (MEMORY, VECTOR)]
         await self.records.transact(keys, plan, durable=False, size=vectors.nbytes)
+        if self.replica is not None:
+            self.replica.catch_up_later()
 
     def embed_later(self) -> None:
         if self.embedder is not None:

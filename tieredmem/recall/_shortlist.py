@@ -1,0 +1,48 @@
+"""Scores a query by meaning with a vector index's help. The index proposes rows, and the store scores them."""
+
+import numpy as np
+
+from ._keywords import Array
+from ._ranking import Evidence
+from ._replica import Replica, Unavailable
+
+_LEAST, _TIMES_COUNT = 64, 3  # of each kind of candidate: ranking also weighs keywords and value, so it needs spares
+_NARROWEST = 1 / 8  # a filter that passes a smaller share would discard too many of the index's hits
+_MOST_UNSENT = 256  # are read from the store, so that a memory is found by meaning as soon as it is stored
+_SAMPLES = 16  # show how low an unrelated memory's cosine is with this embedder
+
+
+async def score(replica: Replica | None, evidence: Evidence, vector: Array, count: int) -> bool:
+    """Set the evidence's cosines, unless the index is down. Returns False if it takes a full scan instead."""
+    if replica is None:
+        return False
+    facts, embedded = evidence.index, evidence.embedded
+    passing = embedded & evidence.eligible
+    total, passed = int(np.count_nonzero(embedded)), int(np.count_nonzero(passing))
+    if not passed or passed < _NARROWEST * total:
+        return False
+    length = max(_LEAST, _TIMES_COUNT * count)
+    try:
+        hits, held = await replica.nearest(facts, embedded, vector, min(length * total // passed, total))
+    except Unavailable:
+        return True
+    hits, unsent = hits[embedded[hits]], np.flatnonzero(embedded & ~held)
+    if passed < total and np.count_nonzero(passing[hits]) < min(count, np.count_nonzero(passing & held)):
+        return False  # the filter rejects what is near the query
+    matches = _highest(evidence.keywords * passing if passed < len(passing) else evidence.keywords, length)
+    samples = np.linspace(0, len(embedded) - 1, _SAMPLES).astype(np.intp)
+    rows = np.unique(np.concatenate((hits, matches, unsent[-_MOST_UNSENT:], samples[embedded[samples]])))
+    rows, vectors = await replica.stored(facts, rows, len(vector))
+    if len(rows):
+        cosines = vectors @ vector
+        evidence.cosines = np.full(len(embedded), cosines.min(), np.float32)
+        evidence.cosines[rows] = cosines
+    return True
+
+
+def _highest(scores: Array, count: int) -> Array:
+    """The rows of the highest positive scores."""
+    # The best of each of `count` stretches give a bound that is cheaper than a partition of them all.
+    least = scores[: len(scores) // count * count].reshape(count, -1).max(axis=1).min() if len(scores) > count else 0
+    rows = np.flatnonzero(scores >= least if least > 0 else scores > 0)
+    return rows if len(rows) <= count else rows[np.argpartition(scores[rows], -count)[-count:]]
