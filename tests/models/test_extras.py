@@ -8,6 +8,7 @@ import pytest
     ("missing", "program", "extra"),
     [
         ("Stemmer", "import tieredmem.agent", "recall"),
+        ("json_repair", "import tieredmem.recall", "recall"),
         ("onnxruntime", "import tieredmem.models as m; m.OnnxEmbedder()", "onnx"),
         ("openai", "import tieredmem.models as m; m.OpenAILLM('x')", "openai"),
         ("anthropic", "import tieredmem.models as m; m.AnthropicLLM('x')", "anthropic"),

@@ -37,7 +37,10 @@ def moment(value: Any, what: str) -> float:
         return value.timestamp()
     if isinstance(value, bool) or not isinstance(value, Real) or value != value:
         raise TypeError(f"{what} must be a datetime or seconds since 1970, not {type(value).__name__}")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{what} is too large to be seconds since 1970") from None
 
 
 def at(value: Any) -> float | None:
