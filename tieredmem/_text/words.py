@@ -20,12 +20,16 @@ def folded(text: str) -> str:
 
 
 def pieces(text: str) -> tuple[list[str], list[str]]:
-    """Its words, without case or accents, and its runs of unspaced script."""
+    """Its words, without case or marks that are no part of a letter, and its runs of unspaced script."""
     if text.isascii():
         return _ASCII_WORD.findall(text.lower()), []
     found = _PIECE.findall(folded(text))
-    words = [_ACCENT.sub("", unicodedata.normalize("NFD", word)) for _, word in found]
+    words = [_ACCENT.sub("", unicodedata.normalize("NFC", word)) for _, word in found]
     return list(filter(None, words)), [run for run, _ in found if run]
+
+
+def unaccented(word: str) -> str:
+    return word if word.isascii() else unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFD", word)))
 
 
 def units(text: str) -> list[str]:

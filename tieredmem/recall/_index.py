@@ -19,6 +19,7 @@ from ..errors import LimitError
 from . import _terms
 from ._keywords import Array, Keywords
 from ._labels import Labels
+from ._speakers import Speakers
 from ._vectors import STORED, Vectors, grown
 
 MEMORY, USES, VECTOR = "m", "u", "v"
@@ -35,6 +36,7 @@ _COLUMNS = {
     "checksum": np.uint32,
     "category": np.int32,
     "previous": np.int32,  # a row, or -1
+    "speaker": np.int32,
     "labels": np.int32,  # its metadata's number
     "embedded": np.bool_,
     "pinned": np.bool_,
@@ -65,6 +67,7 @@ class FactIndex:
         self.categories: dict[str | None, int] = {None: 0}
         self.keywords = Keywords()
         self.labels = Labels()
+        self.speakers = Speakers(language)
         self.vectors = None if dimensions is None else Vectors(dimensions)
         self.linked = False
         self.misfit = False  # its vectors are of another size than the embedder's now are
@@ -88,7 +91,8 @@ class FactIndex:
 
     @property
     def _size_without_vectors(self) -> int:
-        return self._names_bytes + self.keywords.size + self.labels.items.size + _ROW_BYTES * len(self._columns["expires"])
+        parts = self.keywords.size + self.labels.items.size + self.speakers.size
+        return self._names_bytes + parts + _ROW_BYTES * len(self._columns["expires"])
 
     @property
     def worn(self) -> bool:
@@ -96,10 +100,10 @@ class FactIndex:
 
     @property
     def untidy(self) -> bool:
-        return self.keywords.untidy or self.labels.items.untidy
+        return self.keywords.untidy or self.labels.items.untidy or self.speakers.names.untidy
 
     def tidy(self) -> None:
-        for keywords in (self.keywords, self.labels.items):
+        for keywords in (self.keywords, self.labels.items, self.speakers.names):
             if keywords.untidy:
                 keywords.tidy()
 
@@ -146,6 +150,7 @@ class FactIndex:
         columns["at"][row] = memory.get("at", memory["created"])
         columns["pinned"][row] = memory.get("pinned", False)
         columns["labels"][row] = self.labels.add(memory.get("metadata"))
+        columns["speaker"][row] = self.speakers.of(memory)
         after = memory.get("after")
         columns["previous"][row] = self.rows.get(after, -1) if after else -1
         if after:

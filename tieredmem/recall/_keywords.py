@@ -4,7 +4,7 @@ Terms are kept as their 64-bit hashes, so a large vocabulary takes no Python obj
 """
 
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,28 +48,45 @@ class Keywords:
         self._terms, self._starts = terms[firsts], np.append(firsts, len(terms))
         self._tail_terms, self._tail_postings = array("q"), array("I")
 
-    def holders(self, term: str) -> Array:
-        """The rows that have it."""
-        rows: Array = self._postings_of(np.array([hash(term)], np.int64))[0] >> _COUNT_BITS
+    def holders(self, terms: Iterable[str]) -> Array:
+        """The rows that have them, each once for every term that it has."""
+        wanted = np.sort(np.fromiter(map(hash, terms), np.int64))
+        rows: Array = np.concatenate([self._postings[:0], *self._postings_of(wanted)]) >> _COUNT_BITS
         return rows
 
     def scores(self, query: Mapping[str, float], live: Array, lengths: Array) -> Array:
         """For each row; about 1 for one of average length that has every term once."""
         if not query:
             return np.zeros(len(live), np.float32)
+        by_term, weights = self._matches(query, live)
+        postings, holders = np.concatenate(by_term), np.fromiter(map(len, by_term), np.intp)
+        rows, counts = (postings >> _COUNT_BITS).astype(np.intp), postings.astype(np.uint8).astype(np.float32)
+        shares = np.repeat(((_K1 + 1) / weights.sum() * weights).astype(np.float32), holders)
+        gains = shares * _saturated(counts, lengths.take(rows), _average(lengths, live))
+        return np.bincount(rows, gains, len(live)).astype(np.float32)
+
+    def passage_scores(
+        self, query: Mapping[str, float], live: Array, lengths: Array, passages_with: Callable[[Array], Array]
+    ) -> Array:
+        """For each row, the score of a passage of rows around it, in no particular unit. `lengths` are the passages'."""
+        scores, average = np.zeros(len(live), np.float32), _average(lengths, live)
+        for postings, weight in zip(*self._matches(query, live), strict=True):
+            if len(postings):
+                passages = passages_with(postings >> _COUNT_BITS)
+                repeats = np.tile(postings.astype(np.uint8), len(passages))
+                counts = np.bincount(passages.ravel(), repeats, len(live))[: len(live)].astype(np.float32)
+                scores += np.float32(weight) * _saturated(counts, lengths, average)
+        return scores
+
+    def _matches(self, query: Mapping[str, float], live: Array) -> tuple[list[Array], Array]:
+        """For each term, its live postings and its weight, which is higher the rarer it is."""
         wanted = np.fromiter(map(hash, query), np.int64, len(query))
         order = np.argsort(wanted)
         by_term, total = self._postings_of(wanted[order]), int(np.count_nonzero(live))
         if total < len(live):
             by_term = [postings[live[postings >> _COUNT_BITS]] for postings in by_term]
-            lengths = lengths * live
-        postings, holders = np.concatenate(by_term), np.fromiter(map(len, by_term), np.intp)
-        rows = (postings >> _COUNT_BITS).astype(np.intp)
-        weights = np.log1p((total - holders + 0.5) / (holders + 0.5)) * np.fromiter(query.values(), float)[order]
-        counts, average = postings.astype(np.uint8).astype(np.float32), max(1.0, float(lengths.sum()) / total)
-        shares = np.repeat(((_K1 + 1) / weights.sum() * weights).astype(np.float32), holders)
-        gains = shares * counts / (counts + _K1 * (1 - _B) + _K1 * _B / average * lengths.take(rows))
-        return np.bincount(rows, gains, len(live)).astype(np.float32)
+        holders = np.fromiter(map(len, by_term), np.intp)
+        return by_term, np.log1p((total - holders + 0.5) / (holders + 0.5)) * np.fromiter(query.values(), float)[order]
 
     def _postings_of(self, wanted: Array) -> list[Array]:
         """For each of some sorted hashes."""
@@ -83,3 +100,13 @@ class Keywords:
             for at in set(term.tolist()):
                 postings[at] = np.concatenate((postings[at], newest[term == at]))
         return postings
+
+
+def _average(lengths: Array, live: Array) -> float:
+    total = int(np.count_nonzero(live))
+    return max(1.0, float((lengths if total == len(live) else lengths * live).sum()) / total)
+
+
+def _saturated(counts: Array, lengths: Array, average: float) -> Array:
+    saturated: Array = counts / (counts + _K1 * (1 - _B) + _K1 * _B / average * lengths)
+    return saturated

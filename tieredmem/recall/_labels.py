@@ -26,7 +26,7 @@ class Labels:
 
     def having(self, items: Mapping[Any, Any]) -> Array:
         """For each number."""
-        holders = np.concatenate([self.items.holders(_spelled(item)) for item in items.items()])
+        holders = self.items.holders(map(_spelled, items.items()))
         having: Array = np.bincount(holders, minlength=self.count + 1) == len(items)
         return having
 

@@ -5,12 +5,12 @@ from math import log
 
 import numpy as np
 
+from ._dialogue import Dialogue
 from ._filters import Filter
 from ._index import FactIndex
 from ._keywords import Array
 
 _TILT = 0.2  # the share of a score that depends on value, so that value settles only close calls
-_FROM_PREVIOUS, _FROM_NEXT = 0.5, 0.25  # a turn is often the answer to the one before it, which holds the words asked
 _BELOW_WORST = 0.05  # keeps the worst of a few cosines from counting as no match at all
 
 
@@ -30,7 +30,7 @@ class Evidence:
     live: Array
     eligible: Array
     embedded: Array
-    previous: Array | None
+    dialogue: Dialogue | None
     keywords: Array
     all_embedded: bool  # gone ones too
     cosines: Array | None = None
@@ -49,13 +49,8 @@ class Evidence:
                 both += mix
                 mix = both if self.all_embedded else np.where(self.embedded, both, 2 * mix)
                 confidence = max(confidence, min(1.0, high))
-        if self.previous is not None:
-            later = np.flatnonzero(self.previous >= 0)
-            earlier = self.previous[later]
-            own = mix.copy()
-            mix[later] += _FROM_PREVIOUS * own[earlier]
-            mix += _FROM_NEXT * np.bincount(earlier, own[later], len(mix))
-            mix *= self.live
+        if self.dialogue is not None:
+            mix = self.dialogue.weigh(mix)
         mix *= confidence / (float(mix.max()) or 1.0)
         relevance: Array = mix if self.eligible.all() else mix * self.eligible
         return relevance
@@ -86,6 +81,6 @@ def gather(index: FactIndex, terms: dict[str, float], filter: Filter, now: float
     if not eligible.any():
         return None
     keywords = index.keywords.scores(terms, live, index["length"])
-    previous = index["previous"].copy() if index.linked else None
+    dialogue = Dialogue(index, live, terms) if index.linked else None
     embedded = index["embedded"] & live
-    return Evidence(index, live, eligible, embedded, previous, keywords, bool(embedded.all()))
+    return Evidence(index, live, eligible, embedded, dialogue, keywords, bool(embedded.all()))

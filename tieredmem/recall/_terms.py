@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import Stemmer
 
-from .._text.words import pieces
+from .._text.words import pieces, unaccented
 
 LANGUAGES = frozenset(Stemmer.algorithms())
 
@@ -19,6 +19,7 @@ _STOP_WORDS = frozenset(
 )
 _STOP_CHARACTERS = frozenset("的了吗呢吧啊呀么是在和我你他她它们这那")
 _LONE_CHARACTER = 0.5  # within a longer run it is half of a pair, and says less
+_BARE = 0.25  # the stem of a query's word without its accents, which only a text typed without them needs
 
 
 class _Stemmers(threading.local):
@@ -34,24 +35,40 @@ _stemmers = _Stemmers()
 def _stems(words: list[str], language: str) -> list[str]:
     known = _stemmers.by_language
     stemmer = known.get(language) or known.setdefault(language, Stemmer.Stemmer(language, 0))  # 0: caches no words
-    stems: list[str] = stemmer.stemWords(words)
-    return stems
+    return list(map(unaccented, stemmer.stemWords(words)))  # only now, since endings are told by their accents
+
+
+def _bare_stems(words: list[str], language: str) -> list[str]:
+    """The other stems that these words have when they are typed without accents."""
+    if not (accented := [word for word in words if not word.isascii() and unaccented(word) != word]):
+        return []
+    pairs = zip(_stems(list(map(unaccented, accented)), language), _stems(accented, language), strict=True)
+    return [bare for bare, stem in pairs if bare != stem]
 
 
 def of_document(text: str, language: str) -> Counter[str]:
     words, runs = pieces(text)
     terms = Counter(_stems(words, language))
+    if not text.isascii():
+        terms.update(_bare_stems(words, language))
     for run in runs:
         terms.update(run)
         terms.update(map("".join, pairwise(run)))
     return terms
 
 
+def of_name(name: str, language: str) -> dict[str, int]:
+    """Those that tell it from other words, which one character of several does not."""
+    words, runs = pieces(name)
+    pairs = [pair for run in runs for pair in (map("".join, pairwise(run)) if len(run) > 1 else run)]
+    return dict.fromkeys([*_stems(words, language), *pairs], 1)
+
+
 def of_query(text: str, language: str) -> dict[str, float]:
     """With their weights."""
     words, runs = pieces(text)
     telling = [word for word in words if word not in _STOP_WORDS or language != "english"]
-    terms = dict.fromkeys(_stems(telling, language), 1.0)
+    terms = dict.fromkeys(_bare_stems(telling, language), _BARE) | dict.fromkeys(_stems(telling, language), 1.0)
     for run in runs:
         for character in run:
             if len(run) == 1:
