@@ -3,6 +3,7 @@
 import asyncio
 import io
 import lzma
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -215,3 +216,17 @@ async def test_a_memory_of_release_1_is_the_programs_and_dates_from_its_creation
     assert (await facts.history(old.id), await facts_of(facts).forget([old.id], judged=True)) == ([], {})
     assert texts(await facts.recall("oat", after=old.at, before=old.at + 1)) == [old.text]
     assert texts(await facts.history(await facts.remember("Drinks soy milk", replaces=old.id))) == [old.text]
+
+
+@dataclass
+class Ticket:
+    number: int
+
+
+async def test_a_memory_whose_source_cannot_be_decoded_can_still_be_forgotten(make):
+    mem, stranger = make(), make()
+    mem.register(Ticket)
+    id = await LongTermMemory(mem).remember("tea", source=Ticket(1))
+    assert await LongTermMemory(stranger).forget(id) == 1
+    await mem.catch_up()
+    assert await LongTermMemory(mem).get(id) is None
