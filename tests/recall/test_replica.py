@@ -231,6 +231,15 @@ async def test_erased_users_vectors_go_within_a_minute_unasked(make, mem, facts,
     assert await facts.recall("drink") == []
 
 
+@pytest.mark.sqlite_only
+async def test_recall_after_an_erasure_finds_nothing_and_removes_the_vectors(mem, facts, index):
+    await mem.erase(scrub=False)
+    assert await index.count() == 2
+    assert await facts.recall("drink") == []
+    await mem.drain()
+    assert await index.count() == 0
+
+
 async def test_sweep_removes_what_no_running_process_knows_of(make, mem, facts, index):
     await on(mem.namespace("user", 2), index, name=7).remember("Likes milk")
     await on(mem.namespace("user", 3), index).remember("Likes coffee")

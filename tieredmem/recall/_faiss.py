@@ -60,7 +60,7 @@ class _Scope:
         sample = np.random.default_rng(0).choice(ids, min(len(ids), _SAMPLES * count), replace=False)
         means = faiss.Kmeans(old.d, count, niter=_TRAINING_ROUNDS, spherical=True)
         means.train(old.reconstruct_batch(sample))
-        new = _inverted_file(means.centroids)
+        new = _inverted_file(np.asarray(means.centroids))
         for part in np.array_split(ids, 1 + len(ids) // _EXACT_UP_TO):
             new.add_with_ids(old.reconstruct_batch(part), part)
         with self.lock:
@@ -85,7 +85,8 @@ def _inverted_file(centroids: Floats) -> Any:
     quantizer = faiss.IndexFlatIP(dimensions)
     quantizer.add(centroids)
     file = faiss.IndexIVFFlat(quantizer, dimensions, count, faiss.METRIC_INNER_PRODUCT)
-    file.set_direct_map_type(faiss.DirectMap.Hashtable)  # so that a removal scans nothing
+    # With this map a removal scans nothing.
+    file.set_direct_map_type(faiss.DirectMap.Hashtable)  # type: ignore[attr-defined]  # its stubs lack it
     return file
 
 

@@ -79,7 +79,7 @@ class Replica:
                     await self._step(add=False, facts=facts)
                 held = ledger.held(len(wanted))
                 found = await self._ask(ledger, _integers(self._index.search, self._scope, vector, k))
-                if len(found) >= min(k, np.count_nonzero(held & wanted)) or now < ledger.doubted_at + _RETRY:
+                if len(found) >= min(k, int(np.count_nonzero(held & wanted))) or now < ledger.doubted_at + _RETRY:
                     break
                 ledger.trusted, ledger.doubted_at = False, now  # it has lost vectors
         self._patrol.watch(self._records, self._scope, self._name)

@@ -85,6 +85,8 @@ class Search:
                 self.embed_later()
             evidence, rows, _ = await self.index(look, dimensions)
         if evidence is None:
+            if self.replica is not None:  # the memory may have been erased or emptied elsewhere
+                self.replica.catch_up_later()
             return []
         if rows is not None and vector is not None and await _shortlist.score(self.replica, evidence, vector, count):
             rows = None  # the vector index has spared the scan

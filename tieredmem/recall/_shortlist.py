@@ -20,6 +20,7 @@ async def score(replica: Replica | None, evidence: Evidence, vector: Array, coun
     passing = embedded & evidence.eligible
     total, passed = int(np.count_nonzero(embedded)), int(np.count_nonzero(passing))
     if not passed or passed < _NARROWEST * total:
+        replica.catch_up_later()
         return False
     length = max(_LEAST, _TIMES_COUNT * count)
     try:
@@ -27,7 +28,7 @@ async def score(replica: Replica | None, evidence: Evidence, vector: Array, coun
     except Unavailable:
         return True
     hits, unsent = hits[embedded[hits]], np.flatnonzero(embedded & ~held)
-    if passed < total and np.count_nonzero(passing[hits]) < min(count, np.count_nonzero(passing & held)):
+    if passed < total and np.count_nonzero(passing[hits]) < min(count, int(np.count_nonzero(passing & held))):
         return False  # the filter rejects what is near the query
     matches = _highest(evidence.keywords * passing if passed < len(passing) else evidence.keywords, length)
     samples = np.linspace(0, len(embedded) - 1, _SAMPLES).astype(np.intp)
