@@ -30,6 +30,13 @@ async def test_a_query_has_no_syntax(mem, query):
         ("Meet at the Café", "cafe", "english"),
         ("To be or not to be", "to be", "english"),
         ("Она любит собак", "собака", "russian"),
+        ("Бутылка красного", "красный", "russian"),
+        ("Бутылка кра́сного", "красный", "russian"),
+        ("Elles sont arrivées", "arriver", "french"),
+        ("Les universités", "universite", "french"),
+        ("Une universite", "université", "french"),
+        ("Muitas informações", "informação", "portuguese"),
+        ("Two résumés", "resume", "english"),
         ("मुझे चाय पसंद है", "चाय", "english"),
         ("서울에 살아요", "서울", "english"),
     ],
@@ -74,6 +81,103 @@ async def test_a_turn_is_found_by_the_words_of_the_one_before_it(mem):
     dialogue = ["Nice weather", "Indeed", "Where did you go in May?", "Lisbon!", "Lovely"]
     await LongTermMemory(mem).remember_many(dialogue, sequence=True)
     assert texts(await LongTermMemory(mem).recall("May")) == [dialogue[2], "Lisbon!", "Indeed"]
+
+
+def said(speaker, text, by_author):
+    return {"text": text, "author": speaker} if by_author else f"{speaker}: {text}"
+
+
+@pytest.mark.parametrize("by_author", [False, True])
+@pytest.mark.parametrize(("one", "other"), [("Ann", "Bob"), ("Ann Lee", "Bob Lee"), ("小明", "小红")])
+async def test_a_query_that_names_a_speaker_prefers_their_turns(mem, by_author, one, other):
+    facts = LongTermMemory(mem)
+    ids = {}
+    for speaker, listener in ((one, other), (other, one)):
+        turns = [said(speaker, f"I play chess, {listener}", by_author), said(listener, "Good", by_author)]
+        ids[speaker] = (await facts.remember_many(turns, sequence=True))[0]
+    for speaker in (one, other):
+        best, second = await facts.recall(f"does {speaker} play chess?", 2)
+        assert best.id == ids[speaker]
+        assert best.score > 1.3 * second.score
+
+
+@pytest.mark.parametrize("text", ["At 10:30 we met", "See https://example.com", 'We saw "Up: the film"'])
+async def test_not_every_colon_follows_a_speaker(mem, text):
+    await LongTermMemory(mem).remember_many(["kayak", "one", text, "two"], sequence=True)
+    assert texts(await LongTermMemory(mem).recall("kayak")) == ["kayak", "one"]
+
+
+async def test_a_turn_is_lifted_by_its_passage_but_not_across_a_forgotten_turn(mem):
+    facts = LongTermMemory(mem)
+    trip = ["Ann: Norway was cold", "Bob: Oh", "Ann: Yes", "Bob: And", "Ann: I bought boots"]
+    ids = await facts.remember_many(trip, sequence=True)
+    await facts.remember_many(["Bob: So", "Ann: I bought bread"], sequence=True)
+
+    async def purchases():
+        hits = await LongTermMemory(mem.namespace(readonly=True)).recall("what was bought in Norway?", 10)
+        return [text for text in texts(hits) if "bought" in text]
+
+    assert await purchases() == ["Ann: I bought boots", "Ann: I bought bread"]
+    await facts.forget(ids[2])
+    assert await purchases() == ["Ann: I bought bread", "Ann: I bought boots"]
+
+
+async def test_a_long_turn_goes_before_a_short_one_that_matches_as_well(mem):
+    facts = LongTermMemory(mem)
+    told = "Ann: we took the kayak down the river"
+    await facts.remember_many([told, "Bob: Good"], sequence=True)
+    await facts.remember_many(["Ann: a new kayak", "Bob: Good for you and for yours"], sequence=True)
+    assert texts(await facts.recall("kayak", 1)) == [told]
+
+
+async def test_turns_do_not_crowd_out_a_fact_that_matches_better(mem):
+    facts = LongTermMemory(mem)
+    await facts.remember_many([f"{'Ann' if n % 2 else 'Bob'}: tea number {n}" for n in range(30)], sequence=True)
+    await facts.remember("Drinks green tea")
+    assert texts(await facts.recall("green tea", 1)) == ["Drinks green tea"]
+
+
+async def test_an_index_built_at_once_ranks_as_one_that_followed_each_write(mem):
+    words = ["Running", "runs", "tea.", "TEA", "it's", "x_y", "7", "...", "café", "北京", "a\tb"]
+    random = np.random.default_rng(1)
+    facts, reader = LongTermMemory(mem, embedder=Embedder()), mem.namespace(readonly=True)
+    for batch in range(30):
+        items = [
+            {
+                "text": f"{random.choice(['Ann: ', 'Bob: ', ''])}{' '.join(random.choice(words, 1 + n))}",
+                "metadata": {"odd": n % 2},
+                "importance": random.random(),
+            }
+            for n in range(8)
+        ]
+        await facts.remember_many(items, sequence=batch % 2 == 0)
+        await facts.stats()
+
+    async def scores():
+        asked = LongTermMemory(reader, embedder=Embedder())
+        found = {query: await asked.recall(query, 300, where={"odd": 1}) for query in [*words, "Ann runs"]}
+        return {(query, hit.id): hit.score for query, hits in found.items() for hit in hits}
+
+    followed = await scores()
+    await mem.close()
+    await mem.open()
+    assert len(followed) > 500
+    assert await scores() == pytest.approx(followed, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("stored", "equal", "unequal"),
+    [(1, 1.0, "1"), ({"a": 1, "b": 2}, {"b": 2, "a": 1}, {"a": 1}), ([1, 2], [1, 2], [2, 1]), (None, None, 0)],
+)
+async def test_where_compares_values_and_follows_their_changes(mem, stored, equal, unequal):
+    facts = LongTermMemory(mem)
+    await facts.remember_many([f"tea tea {n}" for n in range(9)], metadata={"shop": 1})
+    await facts.remember("tea at noon", id="noon", metadata={"shop": 1, "key": stored})
+    assert texts(await facts.recall("tea", 1, where={"key": equal, "shop": 1})) == ["tea at noon"]
+    assert await facts.recall("tea", where={"key": unequal, "shop": 1}) == []
+    await facts.remember("tea at noon", id="noon", metadata={"key": unequal})
+    assert await facts.recall("tea", where={"key": equal}) == []
+    assert texts(await facts.recall("tea", where={"key": unequal})) == ["tea at noon"]
 
 
 async def test_categories_filter(mem):

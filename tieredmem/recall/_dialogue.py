@@ -15,6 +15,7 @@ _FROM_PREVIOUS, _FROM_NEXT = 0.5, 0.25  # a turn is often the answer to the one 
 _FROM_SECOND = 0.2  # two turns away, the same speaker is usually on the same subject
 _REACH, _FROM_PASSAGE = 4, 1.0  # a question's words are often spread over the turns on either side
 _NAMED = 1.7  # people mostly tell of themselves
+_NAME_AS_WORD = 0.1  # a speaker's name is mostly in the turns of those who address them
 _LENGTH_POWER = 0.25  # short turns are mostly greetings and assent, which BM25 favours
 
 
@@ -32,9 +33,14 @@ class Dialogue:
         self._before, self._after = np.full((2, size + 1), size)  # one more row stands for none, and leads to itself
         self._before[later], self._after[earlier] = earlier, later
         self._spoken = (np.minimum(self._before, self._after)[:size] < size) & (index["speaker"] > 0)
+        self.keywords = index.keywords.scores(terms, live, self._lengths)
         self._passages: Array | None = None
         if self._spoken.any():
-            self._named = index.speakers.named_in(terms)[index["speaker"]]
+            named = index.speakers.named_in(terms)
+            self._named = named[index["speaker"]]
+            if names := index.speakers.terms_of(named):
+                terms = {term: weight * (_NAME_AS_WORD if term in names else 1) for term, weight in terms.items()}
+                np.copyto(self.keywords, index.keywords.scores(terms, live, self._lengths), where=self._spoken)
             self._passages = index.keywords.passage_scores(terms, live, self._passage_lengths(), self._around)
 
     def _around(self, rows: Array) -> Array:

@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Iterable
+from itertools import groupby
 from sys import getsizeof
 from typing import Any
 from zlib import crc32
@@ -21,6 +22,7 @@ from ._keywords import Array, Keywords
 from ._labels import Labels
 from ._speakers import Speakers
 from ._vectors import STORED, Vectors, grown
+from ._vocabulary import Vocabulary
 
 MEMORY, USES, VECTOR = "m", "u", "v"
 
@@ -44,6 +46,7 @@ _COLUMNS = {
 _ROW_BYTES = sum(np.dtype(kind).itemsize for kind in _COLUMNS.values())
 _ID_BYTES = 100  # in a list and a dict, with its row's number
 _MOST_ROWS = 2**24
+_MANY = 64  # texts, above which their terms are found together
 _VECTORS_SHARE = 0.8  # of the room, which others need too
 
 
@@ -62,6 +65,7 @@ class FactIndex:
         self._awaited: dict[str, list[int]] = {}  # by a turn's id: rows that follow it, but came first
         self._names_bytes = 4000
         self._gone = 0
+        self._vocabulary = Vocabulary(language)  # of the rows that came since the last `tidy`
         self.ids: list[str] = []
         self.rows: dict[str, int] = {}
         self.categories: dict[str | None, int] = {None: 0}
@@ -100,92 +104,129 @@ class FactIndex:
 
     @property
     def untidy(self) -> bool:
-        return self.keywords.untidy or self.labels.items.untidy or self.speakers.names.untidy
+        return bool(self._vocabulary) or self.keywords.untidy or self.labels.items.untidy or self.speakers.names.untidy
 
     def tidy(self) -> None:
+        self._vocabulary.clear()
         for keywords in (self.keywords, self.labels.items, self.speakers.names):
             if keywords.untidy:
                 keywords.tidy()
 
     def apply(self, rows: Iterable[Row]) -> None:
-        columns = self._columns
-        for key, value, expires in rows:
-            kind, id = key[0], key[1:]
-            row = self.rows.get(id)
-            if kind == MEMORY and value is not None:
-                self._put(id, row, value, expires)
-            elif row is None:
-                continue
-            elif kind == MEMORY:
-                self._drop(row)
-            elif kind == USES:
-                columns["uses"][row], columns["used"][row] = value or (0, 0.0)
+        for kind, group in groupby(rows, lambda row: row[0][0]):
+            if kind == MEMORY:
+                self._apply_memories(group)
             elif kind == VECTOR:
-                columns["embedded"][row] = value is not None and self._put_vector(row, *value)
+                self._apply_vectors(group)
+            elif kind == USES:
+                for key, value, _ in group:
+                    if (row := self.rows.get(key[1:])) is not None:
+                        self._columns["uses"][row], self._columns["used"][row] = value or (0, 0.0)
         self._reserve_vectors()
 
-    def _drop(self, row: int) -> None:
-        self._gone += bool(self._columns["expires"][row])
-        self._columns["expires"][row] = 0.0
+    def _apply_memories(self, changes: Iterable[Row]) -> None:
+        """Columns are written for all of them at once, which is several times faster than a row at a time."""
+        rows, memories, expiries, new_ids, new_texts = [], [], [], [], []
+        for key, memory, expires in changes:
+            row = self.rows.get(id := key[1:])
+            if row is not None and not self._renew(row, memory):
+                row = None
+            if memory is None:
+                continue
+            if row is None:
+                row = len(self.ids) + len(new_ids)
+                new_ids.append(id)
+                new_texts.append(memory["text"])
+            rows.append(row)
+            memories.append(memory)
+            expiries.append(expires)
+        if new_ids:
+            self._add_rows(new_ids, new_texts)
+        if rows:
+            self._describe(np.array(rows), memories)
+            self._columns["expires"][rows] = expiries
 
-    def _put(self, id: str, row: int | None, memory: dict[str, Any], expires: float) -> None:
-        columns, text_sum = self._columns, checksum(memory["text"])
-        if row is not None and columns["checksum"][row] == text_sum:
-            self._gone -= not columns["expires"][row]
-            if columns["expires"][row] <= memory["updated"]:  # its other keys expired with it
-                columns["uses"][row] = columns["used"][row] = columns["embedded"][row] = 0
-        else:
-            if row is not None:
-                self._drop(row)
-            row = self._new_row(id, memory["text"])
-            columns["checksum"][row] = text_sum
-        category = memory.get("category")
-        if category not in self.categories:
-            self.categories[category] = len(self.categories)
-            self._names_bytes += _ID_BYTES + getsizeof(category)
-        columns["category"][row] = self.categories[category]
-        columns["expires"][row] = expires
-        for name in ("updated", "serial", "importance"):
-            columns[name][row] = memory[name]
-        columns["at"][row] = memory.get("at", memory["created"])
-        columns["pinned"][row] = memory.get("pinned", False)
-        columns["labels"][row] = self.labels.add(memory.get("metadata"))
-        columns["speaker"][row] = self.speakers.of(memory)
-        after = memory.get("after")
-        columns["previous"][row] = self.rows.get(after, -1) if after else -1
-        if after:
-            self.linked = True
-            if after not in self.rows:
-                self._awaited.setdefault(after, []).append(row)
+    def _renew(self, row: int, memory: dict[str, Any] | None) -> bool:
+        """Whether the row goes on, which it does if it has the same text."""
+        columns = self._columns
+        if memory is None or columns["checksum"][row] != checksum(memory["text"]):
+            self._gone += bool(columns["expires"][row])
+            columns["expires"][row] = 0.0
+            return False
+        self._gone -= not columns["expires"][row]
+        if columns["expires"][row] <= memory["updated"]:  # its other keys expired with it
+            columns["uses"][row] = columns["used"][row] = columns["embedded"][row] = 0
+        return True
 
-    def _new_row(self, id: str, text: str) -> int:
-        row, columns = len(self.ids), self._columns
-        if row == _MOST_ROWS:
+    def _add_rows(self, ids: list[str], texts: list[str]) -> None:
+        first, end, columns = len(self.ids), len(self.ids) + len(ids), self._columns
+        if end > _MOST_ROWS:
             raise LimitError(f"one LongTermMemory can search at most {_MOST_ROWS:,} entries")
-        if row == len(columns["expires"]):
-            columns.update({name: grown(column, row + 1) for name, column in columns.items()})
-        self.ids.append(id)
-        self.rows[id] = row
-        self._names_bytes += _ID_BYTES + getsizeof(id)
-        terms = _terms.of_document(text, self._language)
-        self.keywords.add(row, terms)
-        columns["length"][row] = terms.total()
-        if (followers := self._awaited.pop(id, None)) is not None:
-            columns["previous"][followers] = row
+        if end > len(columns["expires"]):
+            columns.update({name: grown(column, end) for name, column in columns.items()})
+        self.ids += ids
+        self.rows.update(zip(ids, range(first, end), strict=True))
+        self._names_bytes += _ID_BYTES * len(ids) + sum(map(str.__sizeof__, ids))
+        columns["checksum"][first:end] = list(map(checksum, texts))
+        self._add_terms(first, texts)
+        if self._awaited:
+            for id in self._awaited.keys() & ids:
+                columns["previous"][self._awaited.pop(id)] = self.rows[id]
             if not self._awaited:
                 self._awaited = {}  # which frees its table
-        return row
 
-    def _put_vector(self, row: int, embedder: str, text_sum: int, data: bytes) -> bool:
-        if embedder != self._embedder or text_sum != self._columns["checksum"][row]:
-            return False
-        vectors = self.vectors = self.vectors or Vectors(len(data) // STORED.itemsize)
-        if len(data) != vectors.dimensions * STORED.itemsize:
-            return False
-        if row >= len(vectors.rows):
+    def _add_terms(self, first: int, texts: list[str]) -> None:
+        lengths, together = self._columns["length"], []
+        for row, text in enumerate(texts, first):
+            if len(texts) > _MANY and text.isascii():
+                together.append(row)
+            else:
+                terms = _terms.of_document(text, self._language)
+                self.keywords.add(row, terms)
+                lengths[row] = terms.total()
+        if together:
+            hashes, positions = self._vocabulary.occurrences([texts[row - first] for row in together])
+            rows = np.array(together)
+            self.keywords.add_occurrences(hashes, rows[positions])
+            lengths[rows] = np.bincount(positions, minlength=len(rows))
+
+    def _describe(self, rows: Array, memories: list[dict[str, Any]]) -> None:
+        columns, categories = self._columns, [memory.get("category") for memory in memories]
+        for category in dict.fromkeys(categories):
+            if category not in self.categories:
+                self.categories[category] = len(self.categories)
+                self._names_bytes += _ID_BYTES + getsizeof(category)
+        columns["category"][rows] = [self.categories[category] for category in categories]
+        for name in ("updated", "serial", "importance"):
+            columns[name][rows] = [memory[name] for memory in memories]
+        columns["at"][rows] = [memory.get("at", memory["created"]) for memory in memories]
+        columns["pinned"][rows] = [memory.get("pinned", False) for memory in memories]
+        columns["labels"][rows] = [self.labels.add(each["metadata"]) if "metadata" in each else 0 for each in memories]
+        columns["speaker"][rows] = list(map(self.speakers.of, memories))
+        columns["previous"][rows] = -1
+        for row, memory in zip(rows.tolist(), memories, strict=True):
+            if after := memory.get("after"):
+                self.linked = True
+                if after in self.rows:
+                    columns["previous"][row] = self.rows[after]
+                else:
+                    self._awaited.setdefault(after, []).append(row)
+
+    def _apply_vectors(self, changes: Iterable[Row]) -> None:
+        embedded, checksums, rows, found = self._columns["embedded"], self._columns["checksum"], [], []
+        for key, value, _ in changes:
+            if (row := self.rows.get(key[1:])) is None:
+                continue
+            embedded[row] = False
+            if value is not None and value[0] == self._embedder and value[1] == checksums.item(row):
+                self.vectors = self.vectors or Vectors(len(value[2]) // STORED.itemsize)
+                if len(value[2]) == self.vectors.dimensions * STORED.itemsize:
+                    rows.append(row)
+                    found.append(value[2])
+        if rows and self.vectors is not None:
             self._reserve_vectors()
-        vectors.put(row, data)
-        return True
+            self.vectors.put(rows, found)
+            embedded[rows] = True
 
     def _reserve_vectors(self) -> None:
         if self.vectors is not None:

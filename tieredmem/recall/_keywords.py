@@ -39,6 +39,16 @@ class Keywords:
         self._tail_terms.extend(map(hash, counts))
         self._tail_postings.extend([row << _COUNT_BITS | min(count, 255) for count in counts.values()])
 
+    def add_occurrences(self, terms: Array, rows: Array) -> None:
+        """`add` for many rows, with the hash of a term for each time that it occurs."""
+        if not len(terms):
+            return
+        distinct, numbers = np.unique(terms, return_inverse=True)
+        pairs, counts = np.unique(numbers.astype(np.int64) << 32 | rows, return_counts=True)
+        self._tail_terms.frombytes(distinct[pairs >> 32].tobytes())
+        postings = pairs.astype(np.uint32) << _COUNT_BITS | np.minimum(counts, 255).astype(np.uint32)
+        self._tail_postings.frombytes(postings.tobytes())
+
     def tidy(self) -> None:
         terms = np.concatenate((np.repeat(self._terms, np.diff(self._starts)), np.array(self._tail_terms, np.int64)))
         order = np.argsort(terms, kind="stable")

@@ -80,7 +80,7 @@ def gather(index: FactIndex, terms: dict[str, float], filter: Filter, now: float
     eligible = filter.narrow(index, live)
     if not eligible.any():
         return None
-    keywords = index.keywords.scores(terms, live, index["length"])
     dialogue = Dialogue(index, live, terms) if index.linked else None
+    keywords = index.keywords.scores(terms, live, index["length"]) if dialogue is None else dialogue.keywords
     embedded = index["embedded"] & live
     return Evidence(index, live, eligible, embedded, dialogue, keywords, bool(embedded.all()))

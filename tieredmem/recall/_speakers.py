@@ -14,6 +14,7 @@ from ._keywords import Array, Keywords
 _LEADING_NAME = re.compile(
     r'\s*(\w[^\s:：,，。!！?？"“]{0,31}(?: [^\s:：,!?"“]{1,32}){0,3}) ?(?::\s|：|:(?=[^\x00-\x7f]))'
 )
+_MOST_NAMED = 16  # if a query names more, it does so by a word that they share
 _LONGEST_UNSPACED = 8  # characters of a name in a script without spaces; more are a clause
 
 
@@ -23,11 +24,12 @@ class Speakers:
     def __init__(self, language: str) -> None:
         self._language = language
         self._numbers: dict[str, int] = {}
+        self._names = [""]  # by number
         self.names = Keywords()
 
     @property
     def size(self) -> int:
-        return self.names.size + 160 * len(self._numbers)
+        return self.names.size + 170 * len(self._numbers)
 
     def of(self, memory: dict[str, Any]) -> int:
         """The number of its author, or else of its leading `Name:`, or 0."""
@@ -35,7 +37,8 @@ class Speakers:
         if not name:
             return 0
         if name not in self._numbers:
-            self._numbers[name] = len(self._numbers) + 1
+            self._numbers[name] = len(self._names)
+            self._names.append(name)
             self.names.add(self._numbers[name], _terms.of_name(name, self._language))
         return self._numbers[name]
 
@@ -45,9 +48,13 @@ class Speakers:
         named: Array = matches >= max(1, matches.max())
         return named
 
+    def terms_of(self, named: Array) -> set[str]:
+        names = [self._names[number] for number in np.flatnonzero(named)[:_MOST_NAMED].tolist()]
+        return set(_terms.of_document(" ".join(names), self._language))
+
 
 def _leading_name(text: str) -> str | None:
-    if (found := _LEADING_NAME.match(text)) is None:
+    if (":" not in text and "：" not in text) or (found := _LEADING_NAME.match(text)) is None:
         return None
     name = found[1]
     return name if name.isascii() or sum(map(len, pieces(name)[1])) <= _LONGEST_UNSPACED else None

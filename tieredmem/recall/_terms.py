@@ -32,10 +32,13 @@ class _Stemmers(threading.local):
 _stemmers = _Stemmers()
 
 
-def _stems(words: list[str], language: str) -> list[str]:
+def _stemmer(language: str) -> Stemmer.Stemmer:
     known = _stemmers.by_language
-    stemmer = known.get(language) or known.setdefault(language, Stemmer.Stemmer(language, 0))  # 0: caches no words
-    return list(map(unaccented, stemmer.stemWords(words)))  # only now, since endings are told by their accents
+    return known.get(language) or known.setdefault(language, Stemmer.Stemmer(language, 0))  # 0: caches no words
+
+
+def _stems(words: list[str], language: str) -> list[str]:
+    return list(map(unaccented, _stemmer(language).stemWords(words)))  # only now, since accents tell endings apart
 
 
 def _bare_stems(words: list[str], language: str) -> list[str]:
@@ -44,6 +47,10 @@ def _bare_stems(words: list[str], language: str) -> list[str]:
         return []
     pairs = zip(_stems(list(map(unaccented, accented)), language), _stems(accented, language), strict=True)
     return [bare for bare, stem in pairs if bare != stem]
+
+
+def of_word(word: str, language: str) -> str:
+    return unaccented(_stemmer(language).stemWord(word))
 
 
 def of_document(text: str, language: str) -> Counter[str]:

@@ -36,9 +36,9 @@ class Vectors:
             self.exact, self.rows = False, _signs(self.rows)
         self.rows = grown(self.rows, length)
 
-    def put(self, row: int, data: bytes) -> None:
-        vector = np.frombuffer(data, STORED)
-        self.rows[row] = vector if self.exact else _signs(vector)
+    def put(self, rows: list[int], data: list[bytes]) -> None:
+        vectors = np.frombuffer(b"".join(data), STORED).reshape(len(rows), self.dimensions)
+        self.rows[rows] = vectors if self.exact else _signs(vectors)
 
 
 def cosines(rows: Array, query: Array) -> Array:
