@@ -46,6 +46,6 @@ pgvector: build/conda/pgvector/.made
 
 build/conda/%/.made:
 	@command -v $(MICROMAMBA) >/dev/null || { echo 'micromamba is needed: install it, or set MICROMAMBA=' >&2; exit 1; }
-	rm -rf '$(@D)'
-	$(MICROMAMBA) create --yes --quiet --prefix '$(CURDIR)/$(@D)' --override-channels --channel conda-forge $(CONDA_$*)
+	rm -rf '$(@D)' && mkdir -p build/conda
+	$(MICROMAMBA) create --yes --quiet --prefix "$$(cd build/conda && pwd -P)/$*" --override-channels --channel conda-forge $(CONDA_$*)
 	@touch $@

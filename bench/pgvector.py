@@ -1,7 +1,7 @@
 """A real PostgreSQL with pgvector: the one that `make pgvector` installs, or else the machine's own if it has it."""
 
 import os
-import shutil
+import stat
 import subprocess
 from pathlib import Path
 from urllib.parse import quote
@@ -13,7 +13,7 @@ INSTALLED = Path(__file__).parents[1] / "build" / "conda" / "pgvector"
 
 def _programs() -> Path:
     if (INSTALLED / "bin" / "initdb").exists():
-        return INSTALLED / "bin"
+        return INSTALLED.resolve() / "bin"
     programs = Path(find("initdb")).resolve().parent
     shared = (programs.parent / "share", Path("/usr/share/postgresql") / programs.parent.name)
     if not any((folder / "extension" / "vector.control").exists() for folder in shared):
@@ -24,10 +24,9 @@ def _programs() -> Path:
 class Pgvector(Postgres):
     def __init__(self) -> None:
         programs = _programs()
+        if os.geteuid() == 0 and not all(folder.stat().st_mode & stat.S_IXOTH for folder in programs.parents):
+            raise Missing(f"PostgreSQL cannot run as root, and other users cannot reach {programs}: see .ci/run")
         Server.__init__(self, unprivileged=True)
-        if self.as_user and not all(folder.stat().st_mode & 0o001 for folder in programs.parents):
-            # PostgreSQL refuses to run as root, and nobody else can reach a clone in a folder such as root's home.
-            programs = shutil.copytree(programs.parent, self.folder / "programs", True, copy_function=_link) / "bin"
         self._programs = programs
         self.url = f"postgresql://bot:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}/postgres"
         (self.folder / "password").write_text(PASSWORD)
@@ -36,10 +35,3 @@ class Pgvector(Postgres):
             [*made, "--no-locale", "-E", "UTF8"], cwd=self.folder, check=True, capture_output=True, **self.as_user
         )
         self.command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)
