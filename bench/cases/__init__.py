@@ -29,6 +29,7 @@ CASES = (
     "value_sizes",
     "chat",
     "prompt_cache",
+    "context",
     "recall",
     "vector_index",
     "encryption",

@@ -5,7 +5,7 @@ import sys
 from tests.processes.scripts import ROOT
 
 
-def test_the_support_bot_remembers_each_users_preference_across_a_restart():
+def test_the_support_bot_remembers_across_a_restart_and_forgets_on_request():
     command = [sys.executable, "-W", "error", ROOT / "examples" / "support_bot.py"]
     output = subprocess.check_output(command, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
     assert output.splitlines()[1:] == [
@@ -13,4 +13,7 @@ def test_the_support_bot_remembers_each_users_preference_across_a_restart():
         "user 2: We will contact you by phone.",
         "user 3: We will contact you by post.",
         "user 4: How should we contact you?",
+        "user 2: You are on the free plan.",
+        "user 3: I have forgotten it.",
+        "user 3: How should we contact you?",
     ]

@@ -22,7 +22,7 @@ from .._core.delta import op_size
 from .._core.freshness import Role, Watch
 from .._core.logview import Parsed
 from .._engine.services.jobs import Erased, Work
-from .._model import NEVER, Append, Item, Op, Put, Record, Remove, Touch, versions
+from .._model import NEVER, Append, Clear, Item, Op, Put, Record, Remove, Touch, versions
 from ..errors import ClosedError
 from ..metrics._stats import Counts
 
@@ -40,15 +40,22 @@ class Tail(NamedTuple, Generic[P]):
 
 
 class Fence(NamedTuple):
-    """Stands until a namespace is erased."""
+    """Stands until a namespace is erased, or a workspace lowers its own."""
 
     path: bytes
     epoch: int
+    also: "Fence | None" = None  # another that must stand
+
+    @property
+    def reads(self) -> list[tuple[bytes, str]]:
+        return [(self.path, EPOCH_KEY), *(() if self.also is None else self.also.reads)]
 
     def check(self, state: Snapshot) -> None:
         record = state.get(self.path, EPOCH_KEY, 0.0)
         if record is None or record.version != self.epoch:
             raise Erased
+        if self.also is not None:
+            self.also.check(state)
 
 
 class Stored(NamedTuple):
@@ -68,12 +75,16 @@ class Edit(Batch):
         return self._ops
 
     def within(self, fence: Fence) -> None:
-        self._reads.append((fence.path, EPOCH_KEY))
+        self._reads += fence.reads
         self._checks.append(fence.check)
 
     def put(self, key: str, value: Any, expires: float = NEVER, importance: float = 0.5) -> None:
         record = Record(self._engine.codec.encode(value), versions.next(), expires, importance)
         self._collect([Put(self._path, key, record)])
+
+    def clear(self) -> None:
+        """Delete the workspace's keys and logs."""
+        self._collect([Clear(self._path), Clear(self._path + paths.LOGS)])
 
     def remove(self, log: str, positions: Sequence[int]) -> None:
         self._collect([Remove(*self._log(log), position) for position in positions])
@@ -82,9 +93,10 @@ class Edit(Batch):
 class Workspace(Namespace):
     """A layer's own namespace below the user's. No segment of a user's can name it, and `clear` leaves it alone."""
 
-    __slots__ = ("_logs", "_owner", "fence")
+    __slots__ = ("_fenced_by", "_logs", "_owner", "fence")
 
-    def __init__(self, owner: Namespace, layer: bytes, name: Key | None = None) -> None:
+    def __init__(self, owner: Namespace, layer: bytes, name: Key | None = None, own_fence: bool = False) -> None:
+        """With `own_fence`, its fence also falls with `lower_fence`."""
         if not isinstance(owner, Namespace):
             raise TypeError(f"expected a TieredMemory or a Namespace, not {type(owner).__name__}")
         engine, self._owner, readonly = scope_of(owner)
@@ -93,6 +105,7 @@ class Workspace(Namespace):
             path += paths.segment(checks.layer_name(name))
         super().__init__(engine, path, readonly)
         self._logs = path + paths.LOGS
+        self._fenced_by = path if own_fence else self._owner
         self.fence: Fence | None = None
 
     @property
@@ -117,6 +130,27 @@ class Workspace(Namespace):
 
     def has_owner_of(self, other: "Workspace") -> bool:
         return self.owner == other.owner
+
+    def has_store_of(self, other: "Workspace") -> bool:
+        return self.owner[0] is other.owner[0]
+
+    @property
+    def namespace(self) -> Namespace:
+        """The owner."""
+        return Namespace(self._engine, self._owner, self._readonly)
+
+    @property
+    def address(self) -> bytes:
+        """What `at` takes to find this workspace again."""
+        return self._path
+
+    def at(self, address: bytes) -> "Workspace":
+        """Another workspace of the same store."""
+        owner, _, _ = address.rpartition(b"\0" + paths.RESERVED)
+        space = Workspace(Namespace(self._engine, owner and owner + b"\0", self._readonly), b"")
+        Namespace.__init__(space, self._engine, address, self._readonly)
+        space._logs = address + paths.LOGS
+        return space
 
     def check_writable(self) -> None:
         self._writable()
@@ -156,7 +190,7 @@ class Workspace(Namespace):
         """A handle whose `edit`, `append` and `transact` raise `Erased` if the owner is erased after this call."""
         if self.fence is not None:
             return self
-        engine, path = self._writable(), self._owner + paths.EPOCH
+        engine, path = self._writable(), self._fenced_by + paths.EPOCH
         watch = engine.cache.freshness.add(Watch(path, EPOCH_KEY, Role.START))
         try:
             await self.catch_up()
@@ -165,8 +199,13 @@ class Workspace(Namespace):
             engine.cache.freshness.remove(watch)
         if watch.broken:
             raise Erased
-        epoch = await epochs.begin(engine, self._owner) if known is None else known.version
+        epoch = await epochs.begin(engine, self._fenced_by) if known is None else known.version
         return self.within(Fence(path, epoch))
+
+    def lower_fence(self, edit: Edit) -> None:
+        """Once `edit` commits, what was fenced before can write no more, in any process."""
+        assert self._fenced_by != self._owner
+        edit.ops.append(Put(self._fenced_by + paths.EPOCH, EPOCH_KEY, None))
 
     def within(self, fence: Fence | None) -> Self:
         fenced = copy(self)
@@ -188,7 +227,7 @@ class Workspace(Namespace):
             return edit.ops, plan(found, edit)
 
         writes = [(path, key) for key in keys]
-        reads = writes if fence is None else [*writes, (fence.path, EPOCH_KEY)]
+        reads = writes if fence is None else [*writes, *fence.reads]
         result: T = await self._atomically("batch", compute, durable, reads, writes, size=size)
         return result
 
@@ -231,7 +270,7 @@ class Workspace(Namespace):
                 fence.check(state)
                 return ops, None
 
-            await self._atomically("append", compute, durable, [(fence.path, EPOCH_KEY)], size=sum(map(op_size, ops)))
+            await self._atomically("append", compute, durable, fence.reads, size=sum(map(op_size, ops)))
         elif len(ops) > 1:
             await self._write("append", ops, durable)
         elif (waiter := engine.writer.write(ops[0], durable, importance)) is not None:

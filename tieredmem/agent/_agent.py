@@ -1,9 +1,10 @@
 """The public handle on everything that a bot remembers of one user."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from math import inf
 from typing import Any, Literal, get_args
 
@@ -12,33 +13,44 @@ from .._api.namespace import Namespace
 from .._checks import Duration, Key
 from .._layers import Erased, Fence, Workspace
 from .._text.asking import LLM
-from .._text.tags import defuse
 from .._text.tokens import CountTokens
 from ..chat import Conversation, Window, _content
 from ..chat._conversation import chat_of
 from ..chat._formats import Format, Kind, Part
-from ..chat._notes import ORDINARY, Note, Record
-from ..chat._window import Draft as WindowDraft
-from ..chat._window import draft, render, spent
+from ..chat._notes import ORDINARY, Note, Record, id_of
 from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory, _checks
 from ..recall._fact_store import Draft
 from ..recall._facts import facts_of
+from ..recall._filters import Filter
 from ..recall._models import Embed
-from . import _prompts, _sessions
-from ._briefing import TAG, Item, brief, cost
+from . import _prompts, _sessions, _tools
 from ._budget import Budget
-from ._forgeries import defused
-from ._judging import UNJUDGED, Judge
-from ._recalling import TURN, Sources, of_sessions
+from ._composing import Composer
+from ._forgetting import Forgetter, omit, states
+from ._judging import TURN, UNJUDGED, Judge, fence_for, queue_of
+from ._queues import Worker
+from ._recalling import Sources
+from ._searching import Searcher, SearchHit
 from ._sessions import JOURNAL, SessionSummary
-from ._start import hold_start
+from ._traces import Traces
+from ._turns import LONGEST_KEPT, Chats, is_answer, is_turn, words_of
 
 LongTerm = Literal["read_write", "read", "write", "off"]
 Fences = tuple[Fence | None, Fence | None]  # the user's and the conversation's
 
-_SESSIONS_SHOWN = 3
-_LONGEST_KEPT = 4000  # characters of a message that are judged or searched; the history has all of it
 _OPEN_TURNS = 64
+_TOOL_HITS = 8
+_ASKED_FOR = 0.8  # the importance of what the model chose to remember
+_BEFORE_EXPIRY = 0.9  # of a conversation's lifetime: a session must end while its messages are there to summarise
+
+
+@dataclass(slots=True)
+class _OpenTurn:
+    """What passes from a turn's `context` to its `record`."""
+
+    fences: Fences | None = None  # None if the user was erased as it began
+    id: str | None = None  # for the user's message, once a fact names it as its source
+    forgotten: list[Traces] = field(default_factory=list)
 
 
 class AgentMemory:
@@ -58,7 +70,8 @@ class AgentMemory:
         idle_timeout: The silence that ends a session.
         long_term: Whether to read from and write to what lasts beyond the history.
         chat: A conversation to use in place of the namespace's own, such as a group's.
-        author: Stored with this user's turns.
+        facts: A memory to write facts to in place of the namespace's own, such as a group's. Both are recalled from.
+        author: Stored with this user's turns and facts.
         shared: Other memories to recall from.
         entities: Whether to fill and consult an `EntityMemory`.
         graph: Whether to fill and consult a `KnowledgeGraph`.
@@ -86,6 +99,7 @@ class AgentMemory:
         idle_timeout: Duration | None = None,
         long_term: LongTerm = "read_write",
         chat: Conversation | None = None,
+        facts: LongTermMemory | None = None,
         author: Key | None = None,
         shared: Iterable[LongTermMemory] = (),
         entities: bool = False,
@@ -101,46 +115,65 @@ class AgentMemory:
             raise TypeError("shared must hold LongTermMemory objects")
         if chat is not None and not isinstance(chat, Conversation):
             raise TypeError(f"chat must be a Conversation, not {type(chat).__name__}")
-        self._space = Workspace(namespace, b"agent")
+        if facts is not None and not isinstance(facts, LongTermMemory):
+            raise TypeError(f"facts must be a LongTermMemory, not {type(facts).__name__}")
+        self._space = space = Workspace(namespace, b"agent", own_fence=True)
+        if facts is not None and not facts_of(facts).space.has_store_of(space):
+            raise ValueError("facts must be in the same TieredMemory as the namespace")
         self._reads, self._writes = "read" in long_term, "write" in long_term
         max_tokens = checks.count(max_tokens, "max_tokens", least=1)
         if recall_tokens is not None and (recall_tokens := checks.count(recall_tokens, "recall_tokens")) >= max_tokens:
             raise ValueError("recall_tokens must be below max_tokens")
-        self._budget = Budget.of(max_tokens, recall_tokens if self._reads else 0)
+        budget = Budget.of(max_tokens, recall_tokens if self._reads else 0)
         self._idle_timeout = inf if idle_timeout is None else checks.seconds(idle_timeout, "idle_timeout")
         if author is None and chat is not None:
             author = self._space.owner_name
         self._labels = {} if author is None else {"author": checks.key(author, "message's author")}
-        self._open_turns: dict[str, Fences | None] = {}
+        self._author = self._labels.get("author", space.owner_name)
+        if facts is not None and self._author is None:
+            raise ValueError("facts needs an author, or a member's own namespace")
+        self._open_turns: dict[str, _OpenTurn] = {}
+        self._turn: _OpenTurn | None = None  # the one that tool calls belong to
 
         own = Conversation(
             namespace,
             system=system,
             format=format,
-            max_tokens=self._budget.unsummarised(0),
+            max_tokens=budget.unsummarised(0),
             count_tokens=count_tokens,
             llm=llm,
             summary_role="user",
         )
-        self._own_chat = chat is None
         self.chat = own if chat is None else chat
-        self._shape = replace(chat_of(self.chat).shape, max_tokens=max_tokens, summary_role="user")
+        history = chat_of(self.chat).history
+        if idle_timeout is not None:
+            self._idle_timeout = min(self._idle_timeout, _BEFORE_EXPIRY * history.ttl)
+        self._shape = shape = replace(chat_of(self.chat).shape, max_tokens=max_tokens, summary_role="user")
         if chat is not None:
-            self._shape.system = chat_of(own).shape.system or self._shape.system
-            self._shape.counter = self._shape.counter if count_tokens is None else chat_of(own).shape.counter
-        self._window_tokens = inf if chat is None else chat_of(chat).shape.max_tokens
+            shape.system = chat_of(own).shape.system or shape.system
+            shape.counter = shape.counter if count_tokens is None else chat_of(own).shape.counter
 
         asked = _prompts.with_defaults(prompts or {})
-        self.facts = LongTermMemory(
+        own_facts = LongTermMemory(
             namespace, embedder=embedder, embedder_name=embedder_name, max_entries=max_facts, language=language
         )
+        self.facts = own_facts if facts is None else facts
         self.entities = EntityMemory(namespace, llm=llm, prompt=asked["entities"]) if entities else None
         self.graph = KnowledgeGraph(namespace, llm=llm, prompt=asked["graph"]) if graph else None
-        self._sources = Sources(self.facts, shared, self.entities, self.graph)
+        self._queue = queue = UNJUDGED if facts is None else queue_of(facts, space)
+        memories = (self.facts,) if queue == UNJUDGED else (own_facts, self.facts)
+        sources = Sources(space, list(dict.fromkeys((*memories, *shared))), self.entities, self.graph, self._author)
+        self._composer = Composer(
+            space, chat_of(self.chat), chat_of(own), shape, budget, sources if self._reads else None
+        )
+        self._searcher = Searcher(space, history, self.facts, self._author)
+        self._chats = chats = Chats(space, chat_of(own).history, history)
+        worker = Worker(space, Workspace(namespace, b"agent", "work", own_fence=True), llm)
+        self._forgetter = Forgetter(worker, queue, chats, self.facts, own_facts, self._author, shape.counter)
         self._judge = self._archivist = None
         if llm is not None and self._writes:
-            self._judge = Judge(self._space, llm, asked["facts"], self.facts, self.entities, self.graph)
-            self._archivist = _sessions.Archivist(self._space, llm, asked, self._shape.counter)
+            self._judge = Judge(worker, queue, chats, llm, asked["facts"], self.facts, self.entities, self.graph)
+            self._archivist = _sessions.Archivist(worker, chats, llm, asked, shape.counter)
 
     async def context(self, user_message: Any) -> Window:
         """Build what to send to the model. It stores no message.
@@ -149,92 +182,27 @@ class AgentMemory:
             user_message: A string, a dict or an SDK object.
 
         Returns:
-            A window within `max_tokens`, with recalled text in it and `user_message` last.
+            A window within `max_tokens`, with the pinned facts and recalled text in it, and `user_message` last.
 
         Raises:
             ValueError: The message is malformed, or is not a user's.
         """
         coming = Note(self._records(user_message, ())[0][0])
-        said = _content.words(coming.message)[:_LONGEST_KEPT]
-        fences = None
+        said, fences = _content.words(coming.message)[:LONGEST_KEPT], None
         if not self._space.readonly:
             with suppress(Erased):
                 fences = await self._fences()
                 await self._move_along(self._space.within(fences[0]))
-            self._open_turns.pop(said, None)
-            self._open_turns[said] = fences
+            self._turn = self._open_turns[said] = self._open_turns.pop(said, None) or _OpenTurn()
+            self._turn.fences = fences
             if len(self._open_turns) > _OPEN_TURNS:
                 del self._open_turns[next(iter(self._open_turns))]
-
-        shape, budget = self._shape, self._budget
-        background, unplaced = await self._background()
-        leading = cost(background, shape.counter)
-        chosen = await self._window(defused(coming), budget.window(leading), fences and fences[1])
-        in_window = {_content.words(note.message)[:_LONGEST_KEPT] for note in chosen.notes} | {said}
-        chosen.notes = list(map(defused, chosen.notes))
-        chosen.summary = chosen.summary and defuse(chosen.summary, TAG)
-        left = budget.total - spent(chosen, shape)
-        if leading > left:  # the new message alone needs its room
-            background, leading = None, 0
-        if self._reads:
-            is_long = chosen.choice.cut or chosen.summary is not None
-            room = min(budget.recall if is_long else budget.memory - leading, left - leading)
-            briefing, items = brief([*unplaced, *await self._sources.about(said, in_window)], shape.counter, room)
-            await self._sources.used(items)
-            if briefing is not None:  # late, since it differs each turn, and with no more than a user's say
-                chosen.notes.insert(-1, Note(self._records(briefing, ())[0][0]))
-        window = render(chosen, shape)
-        if background is not None:
-            first = next(at for at, each in enumerate(window) if each.get("role") not in ("system", "developer"))
-            window.insert(first, self._records(background, ())[0][0]["message"])
-        return window
-
-    async def _background(self) -> tuple[str | None, list[list[Item]]]:
-        """The profile and the last sessions: as the text that leads the window, and as items that may not lead it.
-
-        Only what seldom changes may lead. Counts of actions change with each one, and in a group, so does the member.
-        """
-        if not self._reads:
-            return None, []
-        written = await _sessions.written_profile(self._space)
-        text = written or await _sessions.habits(self._space)
-        profile, sessions = [Item("profile", text)] if text else [], of_sessions(await self.sessions(_SESSIONS_SHOWN))
-        if chat_of(self.chat).history.space.has_owner_of(self._space):
-            room = self._budget.memory - self._budget.recall
-            leading, items = brief([profile if written else [], sessions], self._shape.counter, room)
-            if leading is not None:
-                return leading, [] if any(item.kind == "profile" for item in items) else [profile]
-        return None, [profile, sessions]
-
-    async def _window(self, coming: Note, tokens: int, fence: Fence | None) -> WindowDraft:
-        chat, shape = chat_of(self.chat), replace(self._shape, max_tokens=min(tokens, self._window_tokens))
-        history = chat.history
-        chosen = await draft(history, shape, [coming])
-        if chosen.choice.cut:
-            self._summarise_later()
-            # A summary moves the start in steps by itself, unless it has fallen behind.
-            if not shape.cut_step and (chat.summariser is None or (await draft(history, shape)).choice.cut):
-                await hold_start(chosen, shape, history.space.within(fence), f"start {self._budget.total}", history.ttl)
-        if not chosen.notes or chosen.notes[-1].serial not in (coming.serial, 0):  # the conversation's limits forbid it
-            chosen.notes.append(coming)
-        return chosen
-
-    def _summarise_later(self) -> None:
-        chat = chat_of(self.chat)
-        if not self._own_chat or (summariser := chat.summariser) is None:
-            chat.summarise_later()
-            return
-
-        async def keep_up() -> None:
-            tokens = self._budget.unsummarised(cost((await self._background())[0], self._shape.counter))
-            await replace(summariser, shape=replace(chat.shape, max_tokens=tokens)).keep_up()
-
-        chat.history.space.later("summary", keep_up)
+        return await self._composer.compose(coming, said, fences and fences[1])
 
     async def record(self, user_message: Any, *replies: Any, durable: bool | None = None) -> None:
         """Store a turn: the user's message, then the model's answers with any tool calls and results.
 
-        Nothing is stored if the user was erased since this handle's `context` for the same message.
+        Nothing is stored if the user was erased or cleared since this handle's `context` for the same message.
 
         Args:
             user_message: A string, a dict or an SDK object.
@@ -247,29 +215,33 @@ class AgentMemory:
         """
         self._space.check_writable()
         records, parts = self._records(user_message, replies)
-        said = _content.words(records[0]["message"])[:_LONGEST_KEPT]
-        messages = (each["message"] for each in records[1:])
-        answers = (_content.words(each) for each in messages if each.get("role") in ("assistant", "model"))
-        answered = "\n".join(filter(None, answers))[:_LONGEST_KEPT]
+        turn = self._open_turns.pop(_content.words(records[0]["message"])[:LONGEST_KEPT], None)
+        if turn is self._turn:
+            self._turn = None
         with suppress(Erased):
-            fences = self._open_turns.pop(said) if said in self._open_turns else await self._fences()
-            if fences is not None:
+            begun = turn or _OpenTurn(await self._fences())
+            if begun.id is not None:
+                records[0]["id"] = begun.id
+            if (fences := begun.fences) is not None:
                 await self._space.to_the_end(
-                    lambda: self._record(records, parts, said, answered, fences, bool(durable))
+                    lambda: self._record(records, parts, begun.forgotten, fences, bool(durable))
                 )
 
     async def _record(
-        self, records: list[Record], parts: list[Part], said: str, answered: str, fences: Fences, durable: bool
+        self, records: list[Record], parts: list[Part], forgotten: Sequence[Traces], fences: Fences, durable: bool
     ) -> None:
         space, history = self._space.within(fences[0]), copy(chat_of(self.chat).history)
         history.space = history.space.within(fences[1])
         if fences[0] != fences[1]:
             async with space.edit(durable=False):
                 pass  # only to check its fence
+        # A request to forget, and its answer, often repeat the fact.
+        if omitted := {each["serial"] for each in records if any(states(traces, each) for traces in forgotten)}:
+            await omit(history, omitted)
         await history.append(records, parts, ORDINARY, durable and (fences[0] != fences[1] or not self._writes))
-        self._summarise_later()
+        self._composer.summarise_later()
         if self._writes:
-            await self._keep(space, said.strip() and said, answered.strip() and answered)
+            await self._keep(space, records, omitted)
             if durable:
                 await space.flush()
 
@@ -289,24 +261,31 @@ class AgentMemory:
         own, chats = (await self._space.fenced()).fence, chat_of(self.chat).history.space
         return own, own if chats.has_owner_of(self._space) or chats.readonly else (await chats.fenced()).fence
 
-    async def _keep(self, space: Workspace, said: str, answered: str) -> None:
+    async def _keep(self, space: Workspace, records: list[Record], omitted: set[int]) -> None:
+        kept = [each for each in records if each["serial"] not in omitted]
+        said = words_of([each for each in kept if each is records[0]])
+        answered = words_of(list(filter(is_answer, kept)))
         if self._judge is None:
             lines = [f"{speaker}: {text}" for speaker, text in (("user", said), ("assistant", answered)) if text]
-            fields, ttl = {"importance": ORDINARY, "category": TURN}, chat_of(self.chat).history.retention
-            await facts_of(self.facts).store(
-                [Draft(line, fields, None, ttl, True) for line in lines], space.fence, False
-            )
-            facts_of(self.facts).search.embed_later()
+            fields, facts = self._fields(ORDINARY, TURN, id_of(records[0])), facts_of(self.facts)
+            drafts = [Draft(line, fields, None, chat_of(self.chat).history.retention, True) for line in lines]
+            await facts.store(drafts, await fence_for(facts, space), False)
+            facts.search.embed_later()
         elif said or answered:
-            turn, ended = {"at": space.now(), "said": said, "answered": answered}, await self._is_idle()
+            turn, ended = await self._chats.entry(records, self._author, len(said + answered)), await self._is_idle()
             async with space.edit(durable=False) as edit:
                 edit.append(JOURNAL, *[{"at": space.now()}] * ended, turn)
-                edit.append(UNJUDGED, *[turn] * bool(said))
+                edit.append(self._queue, *[turn] * bool(said))
             await self._move_along(space)
+
+    def _fields(self, importance: float, category: str, source: str | None) -> dict[str, Any]:
+        """Of a memory that comes from the conversation, and not from the program."""
+        origin = {"judged": True, "at": self._space.now(), "source": source, "author": self._author}
+        return {"importance": importance, "category": category} | {k: v for k, v in origin.items() if v is not None}
 
     async def _is_idle(self) -> bool:
         last = await self._space.log(JOURNAL).tail(1)
-        return bool(last) and _sessions.is_turn(last[0]) and self._space.now() - last[0]["at"] >= self._idle_timeout
+        return bool(last) and is_turn(last[0]) and self._space.now() - last[0]["at"] >= self._idle_timeout
 
     async def _move_along(self, space: Workspace) -> None:
         """Start whatever is due. That includes what a failure or a restart interrupted."""
@@ -315,11 +294,11 @@ class AgentMemory:
         if await self._is_idle():
             async with space.edit(durable=False) as edit:
                 edit.append(JOURNAL, {"at": space.now()})
-        if await space.log(UNJUDGED).size():
-            space.later("judging", self._judge.run)
+        if await space.log(self._queue).size():
+            space.later("judging" + self._queue.removeprefix(UNJUDGED), self._judge.run)
         if last := await space.log(JOURNAL).tail(1):
             space.later("sessions", self._archivist.run)
-            if _sessions.is_turn(last[0]) and self._idle_timeout != inf:
+            if is_turn(last[0]) and self._idle_timeout != inf:
                 space.later("idle", lambda: self._move_along(space), due=last[0]["at"] + self._idle_timeout)
 
     async def end_session(self) -> None:
@@ -354,3 +333,121 @@ class AgentMemory:
     async def actions(self) -> dict[str, int]:
         """The counts, highest first."""
         return await _sessions.actions(self._space)
+
+    async def search(
+        self, query: str, k: int = 5, *, after: float | datetime | None = None, before: float | datetime | None = None
+    ) -> list[SearchHit]:
+        """Search the facts, the session summaries and the conversation's messages.
+
+        Args:
+            query: What to look for. Summaries and messages are matched by their words.
+            k: The most hits to return.
+            after: Only what is from this time on, as a datetime or seconds since 1970.
+            before: Only what is from before this time.
+
+        Returns:
+            The best fact, session and message, then the second best of each, and so on.
+
+        Raises:
+            TypeError: An argument has the wrong type.
+            ValueError: `k` is negative.
+        """
+        start = None if after is None else _checks.moment(after, "after")
+        end = None if before is None else _checks.moment(before, "before")
+        query = _checks.text(query, "query", may_be_blank=True)
+        return await self._searcher.search(query, checks.count(k, "k"), Filter(after=start, before=end))
+
+    async def forget(self, *ids: Key) -> int:
+        """Durably remove facts and their history, with their traces in entities, graph, summaries and profile.
+
+        The messages that stated them stay in the conversation, but are no longer judged, summarised or searched.
+
+        Args:
+            *ids: The ids of facts, pinned or not.
+
+        Returns:
+            How many of them there were.
+
+        Raises:
+            ReadOnlyError: The namespace is read-only.
+        """
+        self._space.check_writable()
+        return await self._forget(checks.keys(ids, "memory's id"), by_model=False)
+
+    async def _forget(self, ids: Sequence[str], by_model: bool) -> int:
+        count = 0
+        with suppress(Erased):
+            count, traces = await self._forgetter.forget(ids, by_model)
+            if traces is not None:
+                for turn in self._open_turns.values():
+                    turn.forgotten.append(traces)
+                await self._move_along(await self._space.fenced())
+        return count
+
+    async def clear(self) -> None:
+        """Durably remove all that the agent keeps of this user, with the work that is queued or running.
+
+        That is the conversation, the facts (pinned ones too), entities, graph, sessions, profile and actions. Of a
+        group's conversation and memory, it is what has this user as its author. The namespace's own keys stay.
+
+        Raises:
+            ReadOnlyError: The namespace is read-only.
+        """
+        self._space.check_writable()
+        await self._space.to_the_end(self._forgetter.clear)
+
+    def tools(self) -> list[dict[str, Any]]:
+        """Define `search_memory`, `remember` and `forget` for the model, as far as `long_term` allows them.
+
+        Returns:
+            A list of your own, to pass as a request's `tools` in the agent's format.
+        """
+        return _tools.definitions(self._shape.format, self._tool_names())
+
+    def _tool_names(self) -> list[str]:
+        writes = self._writes and not (self._space.readonly or facts_of(self.facts).space.readonly)
+        return ["search_memory"] * self._reads + ["remember"] * writes + ["forget"] * (writes and self._reads)
+
+    async def call_tool(self, name: str, arguments: Mapping[str, Any] | str) -> str:
+        """Run the model's call of one of `tools`. It sees no pinned fact, and changes none that the program stored.
+
+        Args:
+            name: The tool's name.
+            arguments: A dict, or its JSON text.
+
+        Returns:
+            The result to give to the model. For an unknown tool or bad arguments, it says what is wrong.
+
+        Raises:
+            StoreError: The store failed.
+        """
+        try:
+            given = _tools.arguments_of(name, arguments, self._tool_names())
+            if name == "search_memory":
+                within = Filter(
+                    after=_tools.moment(given, "after"), before=_tools.moment(given, "before"), pinned=False
+                )
+                return _tools.listing(
+                    await self._searcher.search(_tools.text(given, "query"), _TOOL_HITS, within, True)
+                )
+            if name == "remember":
+                return await self._remember(_tools.text(given, "text"))
+            ids = _tools.ids(given)
+            count = await self._forget(ids, by_model=True)
+            rest = " The others do not exist, or only the application may remove them." * (count < len(ids))
+            return f"Forgot {count} of {len(ids)}.{rest}"
+        except _tools.BadCall as error:
+            return f"Error: {error}."
+
+    async def _remember(self, text: str) -> str:
+        turn, facts = self._turn, facts_of(self.facts)
+        with suppress(Erased):
+            if (fences := await self._fences() if turn is None else turn.fences) is not None:
+                if turn is not None and turn.id is None:
+                    turn.id = f"{self._space.serial():016x}"
+                draft = Draft(text, self._fields(_ASKED_FOR, "other", None if turn is None else turn.id))
+                fence = await fence_for(facts, self._space.within(fences[0]))
+                (id,), unembedded = await facts.store([draft], fence, durable=True)
+                await facts.embed(unembedded)
+                return f"Remembered, with the id {id}."
+        return "Not remembered: this user's memory has just been cleared."

@@ -27,9 +27,10 @@ class Budget:
         return cls(total, max(memory, recall), recall)
 
     def window(self, background: int) -> int:
-        """Beside that many tokens of profile and session summaries."""
-        return self.total - self.recall - background
+        """Beside that many tokens of pinned facts, profile and session summaries."""
+        return max(1, self.total - self.recall - background)
 
     def unsummarised(self, background: int) -> int:
         """Less than the window, so that a summary is ready before the next message would push a turn out."""
-        return self.window(background) - int(_HEADROOM_SHARE * self.window(background))
+        window = self.window(min(background, (self.total - self.recall) * 3 // 4))  # a summary needs some room
+        return window - int(_HEADROOM_SHARE * window)

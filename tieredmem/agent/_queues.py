@@ -2,8 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
+from .._api.lock import Lease
 from .._api.log import LogEntry
 from .._layers import Edit, Erased, Workspace
 from .._text.asking import LLM, ask
@@ -17,40 +19,67 @@ Do = Callable[[Workspace, Job, Edit], Awaitable[None]]
 _STRIKES = 3
 
 
-async def work_off(space: Workspace, log: str, take: Take, do: Do, llm: LLM, salvage: Do | None = None) -> None:
-    """In one process at a time. What `do` puts in its edit is committed together with the job's removal.
-
-    A hopeless job goes to `salvage`, and is then dropped.
-    """
-    with suppress(LockTimeoutError):  # the holder looks again once it has let go
-        while True:
-            await space.catch_up()
-            if not await take(space):  # and so nothing, not even a lease, is written after an erasure
-                return
-            fenced = await space.fenced()
-            async with space.lock(log, timeout=0) as lease:
-                while entries := await take(fenced):
-                    async with fenced.edit(durable=False) as edit:
-                        edit.require(lease=lease)
-                        edit.trim(log, through=entries[-1].position)
-                        edit.delete(log + " strikes")
-                        try:
-                            await do(fenced, [entry.value for entry in entries], edit)
-                        except (Erased, StoreError, ClosedError, ConflictError):
-                            raise
-                        except Exception:
-                            if not await _is_hopeless(fenced, log + " strikes", llm):
-                                raise
-                            if salvage is not None:
-                                await salvage(fenced, [entry.value for entry in entries], edit)
+class _Divide(Exception):
+    """Several entries failed together, perhaps because of one."""
 
 
-async def _is_hopeless(space: Workspace, key: str, llm: LLM) -> bool:
-    """A job that keeps failing while the model answers other prompts would hold up all that follow it."""
-    strikes = ((await space.peek(key))[0] or 0) + 1
-    async with space.edit(durable=False) as edit:
-        edit.set(key, strikes)
-    if strikes >= _STRIKES:
-        with suppress(Exception):
-            return bool(await ask(metered(llm, "probe", space.counts.observe_call), "Answer with the word OK."))
-    return False
+@dataclass(slots=True)
+class Worker:
+    """Works off one user's queues."""
+
+    space: Workspace
+    gate: Workspace
+    """Lowering its fence discards the work that is running, in any process. What is still queued is done again."""
+    llm: LLM | None
+
+    async def work_off(self, log: str, take: Take, do: Do, salvage: Do | None = None, divisible: bool = False) -> None:
+        """In one process at a time. What `do` puts in its edit is committed together with the job's removal.
+
+        A `divisible` job that fails is done an entry at a time. A hopeless one goes to `salvage`, and is then dropped.
+        """
+        space, most = self.space, None
+        with suppress(LockTimeoutError):  # the holder looks again once it has let go
+            while True:
+                await space.catch_up()
+                if not await take(space):  # and so nothing, not even a lease, is written after an erasure
+                    return
+                with suppress(Erased):
+                    fenced = space.within((await self.gate.fenced()).fence)
+                    async with space.lock(log, timeout=0) as lease:
+                        while entries := (await take(fenced))[:most]:
+                            try:
+                                await self._do(fenced, log, entries, lease, do, salvage, divisible)
+                            except _Divide:
+                                most = 1
+
+    async def _do(
+        self, space: Workspace, log: str, entries: list[LogEntry], lease: Lease, do: Do, salvage: Do | None,
+        divisible: bool,
+    ) -> None:  # fmt: skip
+        async with space.edit(durable=False) as edit:
+            edit.require(lease=lease)
+            edit.trim(log, through=entries[-1].position)
+            edit.delete(log + " strikes")
+            try:
+                await do(space, [entry.value for entry in entries], edit)
+            except (Erased, StoreError, ClosedError, ConflictError):
+                raise
+            except Exception:
+                if divisible and len(entries) > 1:
+                    raise _Divide from None
+                if not await self._is_hopeless(space, log + " strikes"):
+                    raise
+                if salvage is not None:
+                    await salvage(space, [entry.value for entry in entries], edit)
+
+    async def _is_hopeless(self, space: Workspace, key: str) -> bool:
+        """A job that keeps failing while the model answers other prompts would hold up all that follow it."""
+        strikes = ((await space.peek(key))[0] or 0) + 1
+        async with space.edit(durable=False) as edit:
+            edit.set(key, strikes)
+        if strikes >= _STRIKES and self.llm is not None:
+            with suppress(Exception):
+                return bool(
+                    await ask(metered(self.llm, "probe", space.counts.observe_call), "Answer with the word OK.")
+                )
+        return False

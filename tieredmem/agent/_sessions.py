@@ -1,6 +1,6 @@
 """Moves exchanges along: from the journal of the open session to its summary, and from there into the profile.
 
-The log `journal` holds turns (`at`, `said`, `answered`), and after each session's last, a mark (`at` alone).
+The log `journal` holds turns, and after each session's last, a mark (`at` alone).
 """
 
 from dataclasses import dataclass, field
@@ -12,14 +12,16 @@ from .._layers import Edit, Stored, Workspace
 from .._text.asking import LLM, fill
 from .._text.tokens import Counter
 from ..chat._summaries import summarise
-from ._judging import transcript
-from ._queues import Job, work_off
+from ._matching import Passage
+from ._queues import Job, Worker
+from ._turns import Chats, Turn, is_turn
 
 JOURNAL, SESSIONS, PROFILE, ACTIONS = "journal", "sessions", "profile", "actions"
 
+SESSIONS_HELD = 200  # the newest, which `context` chooses from
 _LONGEST_SESSION = 200  # turns
 _SUMMARY_TOKENS, _PROFILE_TOKENS, _CHUNK_TOKENS = 200, 300, 3000
-_LONGEST_OWED = 8000  # characters of summaries that have yet to reach the profile
+LONGEST_OWED = 8000  # characters of summaries that have yet to reach the profile
 _ACTIONS_KEPT, _ACTIONS_SHOWN = 500, 20
 
 
@@ -34,8 +36,30 @@ class SessionSummary:
     turns: int
 
 
-def is_turn(record: dict[str, Any]) -> bool:
-    return "said" in record
+class Session:
+    """A stored summary, made once for as long as the tiers hold it."""
+
+    __slots__ = ("_passages", "size", "summary")
+
+    def __init__(self, record: dict[str, Any]) -> None:
+        self.summary = SessionSummary(record["text"], record["started"], record["ended"], record["turns"])
+        self.size = 500 + 20 * len(record["text"])  # with its terms
+        self._passages: dict[str, Passage[SessionSummary]] = {}
+
+    def passage(self, language: str) -> Passage[SessionSummary]:
+        if language not in self._passages:
+            self._passages[language] = Passage.of(self.summary, self.summary.text, language)
+        return self._passages[language]
+
+    def within(self, start: float, end: float) -> bool:
+        return self.summary.ended_at >= start and self.summary.started_at < end
+
+
+async def searchable(space: Workspace, count: int) -> list[Session]:
+    """The newest, oldest first."""
+    if count > SESSIONS_HELD:
+        return list(map(Session, await space.long_tail(SESSIONS, count)))
+    return (await space.parsed_tail(SESSIONS, count, Session)).values
 
 
 async def count_action(space: Workspace, action: str, by: int) -> None:
@@ -68,16 +92,17 @@ async def habits(space: Workspace) -> str:
 class Archivist:
     """Summarises the sessions that have ended, and updates the profile."""
 
-    space: Workspace
+    worker: Worker
+    chats: Chats
     llm: LLM
     prompts: dict[str, str]
     counter: Counter
 
     async def run(self) -> None:
-        await work_off(self.space, JOURNAL, _oldest_ended, self._archive, self.llm, partial(self._archive, skip=True))
+        await self.worker.work_off(JOURNAL, _oldest_ended, self._archive, partial(self._archive, skip=True))
 
     async def _archive(self, space: Workspace, job: Job, edit: Edit, skip: bool = False) -> None:
-        turns = list(filter(is_turn, job))
+        turns = await self.chats.turns(job)
         summary = await (self._summarise_skipping if skip else self._summarise)("", turns)
         profile, counts = (await space.peek(PROFILE))[0] or {"text": "", "habits": ""}, await habits(space)
         news = "\n".join(filter(None, (profile.pop("owed", ""), summary)))
@@ -88,21 +113,20 @@ class Archivist:
                 )
                 edit.set(PROFILE, {"text": text, "habits": counts})
             except Exception:  # it has been counted, and must not cost the summary; the next session tries again
-                edit.set(PROFILE, profile | {"owed": news[-_LONGEST_OWED:]})
+                edit.set(PROFILE, profile | {"owed": news[-LONGEST_OWED:]})
         if summary:
-            edit.append(
-                SESSIONS, {"text": summary, "started": turns[0]["at"], "ended": turns[-1]["at"], "turns": len(turns)}
-            )
+            span = {"started": turns[0].at, "ended": turns[-1].at, "turns": len(turns)}
+            edit.append(SESSIONS, {"text": summary, **span, "ids": [turn.id for turn in turns if turn.id]})
 
-    async def _summarise(self, summary: str, turns: Job) -> str:
-        left = "\n".join(map(transcript, turns))
+    async def _summarise(self, summary: str, turns: list[Turn]) -> str:
+        left = "\n".join(map(Turn.transcript, turns))
         while left:
             chunk = self.counter.prefix(left, _CHUNK_TOKENS) or left[:1]
             summary = await self._ask("session", _SUMMARY_TOKENS, summary=summary, messages=chunk)
             left = left[len(chunk) :]
         return summary
 
-    async def _summarise_skipping(self, summary: str, turns: Job) -> str:
+    async def _summarise_skipping(self, summary: str, turns: list[Turn]) -> str:
         """Halves them until it has found those that the model fails on."""
         for half in (turns[: len(turns) // 2], turns[len(turns) // 2 :]) if len(turns) > 1 else ():
             try:
@@ -113,7 +137,7 @@ class Archivist:
 
     async def _ask(self, prompt: Literal["session", "profile"], tokens: int, **values: str) -> str:
         filled = fill(self.prompts[prompt], words=tokens // 2, **values)
-        return await summarise(self.space.counts, self.llm, prompt, filled, self.counter, tokens)
+        return await summarise(self.worker.space.counts, self.llm, prompt, filled, self.counter, tokens)
 
 
 async def _oldest_ended(space: Workspace) -> list[LogEntry]:

@@ -4,6 +4,7 @@
 - The log `important` holds copies of the important ones, and of what they need to be valid, so that a window can keep
   them without reading the history between.
 - The key `head` holds copies of the system messages that open the history (`prompt`), the `summary` and its `seed`.
+  Its `omitted` are the serials of messages that gave a forgotten fact, from which nothing may be derived again.
 
 Whatever removes a message rewrites the head, and whatever is derived from messages is written only if the head is as
 it was before they were read. So nothing that was deleted, in any process, comes back. Messages are named by serial and
@@ -27,6 +28,7 @@ T = TypeVar("T")
 Head = dict[str, Any]
 
 MESSAGES, IMPORTANT, HEAD = "messages", "important", "head"
+OMITTED = "omitted"
 _IMPORTANT_KEPT = 128
 _OPENING = 32  # messages that may come before the user's first, if those among them are to count as the prompt
 _AT_ONCE = 2048  # more messages are read a page at a time, since one read of them all would hold up the loop
@@ -227,6 +229,8 @@ class History:
         edit.remove(IMPORTANT, [position async for position, record in copies if record["serial"] in serials])
         if prompt := [record for record in head.pop("prompt", ()) if record["serial"] not in serials]:
             head["prompt"] = prompt
+        if omitted := [serial for serial in head.pop(OMITTED, ()) if serial not in serials]:
+            head[OMITTED] = omitted
         summary = head.get("summary")
         if summary and (summary["through"] in serials or any(old and at >= summary["oldest"] for *_, at, old in found)):
             del head["summary"]

@@ -14,7 +14,7 @@ from ..errors import ConflictError, LockLostError, LockTimeoutError, ModelError
 from ..metrics._calls import Purpose, metered
 from ..metrics._stats import Counts
 from . import _content
-from ._history import History
+from ._history import OMITTED, History
 from ._window import Shape, count_summary, draft
 
 PROMPT = """\
@@ -86,7 +86,7 @@ class Summariser:
         oldest = summary.get("oldest", inf)
         floor = -inf if oldest != inf or history.retention == inf else space.now() - _FRESH_SHARE * history.retention
         while after + 1 < before:
-            lines, last, earliest = await self._next_chunk(after, before, floor)
+            lines, last, earliest = await self._next_chunk(after, before, floor, set(head.get(OMITTED, ())))
             if last is None:
                 return
             text = summary.get("text", "")
@@ -122,7 +122,7 @@ class Summariser:
         return 0, before
 
     async def _next_chunk(
-        self, after: int, before: int, floor: float
+        self, after: int, before: int, floor: float, omitted: set[int]
     ) -> tuple[list[str], tuple[int, int] | None, float]:
         """Lines of transcript, the last message's position and serial, and the earliest one's time."""
         lines: list[str] = []
@@ -132,7 +132,7 @@ class Summariser:
                 if record["at"] <= floor:
                     continue
                 message = record["message"]
-                if message.get("role") not in ("system", "developer"):
+                if message.get("role") not in ("system", "developer") and record["serial"] not in omitted:
                     line = _content.describe(message, record.get("author"))
                     room -= self.shape.counter(line) + 1
                     if room < 0 and lines:

@@ -1,6 +1,7 @@
 """What is known about people, places and things: one description each, which evolves."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from sys import getsizeof
@@ -55,16 +56,20 @@ class _Entities(Listing):
         super().__init__()
         self._names: dict[str, str] = {}
         self.by_name: dict[str, dict[str, Entity]] = {}  # then by key: an import can bring a second record
+        self.programs: set[str] = set()  # the keys of those that `set` wrote last
 
     def file(self, key: str, record: dict[str, Any]) -> None:
         entity = Entity(record["name"], record["description"], record["at"])
         name = self._names[key] = folded(entity.name)
         self.names.add(name)
         self.by_name.setdefault(name, {})[key] = entity
+        if record.get("set"):
+            self.programs.add(key)
         self.size += _size(entity)
 
     def unfile(self, key: str) -> None:
         if (name := self._names.pop(key, None)) is not None:
+            self.programs.discard(key)
             self.size -= _size(self.by_name[name].pop(key))
             if not self.by_name[name]:
                 del self.by_name[name]
@@ -94,13 +99,13 @@ class EntityMemory(Catalogue[_Entities]):
     async def set(self, name: str, description: str) -> None:
         name, description = _checks.name(name, "name"), _checks.text(description, "description")
         with suppress(Erased):
-            await self._change(lambda entities, edit: self._put(entities, edit, name, description))
+            await self._change(lambda entities, edit: self._put(entities, edit, name, description, True))
 
-    def _put(self, entities: _Entities, edit: Edit, name: str, description: str) -> Entity:
+    def _put(self, entities: _Entities, edit: Edit, name: str, description: str, by_program: bool = False) -> Entity:
         key, *others = entities.by_name.get(folded(name)) or [self._new_key()]
         entity = Entity(name, description, self._records.now())
         edit.delete(*others)
-        edit.set(key, {"name": name, "description": description, "at": entity.updated_at})
+        edit.set(key, {"name": name, "description": description, "at": entity.updated_at, "set": by_program})
         return entity
 
     async def get(self, name: str) -> Entity | None:
@@ -174,3 +179,23 @@ class EntityMemory(Catalogue[_Entities]):
     async def list(self) -> list[Entity]:
         """All of them, by name."""
         return await self._look(lambda entities: [e for name in sorted(entities.by_name) if (e := entities.get(name))])
+
+
+async def redact(memory: EntityMemory, left_of: Callable[[Entity], str], spare_programs: bool) -> None:
+    """Shorten descriptions, and remove the entities of which nothing is left. Only the agent needs this."""
+
+    def changes(entities: _Entities) -> list[tuple[str, Entity, str]]:
+        every = (each for named in entities.by_name.values() for each in named.items())
+        reached = ((key, entity) for key, entity in every if not (spare_programs and key in entities.programs))
+        return [(key, entity, left) for key, entity in reached if (left := left_of(entity)) != entity.description]
+
+    def plan(entities: _Entities, edit: Edit) -> None:
+        for key, entity, left in changes(entities):
+            if left:
+                kept = {"name": entity.name, "at": entity.updated_at, "set": key in entities.programs}
+                edit.set(key, kept | {"description": left})
+            else:
+                edit.delete(key)
+
+    if await memory._look(changes):  # noqa: SLF001
+        await memory._change(plan)  # noqa: SLF001

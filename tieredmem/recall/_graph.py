@@ -1,7 +1,7 @@
 """Facts as triples of subject, predicate and object, which can be followed from either end."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -230,3 +230,13 @@ class KnowledgeGraph(Catalogue[_Triples]):
         with suppress(Erased):
             return await self._change(plan)
         return 0
+
+
+async def forget_where(graph: KnowledgeGraph, doomed: Callable[[Triple], bool]) -> None:
+    """Remove the triples that a test picks. The agent needs this, and a public name would be for good."""
+
+    def keys(triples: _Triples) -> list[str]:
+        return [key for key, triple in triples.by_key.items() if doomed(triple)]
+
+    if await graph._look(keys):  # noqa: SLF001
+        await graph._change(lambda triples, edit: edit.delete(*keys(triples)))  # noqa: SLF001
