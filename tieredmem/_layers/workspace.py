@@ -114,9 +114,8 @@ class Workspace(Namespace):
 
     @property
     def counts(self) -> Counts:
-        counts = self._engine.counts
-        counts.observe_call = self._engine.meter.model_call  # only the layers call models
-        return counts
+        self._engine.counts.report_calls_to(self._engine.meter.model_call)  # only the layers call models
+        return self._engine.counts
 
     @property
     def owner_name(self) -> str | None:
@@ -135,8 +134,7 @@ class Workspace(Namespace):
         return self.owner[0] is other.owner[0]
 
     @property
-    def namespace(self) -> Namespace:
-        """The owner."""
+    def owner_namespace(self) -> Namespace:
         return Namespace(self._engine, self._owner, self._readonly)
 
     @property

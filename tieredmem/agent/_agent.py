@@ -193,7 +193,7 @@ class AgentMemory:
             with suppress(Erased):
                 fences = await self._fences()
                 await self._move_along(self._space.within(fences[0]))
-            self._turn = self._open_turns[said] = self._open_turns.pop(said, None) or _OpenTurn()
+            self._turn = self._open_turns[said] = self._open_turns.pop(said, _OpenTurn())
             self._turn.fences = fences
             if len(self._open_turns) > _OPEN_TURNS:
                 del self._open_turns[next(iter(self._open_turns))]

@@ -158,7 +158,7 @@ class Forgetter:
 
     async def _from_entities_and_graph(self, traces: Traces, by_model: bool) -> None:
         """Whether or not this handle uses them."""
-        namespace = self.worker.space.namespace
+        namespace = self.worker.space.owner_namespace
         await redact(EntityMemory(namespace), lambda e: traces.removed_from(e.description, about=e.name), by_model)
 
         def is_trace(triple: Triple) -> bool:
@@ -185,5 +185,5 @@ class Forgetter:
             await self.facts.forget(*(each.id for each in await self.facts.list() if each.author == self.author))
         elif self.facts is not self.own_facts:
             await self.facts.clear()
-        for layer in (EntityMemory(space.namespace), KnowledgeGraph(space.namespace), self.own_facts):
+        for layer in (EntityMemory(space.owner_namespace), KnowledgeGraph(space.namespace), self.own_facts):
             await layer.clear()

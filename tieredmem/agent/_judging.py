@@ -38,7 +38,7 @@ _OTHERS_READ = 200  # some are the program's or another member's
 def queue_of(facts: LongTermMemory, space: Workspace) -> str:
     """Each memory has a queue of its own, so that what was said in private is never judged into a group's."""
     address = facts_of(facts).space.address
-    if address == facts_of(LongTermMemory(space.namespace)).space.address:
+    if address == facts_of(LongTermMemory(space.owner_namespace)).space.address:
         return UNJUDGED
     return f"{UNJUDGED} {blake2b(address, digest_size=8).hexdigest()}"
 
@@ -67,7 +67,7 @@ class Judge:
         await self.worker.work_off(self.queue, self._oldest, self._judge, divisible=True)
 
     async def _oldest(self, space: Workspace) -> list[LogEntry]:
-        taken, room = [], _CHARACTERS_AT_ONCE
+        taken, room = list[LogEntry](), _CHARACTERS_AT_ONCE
         for entry in [entry async for entry in space.log(self.queue).entries(limit=_TURNS_AT_ONCE)]:
             room -= entry.value.get("size") or len(entry.value["said"] + entry.value["answered"])
             if taken and room < 0:

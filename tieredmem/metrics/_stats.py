@@ -61,6 +61,9 @@ class _Observed:
     def __post_init__(self) -> None:
         self.observe_call = None
 
+    def report_calls_to(self, observe: Observe) -> None:
+        self.observe_call = observe
+
 
 @dataclass(slots=True)
 class Counts(_Observed):
