@@ -96,6 +96,7 @@ async def measure(plan: Plan) -> Report:
         [
             Check("recall against numpy", recalls["recall"] / recalls["numpy"], "<=", 3, "x"),
             Check("remember, large against small", remembers[usual] / remembers[small], "<=", 1.25, "x"),
+            Check("first recall after a restart", grown["default budgets"]["first recall, s"], "<=", 1, "s"),
         ],
         {"rounds": 3 * plan.rounds, "k": _K},
     )
@@ -117,12 +118,13 @@ async def _at_scale(path: Path, size: int, l2_bytes: int) -> dict[str, float]:
     process, embedder = psutil.Process(), _Embedder(size)
     async with TieredMemory(path, l2_bytes=l2_bytes) as memory:
         facts, before, started = LongTermMemory(memory, embedder=embedder), process.memory_info().rss, perf_counter()
-        stats = await facts.stats()
+        await facts.recall(next(iter(embedder.queries)))
         built = perf_counter()
         found = [text in [hit.text for hit in await facts.recall(query)] for query, text in embedder.sought.items()]
+        ended, stats = perf_counter(), await facts.stats()
         return {
-            "first call, s": built - started,
-            "recall, ms": (perf_counter() - built) / len(found) * 1e3,
+            "first recall, s": built - started,
+            "recall, ms": (ended - built) / len(found) * 1e3,
             "found, %": 100 * sum(found) / len(found),
             "index, MiB": stats.index_bytes / MiB,
             "RSS growth, MiB": (process.memory_info().rss - before) / MiB,

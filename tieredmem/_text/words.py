@@ -29,7 +29,10 @@ def pieces(text: str) -> tuple[list[str], list[str]]:
 
 
 def unaccented(word: str) -> str:
-    return word if word.isascii() else unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFD", word)))
+    """For a word from `pieces`, or its stem."""
+    if unicodedata.is_normalized("NFD", word):
+        return word
+    return unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFD", word)))
 
 
 def units(text: str) -> list[str]:

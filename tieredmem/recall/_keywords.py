@@ -78,7 +78,7 @@ class Keywords:
     def passage_scores(
         self, query: Mapping[str, float], live: Array, lengths: Array, passages_with: Callable[[Array], Array]
     ) -> Array:
-        """For each row, the score of a passage of rows around it, in no particular unit. `lengths` are the passages'."""
+        """For each row, the score of the passage around it, in no particular unit. `lengths` are the passages'."""
         scores, average = np.zeros(len(live), np.float32), _average(lengths, live)
         for postings, weight in zip(*self._matches(query, live), strict=True):
             if len(postings):
