@@ -223,6 +223,7 @@ async def test_new_embedder_replaces_the_old_ones_vectors(mem, facts, index):
 async def test_erased_users_vectors_go_within_a_minute_unasked(make, mem, facts, index, clock, by_another):
     await on(mem.namespace("user", 2), index).remember("Likes milk")
     await mem.drain()
+    assert await index.count() == 3
     await (make() if by_another else mem).namespace("user", 1).erase(scrub=False)
     await mem.catch_up()
     clock.advance(61)
