@@ -55,7 +55,7 @@ class Dialogue:
     def _passage_lengths(self) -> Array:
         total = self._lengths.copy()
         for step in (self._before, self._after):
-            lengths = np.append(self._lengths, np.float32(0))
+            lengths: Array = np.append(self._lengths, np.float32(0))
             for _ in range(_REACH):
                 lengths = lengths.take(step)
                 total += lengths[:-1]

@@ -126,7 +126,8 @@ class FactIndex:
 
     def _apply_memories(self, changes: Iterable[Row]) -> None:
         """Columns are written for all of them at once, which is several times faster than a row at a time."""
-        rows, memories, expiries, new_ids, new_texts = [], [], [], [], []
+        new_ids: list[str] = []
+        rows, memories, expiries, new_texts = [], [], [], []
         for key, memory, expires in changes:
             row = self.rows.get(id := key[1:])
             if row is not None and not self._renew(row, memory):
