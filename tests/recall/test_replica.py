@@ -79,9 +79,10 @@ async def facts(mem, index):
 
 
 @pytest.mark.sqlite_only
-async def test_index_proposes_what_an_exact_search_finds_and_is_refilled_after_a_restart(make, index):
+@pytest.mark.parametrize("sequence", [False, True])
+async def test_index_proposes_what_an_exact_search_finds_and_is_refilled_after_a_restart(make, index, sequence):
     mem = make()
-    await on(mem.namespace("big"), index, scattered).remember_many(MANY)
+    await on(mem.namespace("big"), index, scattered).remember_many(MANY, sequence)
     await mem.close()
     mem, index = make(), Faulty()
     facts, exact = (
@@ -93,7 +94,8 @@ async def test_index_proposes_what_an_exact_search_finds_and_is_refilled_after_a
     assert await index.count() == len(MANY)
     index.calls.clear()
     for text in MANY[::100]:
-        assert texts(await facts.recall(meaning(text))) == texts(await exact.recall(meaning(text)))
+        found, true = [texts(await each.recall(meaning(text), 5)) for each in (facts, exact)]
+        assert text in found[:3] and (sequence or found == true)
     assert set(index.calls) == {"search"}
 
 

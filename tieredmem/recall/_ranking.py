@@ -34,6 +34,12 @@ class Evidence:
     keywords: Array
     all_embedded: bool  # gone ones too
     cosines: Array | None = None
+    kept: Array | None = None  # the rows that the arrays are about, if not all
+
+    def keep(self, rows: Array) -> None:
+        """Rank only these, in a time that does not grow with the index. It must have no dialogue or cosines yet."""
+        self.kept, self.live, self.eligible = rows, self.live[rows], self.eligible[rows]
+        self.embedded, self.keywords = self.embedded[rows], self.keywords[rows]
 
     def relevance(self) -> Array:
         """Each kind of score is stretched to 0..1 to be mixed, and the mix is scaled to the best raw match."""
@@ -66,7 +72,8 @@ class Evidence:
         if len(rows) > count:
             near = relevance[rows]
             rows = rows[near > np.partition(near, -count)[-count] * (1 - _TILT) * 0.999]
-        scores = relevance[rows] * (1 - _TILT + _TILT * np.exp(log_values(index, rows, now, half_life)))
+        scores, rows = relevance[rows], rows if self.kept is None else self.kept[rows]
+        scores = scores * (1 - _TILT + _TILT * np.exp(log_values(index, rows, now, half_life)))
         if len(rows) > 4 * count:
             close = scores >= np.partition(scores, -count)[-count]
             rows, scores = rows[close], scores[close]

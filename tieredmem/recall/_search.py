@@ -100,7 +100,10 @@ class Search:
         relevance, index = evidence.relevance(), evidence.index
         if apart is None or apart[0] not in index.categories:
             return evidence.best(relevance, count, now, self.half_life)
-        own = index["category"][: len(relevance)] == index.categories[apart[0]]
+        own = (
+            index["category"][slice(len(relevance)) if evidence.kept is None else evidence.kept]
+            == index.categories[apart[0]]
+        )
         groups = ((~own, count), (own, apart[1]))
         return [hit for rows, most in groups for hit in evidence.best(relevance * rows, most, now, self.half_life)]
 

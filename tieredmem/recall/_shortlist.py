@@ -30,14 +30,23 @@ async def score(replica: Replica | None, evidence: Evidence, vector: Array, coun
     hits, unsent = hits[embedded[hits]], np.flatnonzero(embedded & ~held)
     if passed < total and np.count_nonzero(passing[hits]) < min(count, int(np.count_nonzero(passing & held))):
         return False  # the filter rejects what is near the query
-    matches = _highest(evidence.keywords * passing if passed < len(passing) else evidence.keywords, length)
-    samples = np.linspace(0, len(embedded) - 1, _SAMPLES).astype(np.intp)
-    rows = np.unique(np.concatenate((hits, matches, unsent[-_MOST_UNSENT:], samples[embedded[samples]])))
-    rows, vectors = await replica.stored(facts, rows, len(vector))
-    if len(rows):
-        cosines = vectors @ vector
-        evidence.cosines = np.full(len(embedded), cosines.min(), np.float32)
-        evidence.cosines[rows] = cosines
+    keywords, samples = evidence.keywords, np.linspace(0, len(embedded) - 1, _SAMPLES).astype(np.intp)
+    matches = _highest(keywords if evidence.eligible.all() else keywords * evidence.eligible, length)
+    best = [keywords.argmax()]  # sets the scale of keyword scores, even if it is filtered out
+    candidates = np.unique(np.concatenate((hits, matches, best, unsent[-_MOST_UNSENT:], samples)))
+    rows = candidates[embedded[candidates]]
+    if facts.vectors is not None and (whole := facts.vectors.rows).dtype == np.float32:
+        vectors = whole[rows]
+    else:
+        rows, vectors = await replica.stored(facts, rows, len(vector))
+    if not len(rows):
+        return True
+    cosines = vectors @ vector
+    if evidence.dialogue is None:  # otherwise any row may be lifted by its neighbours
+        evidence.keep(candidates)
+        rows = np.searchsorted(candidates, rows)
+    evidence.cosines = np.full(len(evidence.embedded), cosines.min(), np.float32)
+    evidence.cosines[rows] = cosines
     return True
 
 
