@@ -3,7 +3,9 @@
 There is no model and no embedder. The conversation has ten turns, and each question shares words with many facts.
 """
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import cycle, islice
 from random import Random
 
 from tieredmem import TieredMemory
@@ -14,6 +16,11 @@ from ..timing import awaited_cost, interleaved
 
 _FACTS, _PINNED = 1000, 20
 _WORDS = [f"word{number}" for number in range(400)]
+
+
+async def _cost(agent: AgentMemory, questions: Iterator[str]) -> float:
+    """Short rounds, so that a busy machine slows both alike."""
+    return await awaited_cost(agent.context, list(islice(questions, 10)))
 
 
 async def measure(plan: Plan) -> Report:
@@ -30,9 +37,9 @@ async def measure(plan: Plan) -> Report:
             await agent.facts.remember_many([*facts, *({"text": text, "pinned": True} for text in texts(pinned, 10))])
             for text in turns:
                 await agent.chat.add({"role": "user", "content": text}, {"role": "assistant", "content": text})
-            contenders[name] = partial(awaited_cost, agent.context, questions)
-            await contenders[name]()
-        costs = await interleaved(contenders, 3 * plan.rounds)
+            await awaited_cost(agent.context, questions)
+            contenders[name] = partial(_cost, agent, cycle(questions))
+        costs = await interleaved(contenders, plan.pick(60, 6))
     return Report(
         [Table("A call of context, us", {name: {"context": 1e6 * cost} for name, cost in costs.items()})],
         [

@@ -4,6 +4,7 @@ import pytest
 
 from tests.agent.test_agent import Model
 from tests.agent.test_judging import exported
+from tests.engine.test_erase import traces
 from tests.recall.models import Scripted, texts
 from tieredmem import ReadOnlyError
 from tieredmem.agent import AgentMemory
@@ -142,3 +143,15 @@ async def test_a_read_only_agent_forgets_nothing(mem):
     for call in (agent.clear, agent.forget):
         with pytest.raises(ReadOnlyError):
             await call()
+
+
+async def test_a_turn_that_forgot_something_writes_nothing_after_an_erase(make, path):
+    mem = make()
+    agent = AgentMemory(user := mem.namespace("MARKER"))
+    id = await agent.facts.remember("Lives in Lima")
+    await agent.context("Forget Lima")
+    await agent.forget(id)
+    await user.erase()
+    await agent.record("Forget Lima", "Done")
+    await mem.flush()
+    assert traces(path, "MARKER") == 0

@@ -232,7 +232,7 @@ class AgentMemory:
     ) -> None:
         space, history = self._space.within(fences[0]), copy(chat_of(self.chat).history)
         history.space = history.space.within(fences[1])
-        if fences[0] != fences[1]:
+        if fences[0] != fences[1] or forgotten:
             async with space.edit(durable=False):
                 pass  # only to check its fence
         # A request to forget, and its answer, often repeat the fact.
@@ -377,11 +377,12 @@ class AgentMemory:
     async def _forget(self, ids: Sequence[str], by_model: bool) -> int:
         count = 0
         with suppress(Erased):
-            count, traces = await self._forgetter.forget(ids, by_model)
+            space = await self._space.fenced()
+            count, traces = await self._forgetter.forget(space, ids, by_model)
             if traces is not None:
                 for turn in self._open_turns.values():
                     turn.forgotten.append(traces)
-                await self._move_along(await self._space.fenced())
+                await self._move_along(space)
         return count
 
     async def clear(self) -> None:

@@ -52,10 +52,9 @@ class Forgetter:
     author: str | None
     counter: Counter
 
-    async def forget(self, ids: Sequence[str], by_model: bool) -> tuple[int, Traces | None]:
-        """The facts go last, so that a call that was interrupted can be made again."""
-        facts, space = facts_of(self.facts), self.worker.space
-        await space.catch_up()
+    async def forget(self, space: Workspace, ids: Sequence[str], by_model: bool) -> tuple[int, Traces | None]:
+        """The facts go last, so that a call that was interrupted can be made again. `space` is fenced."""
+        facts = facts_of(self.facts)
         doomed = await facts.read([(id, 0.0) for id in dict.fromkeys(ids)])
         if by_model:
             fixed = await facts.protected([each.id for each in doomed])
@@ -72,7 +71,7 @@ class Forgetter:
 
         for history in await self._histories():
             await self._from_chat(history, traces, sources)
-        await self._from_sessions(traces, sources)
+        await self._from_sessions(space, traces, sources)
         await self._from_entities_and_graph(traces, by_model)
         turns = (each for each in others if each.category == TURN and self.is_own(each))
         copies = [
@@ -115,9 +114,8 @@ class Forgetter:
 
         await history.change(plan, durable=True)
 
-    async def _from_sessions(self, traces: Traces, sources: Collection[str]) -> None:
+    async def _from_sessions(self, space: Workspace, traces: Traces, sources: Collection[str]) -> None:
         """In the commit that stops running work, which has read what is being removed."""
-        space = await self.worker.space.fenced()
         while True:
             await space.catch_up()
             with suppress(ConflictError):
