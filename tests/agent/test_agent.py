@@ -75,7 +75,7 @@ async def test_what_matters_becomes_a_fact_and_a_contradiction_replaces_it(mem, 
     agent = AgentMemory(mem, llm=llm, embedder=Embedder(), entities=True, graph=True)
     for text in ("Nice day", "I live in Paris", "I live in Lima"):
         await agent.record(text, "I see")
-    await mem.drain()
+        await mem.drain()
     assert [(m.text, m.category, m.importance) for m in await agent.facts.list()] == [
         ("Lives in Lima", "personal", 0.9)
     ]

@@ -183,5 +183,5 @@ class Forgetter:
             await self.facts.forget(*(each.id for each in await self.facts.list() if each.author == self.author))
         elif self.facts is not self.own_facts:
             await self.facts.clear()
-        for layer in (EntityMemory(space.owner_namespace), KnowledgeGraph(space.namespace), self.own_facts):
+        for layer in (EntityMemory(space.owner_namespace), KnowledgeGraph(space.owner_namespace), self.own_facts):
             await layer.clear()
