@@ -1,5 +1,7 @@
 """Checks a memory's internal invariants."""
 
+from collections import Counter
+
 from tieredmem._codec import paths
 from tieredmem._core.delta import UNKNOWN, overlay
 from tieredmem._core.entry import LRU, MAIN, NOT_READY, NOWHERE, WEAK, WINDOW
@@ -49,8 +51,13 @@ def audit_tiers(tiers):
 def audit_cache(cache):
     tiers, buffer = cache.tiers, cache.buffer
     audit_tiers(tiers)
+    if (interest := cache.freshness.interest) is not None:
+        assert all(space.followed for space in tiers.spaces.by_path.values() if space.entries)
+        held = [*(path for path, space in tiers.spaces.by_path.items() if space.followed), *cache.freshness.by_path]
+        assert interest._held == Counter(map(paths.partition, held))
     segments = [segment for segment in (buffer.sealed, buffer.open) if segment]
-    assert buffer.deltas == tuple(delta for segment in segments for delta in segment.deltas)
+    stranded = [delta for each in buffer.stranded.values() for delta in (each.in_sent, each.later)]
+    assert buffer.deltas == (*stranded, *(delta for segment in segments for delta in segment.deltas))
     assert set(buffer.contested) == {at for segment in segments for atomic in segment.atomics for at in atomic.writes}
     for delta in buffer.deltas:
         assert delta.bytes >= 0 and delta.count >= 0

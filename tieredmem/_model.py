@@ -7,9 +7,10 @@ that spreads partitions over servers can apply a commit partition by partition.
 import enum
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 from ._codec import paths
@@ -162,6 +163,13 @@ class Change(NamedTuple):
     names: Sequence[str] = ()
 
 
+def is_wide(op: Op) -> bool:
+    """Whether it concerns partitions other than its own, so that every shard and every reader must get it."""
+    if type(op) is Invalidate and op.path.endswith(paths.BELOW):
+        return paths.spans_partitions(paths.parent(op.path))
+    return type(op) is Erase and paths.spans_partitions(op.path)
+
+
 def describe(op: Op) -> Change:
     if isinstance(op, Erase):
         return Change(Cause.ERASED, paths.digest(op.path))
@@ -208,6 +216,7 @@ class Commit:
     claim: float = 0.0  # if refused, hold off other writers' conditional commits this long, so that none starves
     tidy: Tidy | None = None
     ring: Ring = (PLAIN,)  # what its values are encrypted with, which the store notes or refuses
+    shards: frozenset[int] | None = None  # if given, no other shard may be sent anything
 
 
 class Committed(NamedTuple):
@@ -218,13 +227,27 @@ class Committed(NamedTuple):
 
 
 class Conflict(NamedTuple):
-    """A commit was not applied, or not on every shard, because an expectation or a guard did not hold."""
+    """A commit was not applied, or not on every shard, because an expectation or a guard failed, or a shard is down."""
 
     entries: dict[Address, Record | None]  # what is stored where the expectation was wrong
     logs: Sequence[Address]
     behind: bool  # the feed holds a change that breaks a guard
     landed: frozenset[int] = frozenset()  # the shards that did apply their part
-    positions: Sequence[int] = ()  # as in a receipt, for those
+    positions: Sequence[int] = ()  # as in `Committed`, for those
+    down: Mapping[int, Exception] = MappingProxyType({})  # shards that were out of reach, and may have applied theirs
+
+
+class Following(NamedTuple):
+    """How the partitions that a reader wants to hear of have changed since its last poll that succeeded.
+
+    The store keeps the set, so that a poll costs what has changed. The same changes may be sent again.
+    """
+
+    afresh: bool  # it follows none but those named here. Otherwise, a store that has lost the set reports a gap
+    added: Sequence[bytes] = ()  # their changes are wanted from this poll's position on
+    late: Sequence[bytes] = ()  # added too, but theirs are wanted from `since`, an earlier position
+    since: Position = None
+    dropped: Sequence[bytes] = ()
 
 
 class FeedPage(NamedTuple):
@@ -233,6 +256,9 @@ class FeedPage(NamedTuple):
     position: Position
     changes: Sequence[Change] | None  # None if the feed no longer reaches back to the position asked for
     applied: int  # the asking writer's last commit, in the same snapshot
+    down: Mapping[int, Exception] = MappingProxyType(
+        {}
+    )  # shards that were out of reach. Their part of `position` stays
 
 
 class LogPage(NamedTuple):

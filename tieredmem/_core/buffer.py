@@ -4,16 +4,20 @@ The invariant is that the store always holds a prefix of that order, so a crash 
 committing whole segments, one at a time. There are at most two: one sealed for the commit under way (or left by one
 that failed), and one open. A write leaves only when its commit is known to have landed. The buffer belongs to no event
 loop, so it outlives one that is torn down.
+
+On a store with several shards that order holds for each. The writes of a shard that is down are *stranded*: they leave
+the segments, so that the other shards' can go on, and rejoin them at the front when it is back.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
-from .._model import Address, Op
+from .._model import Address, Commit, Op
 from .atomics import Atomic, Plan
-from .delta import OP_BYTES, Delta
+from .delta import OP_BYTES, Delta, op_size
 from .freshness import Watch
 
 
@@ -24,7 +28,7 @@ class Segment:
     order, and `tail` holds the net effect of its plain writes, for readers.
     """
 
-    __slots__ = ("guards", "head", "script", "script_bytes", "since", "sync", "tail", "waiters")
+    __slots__ = ("guards", "head", "needs", "script", "script_bytes", "since", "sync", "tail", "waiters")
 
     def __init__(self) -> None:
         self.head = Delta()
@@ -33,6 +37,7 @@ class Segment:
         self.tail: Delta | None = None
         self.guards: list[Watch] = []
         self.waiters: list[Any] = []  # the engine's, for those who wait for its commit
+        self.needs: dict[Any, set[int]] = {}  # the shards of those waiters that need only some
         self.sync = False
         self.since: float | None = None  # when its first write was accepted
 
@@ -45,6 +50,17 @@ class Segment:
         return [step for step in self.script if type(step) is Atomic]
 
 
+@dataclass(slots=True)
+class Stranded:
+    """What is queued for a shard that is down."""
+
+    sent: Commit  # it may have been applied, so nothing else goes to the shard until it has been answered
+    error: Exception
+    since: float
+    in_sent: Delta = field(default_factory=Delta)  # that commit's plain writes
+    later: Delta = field(default_factory=Delta)
+
+
 class Buffer:
     """The two segments, and what is known of our commits."""
 
@@ -53,7 +69,8 @@ class Buffer:
         self.sealed: Segment | None = None
         self.sent: Plan | None = None  # the commit under way, or one whose outcome is unknown
         self.deltas: tuple[Delta, ...] = self.open.deltas  # oldest first
-        self.sealed_bytes = 0
+        self.stranded: dict[int, Stranded] = {}
+        self.sealed_bytes = 0  # with what is stranded
         self.contested: Counter[Address] = Counter()  # keys that a queued atomic may write
         self.unsynced = False  # something is committed that a power cut could still undo
         self.writer = 0
@@ -66,16 +83,18 @@ class Buffer:
 
     @property
     def count(self) -> int:
-        return sum(segment.head.count + len(segment.script) for segment in (self.sealed, self.open) if segment)
+        queued = sum(segment.head.count + len(segment.script) for segment in (self.sealed, self.open) if segment)
+        return queued + sum(each.in_sent.count + each.later.count for each in list(self.stranded.values()))
 
     @property
     def since(self) -> float | None:
         sealed = self.sealed
-        return (sealed and sealed.since) or self.open.since
+        stranded = min((each.since for each in list(self.stranded.values())), default=None)
+        return stranded or (sealed and sealed.since) or self.open.since
 
     @property
     def unfinished(self) -> bool:
-        return bool(self.sealed or self.count or self.unsynced)
+        return bool(self.sealed or self.count or self.unsynced or self.stranded)
 
     def add(self, op: Op, size: int) -> None:
         segment = self.open
@@ -106,6 +125,7 @@ class Buffer:
             segment.since = earlier.since or segment.since
             segment.guards += earlier.guards
             segment.waiters += earlier.waiters
+            segment.needs |= earlier.needs
             segment.sync |= earlier.sync
         self.sealed, self.open = segment, Segment()
         self._changed()
@@ -138,6 +158,22 @@ class Buffer:
         self.sent = None
         self._changed()
 
+    def strand(self, shard_of: Callable[[bytes], int], sent: Container[int]) -> None:
+        """Take the stranded shards' steps out of the sealed segment. Those in `sent` have just been sent them."""
+        assert self.sealed is not None
+        for op in (op for delta in self.sealed.deltas for op in delta.ops()):
+            if (stranded := self.stranded.get(shard := shard_of(op.path))) is not None:
+                (stranded.in_sent if shard in sent else stranded.later).add(op, op_size(op))
+        self.retire_part(lambda path: shard_of(path) in self.stranded)
+
+    def rejoin(self, shard: int, applied: bool) -> None:
+        """The shard has said whether it `applied` the commit that it was sent."""
+        stranded, first = self.stranded.pop(shard), Delta()
+        for delta in (*(() if applied else (stranded.in_sent,)), stranded.later, self.open.head):
+            first.absorb(delta)
+        self.open.head, self.open.since = first, stranded.since
+        self._changed()
+
     def _uncontest(self, atomics: Sequence[Atomic]) -> None:
         for atomic in atomics:
             for address in atomic.writes:
@@ -149,3 +185,7 @@ class Buffer:
         sealed = self.sealed
         self.deltas = self.open.deltas if sealed is None else sealed.deltas + self.open.deltas
         self.sealed_bytes = 0 if sealed is None else sealed.head.bytes + sealed.script_bytes
+        if self.stranded:
+            earlier = tuple(delta for each in self.stranded.values() for delta in (each.in_sent, each.later))
+            self.deltas = earlier + self.deltas
+            self.sealed_bytes += sum(delta.bytes for delta in earlier)

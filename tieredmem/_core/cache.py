@@ -33,6 +33,7 @@ from .curve import Reads
 from .delta import UNKNOWN, overlay
 from .entry import MAIN, WINDOW, Entry
 from .freshness import Freshness
+from .interest import Interest
 from .logview import LogView
 from .payloads import NO_VALUE
 from .score import disk_rank
@@ -52,6 +53,12 @@ class Cache:
         self.buffer = Buffer()
         self.freshness = Freshness()
         self._purging = purging
+
+    def follow_partitions(self, selective: bool) -> None:
+        """For a new store, which has a feed that can leave out partitions or has not."""
+        self.freshness.interest = self.tiers.spaces.interest = Interest() if selective else None
+        for space in self.tiers.spaces.by_path.values():
+            self.tiers.spaces.follow(space)
 
     def now(self) -> float:
         return self.tiers.clock()
@@ -185,8 +192,8 @@ class Cache:
         self.freshness.break_all()
         self.drop_entries()
 
-    def drop_entries(self) -> None:
-        self.tiers.discard_all(self.tiers.spaces.by_path.get(paths.ROOT), below=True)
+    def drop_entries(self, where: Callable[[bytes], bool] | None = None) -> None:
+        self.tiers.discard_all(self.tiers.spaces.by_path.get(paths.ROOT), below=True, where=where)
         if self.tiers.purges:
             self._purging()
 

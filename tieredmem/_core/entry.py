@@ -96,13 +96,14 @@ class Entry:
 class Space:
     """One namespace's entries, in both tiers. It exists only while it or a namespace below it has any."""
 
-    __slots__ = ("children", "digest", "entries", "in_l1", "in_l2", "parent", "path", "tagged")
+    __slots__ = ("children", "digest", "entries", "followed", "in_l1", "in_l2", "parent", "path", "tagged")
 
     def __init__(self, path: bytes, digest: bytes, parent: "Space | None") -> None:
         self.path = path
         self.digest = digest
         self.parent = parent
         self.entries: dict[str, Entry] = {}  # handles keep a reference to this dict, so it is never replaced
+        self.followed = False  # it has had entries, so its partition is followed in the feed
         self.in_l1 = 0
         self.in_l2 = 0
         self.children: dict[Space, None] | None = None

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from .._codec import paths
 from .._model import Cause, Change, Position
 from .delta import Delta, log_ops
+from .interest import Interest
 
 ALL_KEYS = ""  # no key is empty
 
@@ -58,8 +59,18 @@ class Freshness:
     def __init__(self) -> None:
         self.position: Position = 0  # in the feed
         self.by_path: dict[bytes, dict[str, list[Watch]]] = {}
+        self.interest: Interest | None = None
+
+    def heard_up_to(self, watches: Iterable[Watch]) -> Position:
+        """The position up to which all of these have been told of other processes' changes."""
+        interest = self.interest
+        if interest and interest.late and any(paths.partition(watch.path) in interest.late for watch in watches):
+            return interest.since
+        return self.position
 
     def add(self, watch: Watch) -> Watch:
+        if self.interest is not None and watch.path not in self.by_path:
+            self.interest.hold(watch.path)
         self.by_path.setdefault(watch.path, {}).setdefault(watch.key, []).append(watch)
         return watch
 
@@ -70,6 +81,8 @@ class Freshness:
             del keys[watch.key]
             if not keys:
                 del self.by_path[watch.path]
+                if self.interest is not None:
+                    self.interest.release(watch.path)
 
     def notify(self, change: Change, foreign: bool) -> None:
         for watch in self._concerned(change):

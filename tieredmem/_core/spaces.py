@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from .._codec import paths
 from .entry import Entry, Space, remove_key
+from .interest import Interest
 
 
 class Spaces:
@@ -12,6 +13,12 @@ class Spaces:
     def __init__(self) -> None:
         self.by_path: dict[bytes, Space] = {}
         self.by_digest: dict[bytes, Space] = {}
+        self.interest: Interest | None = None
+
+    def follow(self, space: Space) -> None:
+        space.followed = True
+        if self.interest is not None:
+            self.interest.hold(space.path)
 
     def make(self, path: bytes) -> Space:
         space = self.by_path.get(path)
@@ -29,6 +36,8 @@ class Spaces:
         space = entry.space
         remove_key(space.entries, entry.key)
         while not (space.entries or space.children) and space.parent is not None:
+            if space.followed and self.interest is not None:
+                self.interest.release(space.path)
             del self.by_path[space.path]
             self.by_digest.pop(space.digest, None)
             remove_key(space.parent.children or {}, space)

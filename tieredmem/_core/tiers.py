@@ -58,10 +58,12 @@ class _Purge(NamedTuple):
     below: bool
     tag: str | None
     keys: Iterator[tuple[bytes, str]]
+    where: Callable[[bytes], bool] | None
 
     def covers(self, entry: Entry) -> bool:
         at = entry.space.path
         there = at.startswith(self.path) if self.below else at == self.path
+        there = there and (self.where is None or self.where(at))
         return there and entry.last <= self.tick and (self.tag is None or self.tag in entry.tags)
 
 
@@ -74,7 +76,6 @@ class Tiers:
         """A tier's budgets are bytes, and perhaps entries."""
         self.clock = clock
         self.open_to = 0  # the gate: the one thread whose hits need no further check, if any
-        self.changing = False  # several writes that belong together are being shown
         self.reads: list[Entry] = []  # the read buffer. Handles keep a reference to it, so it is never replaced
         self._hits = 0  # those that have left it
         self.tick = 0.0  # requests so far. A float, because CPython allocates those faster than large ints
@@ -103,11 +104,14 @@ class Tiers:
         return MISS
 
     def hit_from_afar(self, entry: Entry) -> Any:
-        """`hit` for another thread. An entry is not ready while it is changed, so its parts are of one moment."""
+        """`hit` for another thread. An entry is not ready while it is changed, so its parts are of one moment.
+
+        Writes that belong together are put without their values, and so are not ready until the loop has read them.
+        """
         if self.purges:
             return MISS
         deadline, payload, decode = _hit_parts(entry)
-        if self.changing or not (deadline is None or deadline > self.clock()):
+        if deadline is not None and deadline <= self.clock():
             return MISS
         self.reads.append(entry)
         return payload if decode is None else decode(payload)
@@ -234,11 +238,17 @@ class Tiers:
                 self.curve.forget(_hash(entry))
             self._remove(entry)
 
-    def discard_all(self, space: Space | None, below: bool = False, tag: str | None = None) -> None:
+    def discard_all(
+        self,
+        space: Space | None,
+        below: bool = False,
+        tag: str | None = None,
+        where: Callable[[bytes], bool] | None = None,
+    ) -> None:
         """A namespace's entries, or those with a tag; with `below`, also in the namespaces under it."""
         if space is not None:
             self.open_to = 0
-            self.purges.append(_Purge(self.tick, space.path, below, tag, keys_in(space, below, tag)))
+            self.purges.append(_Purge(self.tick, space.path, below, tag, keys_in(space, below, tag), where))
             self.purge_some()
 
     def purge_some(self) -> None:
@@ -261,6 +271,8 @@ class Tiers:
         entry = space.entries.get(key)
         if entry is None:
             entry = space.entries[key] = Entry(space, key)
+            if not space.followed:
+                self.spaces.follow(space)
         else:
             entry.deadline = NOT_READY
             self.l2.remove(entry)

@@ -14,7 +14,7 @@ from .._stores.encrypted import EncryptedStore
 from .._stores.protocol import Backend, Store
 from ..metrics._publisher import Meter
 from ..metrics._stats import Counts, Stats
-from .feed import Feed
+from .feed import REACHABLE, Feed
 from .lifecycle import Lifecycle
 from .portal import Portal
 from .read.fetcher import Fetcher
@@ -81,9 +81,10 @@ class Engine:
         settings, runtime, cache, meter = self.settings, self.runtime, self.cache, self.meter
         store: Store = backend if self.cipher is None else EncryptedStore(backend, self.cipher)
         self.backend, self.store = backend, store
+        cache.follow_partitions(store.selective)
         self.flusher: Flusher = Flusher(
             runtime, store, cache, meter, settings.flush_interval, settings.max_pending_bytes,
-            catch_up=lambda: self.feed.poll(), flushed=lambda: self.writer.advance(),
+            catch_up=lambda: self.feed.poll(REACHABLE), flushed=lambda: self.writer.advance(),
         )  # fmt: skip
         self.writer: Writer = Writer(runtime, store, cache, self.flusher, settings.max_pending_bytes)
         self.feed: Feed = Feed(runtime, store, cache, self.flusher, settings.max_staleness)
@@ -131,5 +132,5 @@ class Engine:
             pending_writes=buffer.count,
             pending_bytes=buffer.size,
             oldest_pending_seconds=0.0 if since is None else monotonic() - since,
-            feed_lag_seconds=self.feed.lag,
+            feed_lag_seconds=self.feed.longest_lag,
         )

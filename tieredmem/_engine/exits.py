@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from .._core.cache import Cache
-from .._model import Commit, Conflict
+from .._model import Commit, Committed, Conflict
 from .._stores.protocol import Store
 from ..errors import StoreError
 from .runtime import Runtime, State
@@ -63,6 +63,9 @@ class ExitGuard:
         store, buffer = self._store, self._cache.buffer
         if not (store.shared and buffer.unfinished):
             return
+        for shard, stranded in list(buffer.stranded.items()):
+            if isinstance(answer := store.commit_blocking(stranded.sent), Committed) or not answer.down:
+                buffer.rejoin(shard, applied=isinstance(answer, Committed))
         if buffer.sent is not None:
             if not isinstance(outcome := store.commit_blocking(buffer.sent.commit), Conflict):
                 buffer.retire()
@@ -70,7 +73,10 @@ class ExitGuard:
                 buffer.retire_part(lambda path: store.shard_of(path) in outcome.landed)
         self._cache.freshness.break_all()  # loaders' results are not worth checking the feed for
         ops = [op for delta in buffer.deltas for op in delta.ops()]
-        store.commit_blocking(Commit(buffer.writer, buffer.numbered + 1, ops, sync=True, seen=0))
+        up = frozenset(range(store.shards)) - buffer.stranded.keys() if buffer.stranded else None
+        outcome = store.commit_blocking(Commit(buffer.writer, buffer.numbered + 1, ops, sync=True, seen=0, shards=up))
+        if buffer.stranded or isinstance(outcome, Conflict):
+            raise StoreError("a shard is down")
 
 
 @atexit.register

@@ -153,8 +153,8 @@ class Lifecycle:
         buffer = self._cache.buffer
         while buffer.unfinished or buffer.open.waiters or self._writer.line:
             await self._flusher.flush(sync=True)
-            if self._flusher.failure is not None:
-                return self._flusher.failure
+            if (error := self._flusher.failure or self._flusher.outages.error) is not None:
+                return error
         return None
 
     def _stop(self, error: Exception | None = None) -> None:

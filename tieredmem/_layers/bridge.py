@@ -5,6 +5,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from .._api.handle import scope_of
 from .._api.namespace import Namespace
+from .._codec import paths
+from .._engine.feed import REACHABLE
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -18,7 +20,8 @@ def checked(namespace: Namespace) -> Namespace:
 
 async def catch_up(namespace: Namespace) -> None:
     """A user's next message may reach this worker sooner than the feed's next poll."""
-    await scope_of(namespace).engine.feed.catch_up()
+    engine, path, _ = scope_of(namespace)
+    await engine.feed.catch_up(REACHABLE if paths.spans_partitions(path) else path)
 
 
 def blocking(namespace: Namespace, call: Callable[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs) -> T:

@@ -169,7 +169,7 @@ class Workspace(Namespace):
         return versions.next()
 
     async def catch_up(self) -> None:
-        await self._engine.feed.catch_up()
+        await self._engine.feed.catch_up(self._path)
 
     async def peek(self, key: str) -> tuple[Any, int | None]:
         """The value and its version, or None twice. For keys that are usually absent, which is no miss to count."""
@@ -310,7 +310,7 @@ class Workspace(Namespace):
                 self._engine.jobs.schedule((self._path, name), due, work)
 
     async def flush(self) -> None:
-        await self._write("flush", (), durable=True)
+        await self._writable().writer.commit(True, self._path)
 
     async def to_the_end(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Several writes that a caller's cancellation must not part."""

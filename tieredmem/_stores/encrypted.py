@@ -14,6 +14,7 @@ from .._model import (
     Committed,
     Conflict,
     FeedPage,
+    Following,
     Item,
     LogPage,
     Op,
@@ -37,6 +38,7 @@ class EncryptedStore:
         self._store = store
         self._cipher = cipher
         self.shared = store.shared
+        self.selective = store.selective
         self.largest_commit = store.largest_commit
 
     async def open(self, ring: Ring = ()) -> Position:
@@ -122,8 +124,8 @@ class EncryptedStore:
     def log_names(self, path: bytes, after: str | None, limit: int) -> Awaitable[list[str]]:
         return self._store.log_names(path, after, limit)
 
-    def read_feed(self, position: Position, writer: int) -> Awaitable[FeedPage]:
-        return self._store.read_feed(position, writer)
+    def read_feed(self, position: Position, writer: int, following: Following | None = None) -> Awaitable[FeedPage]:
+        return self._store.read_feed(position, writer, following)
 
     def survey(self, expired_before: float) -> Awaitable[Survey]:
         return self._store.survey(expired_before)

@@ -13,12 +13,14 @@ from .._model import (
     Committed,
     Conflict,
     FeedPage,
+    Following,
     LogPage,
     Position,
     Record,
     Rewrite,
     Survey,
 )
+from ..errors import StoreError
 from .keyuse import PLAIN, KeyUse, Ring
 
 
@@ -29,6 +31,7 @@ class Store(Protocol):
     """
 
     shared: bool  # whether anyone else can write to it
+    selective: bool  # whether its feed can leave out the partitions that a reader does not follow
     largest_commit: float  # in bytes
 
     @property
@@ -78,8 +81,11 @@ class Store(Protocol):
         self, address: Address, writer: int, limit: int, after: int = 0, before: int | None = None, reverse: bool = True
     ) -> Awaitable[LogPage]: ...
 
-    def read_feed(self, position: Position, writer: int) -> Awaitable[FeedPage]:
-        """What others have committed since `position`."""
+    def read_feed(self, position: Position, writer: int, following: Following | None = None) -> Awaitable[FeedPage]:
+        """What others have committed since `position`: with `following`, at least to the partitions followed.
+
+        A change that `is_wide` goes to every reader.
+        """
 
     def survey(self, expired_before: float) -> Awaitable[Survey]: ...
 
@@ -127,6 +133,28 @@ class StoreAdmin(Protocol):
 
 class Backend(Store, StoreAdmin, Protocol):
     """A kind of database. A new one implements this, and `make_store` picks it."""
+
+
+async def read_from_live_shards(
+    store: Store, addresses: Sequence[Address]
+) -> tuple[dict[Address, Record], dict[int, StoreError]]:
+    """What could be read, and why the other shards could not."""
+    try:
+        return await store.read(addresses), {}
+    except StoreError as error:
+        if store.shards == 1:
+            return {}, {0: error}
+    by_shard: dict[int, list[Address]] = {}
+    for address in addresses:
+        by_shard.setdefault(store.shard_of(address[0]), []).append(address)
+    found: dict[Address, Record] = {}
+    errors: dict[int, StoreError] = {}
+    for shard, some in by_shard.items():
+        try:
+            found |= await store.read(some)
+        except StoreError as error:
+            errors[shard] = error
+    return found, errors
 
 
 def pack_tags(tags: Sequence[str]) -> bytes | None:

@@ -12,6 +12,7 @@ from ..._core.freshness import Watch
 from ..._core.logview import LogView
 from ..._model import Item, Remove
 from ..._stores.protocol import Store
+from ...errors import StoreError
 from ..runtime import Runtime
 from ..waiting import counted
 from ..write.writer import Writer
@@ -83,7 +84,7 @@ class LogReader:
         """Commit what is queued for a log, which gives its items their positions."""
         await self._runtime.ready()
         if log_ops(self._cache.buffer.deltas, path, key):
-            await self._writer.commit(sync=False)
+            await self._writer.commit(False, path)
 
     async def pages(
         self, path: bytes, key: str, after: int, before: int | None, reverse: bool, limit: int | None
@@ -110,6 +111,7 @@ class LogReader:
         buffer, freshness = self._cache.buffer, self._cache.freshness
         while True:
             await self._runtime.ready()
+            self._check_not_stranded(path)
             removals = sum(type(op) is Remove for op in log_ops(buffer.deltas, path, key))
             watch = freshness.add(Watch(path, key))
             try:
@@ -118,6 +120,7 @@ class LogReader:
                 )
             finally:
                 freshness.remove(watch)
+            self._check_not_stranded(path)
             if watch.committed > page.applied:  # what that commit did is in neither the page nor the buffer
                 continue
             landed = page.applied > buffer.settled and buffer.sent is not None
@@ -131,3 +134,9 @@ class LogReader:
             if keep and not (watch.broken or (landed and buffer.sent and log_ops(buffer.sent.deltas, path, key))):
                 self._cache.tiers.put_view(path, key, view, FETCHED if asked else WRITTEN)
             return view
+
+    def _check_not_stranded(self, path: bytes) -> None:
+        """A shard that has just come back may or may not have the appends that we still hold for it."""
+        stranded = self._cache.buffer.stranded
+        if stranded and (shard := self._store.shard_of(path)) in stranded:
+            raise StoreError(*stranded[shard].error.args)

@@ -119,7 +119,7 @@ class Hold:
                     pause = min(2 * pause, _ASK_LONGEST)
                 self._expires = expires
                 self._renew_later()
-                await self._feed.poll()
+                await self._feed.poll(self.address[0])
         except BaseException as error:
             self.release()
             if type(error) is TimeoutError:

@@ -9,7 +9,7 @@ from ..._core.score import disk_rank
 from ..._model import Candidate, Tidy
 from ..._stores.protocol import Store
 from ...errors import ClosedError, StoreError
-from ..feed import Feed
+from ..feed import REACHABLE, Feed
 from ..runtime import Runtime
 from ..waiting import counted
 from ..write.flusher import Flusher
@@ -70,9 +70,9 @@ class Sweeper:
                     counts.l3_excess_bytes = excess
                     return
                 self._flusher.tidy = step
-                await self._flusher.committed(sync=False)
+                await self._flusher.committed(sync=False, paths=())
                 counts.l3_evictions += len(step.evict)
-                await self._feed.poll()
+                await self._feed.poll(REACHABLE)
 
     def _choose(self, step: Tidy, candidates: list[Candidate], excess: int, reranked: set[int]) -> None:
         """The store does not know about reads, so an entry that is being used in RAM is first ranked again."""

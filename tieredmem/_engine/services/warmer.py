@@ -111,13 +111,13 @@ class Warmer:
     async def _mark(self) -> None:
         if self._marked is None or self._marked.broken:  # the root was erased, or anything may have happened
             self._unmark()
-            await self._feed.catch_up()
+            await self._feed.catch_up(paths.WARM)
             watch = self._cache.freshness.add(Watch(*_MARK, Role.GUARD))
             try:
                 if not await self._store.read([_MARK]):
                     record = self._cache.make_record(self._cache.codec.encode(None), NEVER, _IMPORTANCE, (), False)
                     self._writer.write_behind(Put(*_MARK, record))
-                    await self._writer.commit(sync=False)
+                    await self._writer.commit(False, paths.WARM)
             except BaseException:
                 self._cache.freshness.remove(watch)
                 raise

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from time import monotonic, perf_counter
 from typing import Any
 
@@ -10,12 +10,13 @@ from ..._core.atomics import Plan
 from ..._core.buffer import Segment
 from ..._core.cache import Cache
 from ..._core.delta import Delta, log_ops, overlay
-from ..._model import NEVER, Append, Cause, Change, Committed, Conflict, LogOp, Put, Tidy, describe
+from ..._model import NEVER, Append, Cause, Change, Committed, Conflict, Erase, LogOp, Put, Tidy, describe, is_wide
 from ..._stores.protocol import Store
 from ...errors import OutcomeUnknownError, StoreError
 from ...metrics._publisher import Meter
 from ..runtime import Runtime
 from ..waiting import at_most, fail, release
+from .outages import RETRY_EVERY, Outages
 from .planner import Planner
 
 logger = logging.getLogger("tieredmem")
@@ -44,6 +45,7 @@ class Flusher:
         self._half_full = max_pending_bytes // 2
         self._catch_up = catch_up
         self._flushed = flushed
+        self.outages = Outages(store, cache)
         self._wake = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._progress: list[asyncio.Future[Any]] = []
@@ -107,11 +109,15 @@ class Flusher:
         self._progress.append(self._runtime.loop.create_future())
         return self._progress[-1]
 
-    def committed(self, sync: bool, waiter: asyncio.Future[Any] | None = None) -> asyncio.Future[Any]:
-        """Resolves when all that has been accepted is in the store."""
+    def committed(
+        self, sync: bool, waiter: asyncio.Future[Any] | None = None, paths: Iterable[bytes] | None = None
+    ) -> asyncio.Future[Any]:
+        """Resolves when all that has been accepted is in the store; with `paths`, in their shards at least."""
         waiter = waiter or self._runtime.loop.create_future()
         segment = self._buffer.open
         segment.waiters.append(waiter)
+        if paths is not None and self._store.shards > 1:
+            segment.needs[waiter] = set(map(self._store.shard_of, paths))
         segment.sync |= sync
         if segment.since is None and segment.head.count:
             segment.since = monotonic()
@@ -149,6 +155,8 @@ class Flusher:
             # It was interrupted, or has only now been refused.
             if buffer.sealed is not None and buffer.sealed.tail is not None:
                 await self._commit(buffer.sealed)
+            if buffer.stranded:
+                await self.outages.retry(now=sync or bool(buffer.open.waiters or buffer.open.script))
             segment = buffer.seal()
             segment.sync |= sync or monotonic() >= self._synced_by
             await self._commit(segment)
@@ -168,6 +176,8 @@ class Flusher:
         # A writer that has just waited out one commit is not stopped again at once.
         self.overdue_at = NEVER if since is None else max(since + self._interval, now) + _GRACE
         due = min(self._synced_by, NEVER if since is None else since + self._interval)
+        if self._buffer.stranded:
+            due = min(due, now + RETRY_EVERY)
         if due != NEVER:
             self._wake_in(max(0.0, due - now))
 
@@ -180,10 +190,12 @@ class Flusher:
         conflicts, claim = 0, 0.0
         while True:
             started = monotonic()
+            if buffer.stranded:
+                self.outages.divert()
             plan = await planner.plan(buffer.numbered + 1)
             buffer.numbered += 1
             commit = plan.commit
-            commit.tidy = tidy
+            commit.tidy, commit.shards = tidy, self.outages.shards_up() if buffer.stranded else None
             if not (commit.ops or commit.tidy or buffer.unsynced):
                 commit.sync = False
             if not (commit.ops or commit.tidy or commit.sync or commit.expected or commit.expected_logs):
@@ -221,6 +233,8 @@ class Flusher:
                 self._meter.commit(len(plan.commit.ops), perf_counter() - started)
             self._settle(plan, outcome)
             return None
+        if outcome.down and any(type(op) is Erase and is_wide(op) for op in plan.commit.ops):  # it cannot be parted
+            raise OutcomeUnknownError(*next(iter(outcome.down.values())).args)
         if outcome.landed:
 
             def landed(path: bytes) -> bool:
@@ -228,7 +242,9 @@ class Flusher:
 
             self._settle(plan.part(landed), Committed(outcome.positions, None), landed)
         self._buffer.sent = None
-        self._cache.counts.conflicts += 1
+        if outcome.down:
+            self.outages.begin(plan.commit, outcome.down)
+        self._cache.counts.conflicts += bool(outcome.entries or outcome.logs or not outcome.down)
         for path, key in (*outcome.entries, *outcome.logs):
             self._cache.invalidate(Change(Cause.DROPPED, path, (key,)), foreign=True)
         return outcome
@@ -259,9 +275,7 @@ class Flusher:
             buffer.retire()
         else:
             buffer.retire_part(only)
-        cache.tiers.changing = True
         self._publish(plan, later)
-        cache.tiers.changing = False
         for atomic, result, error in plan.outcomes:
             future = atomic.waiter
             if future.done() or future.get_loop().is_closed():

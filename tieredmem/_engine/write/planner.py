@@ -7,8 +7,9 @@ from ..._core.buffer import Segment
 from ..._core.cache import Cache
 from ..._core.delta import UNKNOWN, log_ops, overlay
 from ..._model import Address, Append, Commit, Conflict, Record, Remove, Trim
-from ..._stores.protocol import Store
+from ..._stores.protocol import Store, read_from_live_shards
 from ...errors import StoreError
+from ..waiting import fail
 
 
 class Planner:
@@ -26,7 +27,7 @@ class Planner:
         while not all(atomic.waiter.done() or self._informed(atomic) for atomic in segment.atomics):
             await self._gather()  # again if a guard broke meanwhile, and uncovered a key that is still unknown
         guards = [guard for guard in segment.guards if not guard.broken]
-        writer, seen = self._cache.buffer.writer, self._cache.freshness.position
+        writer, seen = self._cache.buffer.writer, self._cache.freshness.heard_up_to(guards)
         plan = Plan(Commit(writer, number, segment.head.ops(), segment.sync, seen, guards), deltas=(segment.head,))
         if segment.script:
             plan.run(segment.script, Snapshot(segment.head, self._entries, self._logs))
@@ -45,19 +46,22 @@ class Planner:
         reads = {address for atomic in atomics for address in atomic.reads}
         unknown = [address for address in reads if not (self._knows(address) or self._guess(address))]
         pops = Counter((address, atomic.oldest) for atomic in atomics for address in atomic.logs)
-        try:
-            if unknown:
-                stored = await self._store.read(unknown)
-                self._entries.update((address, stored.get(address)) for address in unknown)
-            for address, oldest in pops.keys() - self._logs.keys():
-                depth = pops[address, oldest] + self._removed(address, oldest) + 1
-                read = self._store.read_log(address, self._cache.buffer.writer, depth, 0, None, not oldest)
-                self._logs[address, oldest] = await read
-        except StoreError as error:
-            self._cache.counts.read_errors += 1
-            for atomic in atomics:
-                if not atomic.waiter.done() and not self._informed(atomic):
-                    atomic.waiter.set_exception(type(error)(*error.args))
+        errors: dict[int, StoreError] = {}
+        if unknown:
+            stored, errors = await read_from_live_shards(self._store, unknown)
+            self._entries.update((at, stored.get(at)) for at in unknown if self._store.shard_of(at[0]) not in errors)
+        for address, oldest in pops.keys() - self._logs.keys():
+            depth, shard = pops[address, oldest] + self._removed(address, oldest) + 1, self._store.shard_of(address[0])
+            try:
+                if shard not in errors:
+                    read = self._store.read_log(address, self._cache.buffer.writer, depth, 0, None, not oldest)
+                    self._logs[address, oldest] = await read
+            except StoreError as error:
+                errors[shard] = error
+        self._cache.counts.read_errors += bool(errors)
+        for atomic in atomics:
+            if (failure := errors.get(self._store.shard_of(atomic.path))) and not self._informed(atomic):
+                fail([atomic.waiter], failure)
 
     def _removed(self, address: Address, oldest: bool) -> int:
         """About how many items the queued writes take from that end of a log."""

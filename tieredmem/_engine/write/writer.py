@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from ..._core.cache import Cache
 from ..._core.delta import OP_BYTES, op_size
 from ..._core.freshness import Role, Watch
 from ..._core.payloads import NO_VALUE
-from ..._model import Op, Put, describe
+from ..._model import Erase, Op, Put, describe, is_wide
 from ..._stores.protocol import Store
 from ...errors import LimitError, StoreError
 from ..runtime import Runtime, State
@@ -31,6 +31,7 @@ class _Waiting:
     sync: bool
     future: asyncio.Future[Any]
     hint: Any
+    path: bytes | None
     timer: asyncio.TimerHandle | None = None
 
 
@@ -51,22 +52,29 @@ class Writer:
     def write(self, op: Op, durable: bool, hint: Any = NO_VALUE) -> Awaitable[Any] | None:
         """`write_all` for one operation, inlined for speed. `hint` is a put's value, or an append's importance."""
         size = op_size(op)
-        if self.line or not self._runtime.serves() or self._buffer.size + size > self.room:
+        if self.line or not self._runtime.serves() or self._buffer.size + size > self.room or self._buffer.stranded:
             return self._join_line((op,), self._allowed(size), durable, durable, hint)
         self._cache.accept(op, size, hint)
-        return self._flusher.committed(sync=True) if durable else self._flusher.accepted()
+        return self._flusher.committed(True, None, (op.path,)) if durable else self._flusher.accepted()
 
-    def write_all(self, ops: Sequence[Op], durable: bool, commit: bool = False) -> Awaitable[Any] | None:
-        """Accept all of `ops` or none. `commit` waits for the commit even if it need not be synced."""
+    def write_all(
+        self, ops: Sequence[Op], durable: bool, commit: bool = False, path: bytes | None = None
+    ) -> Awaitable[Any] | None:
+        """Accept all of `ops` or none. `commit` waits for the commit even if it need not be synced.
+
+        On a store with several shards, that wait is for those of `ops`; with none, for that of `path`, or else for all.
+        """
         size = self._allowed(sum(map(op_size, ops)))
-        if not self.has_room(size):
-            return self._join_line(ops, size, commit or durable, durable)
+        if not self.has_room(size) or self._buffer.stranded:
+            return self._join_line(ops, size, commit or durable, durable, path=path)
         self._accept(ops)
-        return self._flusher.committed(durable) if commit or durable else self._flusher.accepted()
+        return (
+            self._flusher.committed(durable, None, _paths(ops, path)) if commit or durable else self._flusher.accepted()
+        )
 
-    async def commit(self, sync: bool) -> None:
+    async def commit(self, sync: bool, path: bytes | None = None) -> None:
         """Return once all that has been issued is in the store."""
-        waiter = self.write_all((), sync, commit=True)
+        waiter = self.write_all((), sync, commit=True, path=path)
         assert waiter is not None
         await waiter
 
@@ -123,10 +131,8 @@ class Writer:
         return not size or not held or held + size <= self.room
 
     def _accept(self, ops: Sequence[Op], hint: Any = NO_VALUE) -> None:
-        self._cache.tiers.changing = True
         for op in ops:
             self._cache.accept(op, op_size(op), hint)
-        self._cache.tiers.changing = False
 
     def _accept_atomic(self, atomic: Atomic, durable: bool) -> None:
         self._buffer.add_atomic(atomic)
@@ -135,17 +141,33 @@ class Writer:
         self._flusher.hurry()
 
     def _join_line(
-        self, work: Sequence[Op] | Atomic, size: int, commit: bool, sync: bool, hint: Any = NO_VALUE
+        self,
+        work: Sequence[Op] | Atomic,
+        size: int,
+        commit: bool,
+        sync: bool,
+        hint: Any = NO_VALUE,
+        path: bytes | None = None,
     ) -> asyncio.Future[Any]:
         self._runtime.demand()
+        if self._buffer.stranded and not isinstance(work, Atomic):
+            self._refuse_if_stranded(work)
         future = work.waiter if isinstance(work, Atomic) else self._runtime.loop.create_future()
-        waiting = _Waiting(work, size, commit, sync, future, hint)
+        waiting = _Waiting(work, size, commit, sync, future, hint, path)
         self.line.append(waiting)
         if self._runtime.state is State.SERVING:
             self.advance()
         if self.line:
             waiting.timer = self._runtime.loop.call_later(PATIENCE, self._give_up, waiting)
         return future
+
+    def _refuse_if_stranded(self, ops: Sequence[Op]) -> None:
+        """Shards that are down get half of the buffer, so that the others keep the rest."""
+        stranded = self._buffer.stranded
+        full = sum(each.in_sent.bytes + each.later.bytes for each in stranded.values()) > self.room // 2
+        for op in ops:
+            if (type(op) is Erase and is_wide(op)) or (full and self._store.shard_of(op.path) in stranded):
+                raise StoreError(f"a shard is down, and this write cannot wait for it: {self._flusher.outages.error}")
 
     def advance(self) -> None:
         """Accept as many waiting writes as now fit. The store must be open."""
@@ -164,7 +186,7 @@ class Writer:
                 continue
             self._accept(waiting.work, waiting.hint)
             if waiting.commit:
-                self._flusher.committed(waiting.sync, waiting.future)
+                self._flusher.committed(waiting.sync, waiting.future, _paths(waiting.work, waiting.path))
             else:
                 self._flusher.schedule()
                 waiting.future.set_result(None)
@@ -185,3 +207,7 @@ class Writer:
             if waiting.timer is not None:
                 waiting.timer.cancel()
         fail([waiting.future for waiting in line], error)
+
+
+def _paths(ops: Sequence[Op], path: bytes | None) -> Iterable[bytes] | None:
+    return (op.path for op in ops) if ops else None if path is None else (path,)

@@ -7,7 +7,7 @@ from typing import Any
 from zlib import crc32
 
 from ..._codec import paths
-from ..._model import NEVER, Address, Candidate, Commit, FeedPage, Item, LogPage, Record, Rewrite
+from ..._model import NEVER, Address, Candidate, Commit, FeedPage, Following, Item, LogPage, Record, Rewrite
 from ...errors import ClosedError, StoreError
 from ..changes import unpack_records
 from ..keyuse import KeyUse, Ring, pack_ring, unpack_ring
@@ -166,7 +166,7 @@ class PostgresStore(ServerStore):
         items = [Item(unsealed(value), at) for *_, at, value in rows if at is not None]
         return LogPage(items, size, expires, version, issued, applied)
 
-    async def read_feed(self, position: Any, writer: int) -> FeedPage:
+    async def read_feed(self, position: Any, writer: int, following: Following | None = None) -> FeedPage:
         while True:
             sql = """SELECT snapshot, epoch, applied, records IS NOT NULL, record
                      FROM @.news($1, $2, $3) LEFT JOIN unnest(records) AS record ON true"""

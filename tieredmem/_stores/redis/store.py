@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..._codec import paths
-from ..._model import NEVER, Address, Candidate, Commit, FeedPage, Item, LogPage, Record, Rewrite
+from ..._model import NEVER, Address, Candidate, Commit, FeedPage, Following, Item, LogPage, Record, Rewrite
 from ...errors import ClosedError
 from ..changes import unpack_records
 from ..keyuse import KeyUse, Ring, pack_ring, unpack_ring
@@ -154,7 +154,7 @@ class RedisStore(ServerStore):
         items = [Item(unsealed(value), int.from_bytes(field[9:], "big")) for field, value in pairs]
         return LogPage(items, size, expires, version, issued, applied)
 
-    async def read_feed(self, position: Any, writer: int) -> FeedPage:
+    async def read_feed(self, position: Any, writer: int, following: Following | None = None) -> FeedPage:
         replies = await self._query({shard: ("news", *each, eight(writer)) for shard, each in enumerate(position)})
         heads, epochs, applied, records = zip(*(replies[shard] for shard in range(len(position))), strict=True)
         whole = None if None in records else [record for each in records for record in each]

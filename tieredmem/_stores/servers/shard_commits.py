@@ -19,13 +19,12 @@ from ..._model import (
     Cause,
     Change,
     Commit,
-    Erase,
     Guard,
-    Invalidate,
     Op,
     Put,
     Record,
     describe,
+    is_wide,
 )
 from ..changes import pack_changes
 
@@ -84,6 +83,7 @@ class Verdict(enum.IntEnum):
     REFUSED = 1
     WAIT = 2  # another writer has claimed the next turn
     UNKNOWN_KEY = 3  # the store has yet to note the encryption key
+    DOWN = 4  # it is one of several shards, and out of reach. Its part may have been applied
 
 
 class Outcome(NamedTuple):
@@ -92,6 +92,7 @@ class Outcome(NamedTuple):
     verdict: Verdict
     numbers: Sequence[int]  # where each Append starts; or which expectations failed, from 0, those of logs last
     behind: bool
+    error: Exception | None = None  # why it is down
 
 
 def mark(cause: Cause, path: bytes, name: str = "") -> bytes:
@@ -109,13 +110,6 @@ def _marks_that_break(guard: Guard) -> Iterator[bytes]:
     for above in paths.lineage(guard.path):
         yield mark(Cause.ERASED, paths.digest(above))
         yield from (mark(Cause.INVALIDATED, above + paths.BELOW, tag) for tag in guard.tags or ())
-
-
-def is_wide(op: Op) -> bool:
-    """Whether it concerns partitions other than its own."""
-    if type(op) is Invalidate and op.path.endswith(paths.BELOW):
-        return paths.spans_partitions(paths.parent(op.path))
-    return type(op) is Erase and paths.spans_partitions(op.path)
 
 
 def split(

@@ -24,6 +24,7 @@ PAGE_BYTES = 2**20
 Rows = tuple[list[tuple[Address, Record]], bool]  # and whether more may follow
 
 _PAGE = 512
+_TRY_AGAIN = (Verdict.WAIT, Verdict.UNKNOWN_KEY)
 
 
 class _LoopWithoutThreads(asyncio.SelectorEventLoop):
@@ -36,7 +37,7 @@ class _LoopWithoutThreads(asyncio.SelectorEventLoop):
 class ServerStore(ABC):
     """The part of a `Backend` that all servers share. A *shard* is what one request can change atomically."""
 
-    shared = True
+    shared = selective = True
     largest_commit: float = 256 * 2**20  # half of what Redis takes as one argument
     file: str | None = None
     held_up = False
@@ -58,9 +59,13 @@ class ServerStore(ABC):
         except EncryptionKeyError:
             raise
         except StoreError as error:
-            if str(error).startswith("cannot "):
-                raise
-            raise type(error)(f"cannot {verb} the store {self.url.name}: {self.url.hide(str(error))}") from None
+            raise self.failure(verb, error) from None
+
+    def failure(self, verb: str, error: Exception) -> Exception:
+        """The error, naming the store and not its password."""
+        if str(error).startswith("cannot "):
+            return error
+        return type(error)(f"cannot {verb} the store {self.url.name}: {self.url.hide(str(error))}")
 
     def check_format(self, found: int | None) -> None:
         if found is None:
@@ -111,6 +116,8 @@ class ServerStore(ABC):
             sweeps = [] if commit.tidy is None else await self._expired(commit.tidy.expired_before, commit.tidy.limit)
             parts = split(commit, sweeps, self.shards, self.shard_of)
             self._add_what_a_sync_needs(commit, parts)
+            if commit.shards is not None:
+                parts = {shard: part for shard, part in parts.items() if shard in commit.shards}
             outcomes: dict[int, Outcome] = {}
             try:
                 await self._deliver_all(commit, parts, outcomes)
@@ -124,7 +131,7 @@ class ServerStore(ABC):
         while parts:
             self._writer = commit.writer
             await self._deliver(commit, parts, outcomes)
-            parts = {shard: each for shard, each in parts.items() if outcomes[shard].verdict > Verdict.REFUSED}
+            parts = {shard: each for shard, each in parts.items() if outcomes[shard].verdict in _TRY_AGAIN}
             if any(outcomes[shard].verdict is Verdict.UNKNOWN_KEY for shard in parts):
                 self._noted = await self._note_key(commit.ring)
             elif parts:
@@ -156,7 +163,10 @@ class ServerStore(ABC):
                     (wrong if number < len(parts[shard].expected) else wrong_logs).append(expected[number][0])
         stored = await self.read(wrong) if wrong else {}
         behind = any(outcome.behind for outcome in outcomes.values())
-        return Conflict({at: stored.get(at) for at in wrong}, wrong_logs, behind, frozenset(starts), positions)
+        down = {
+            shard: self.failure("write to", each.error) for shard, each in outcomes.items() if each.error is not None
+        }
+        return Conflict({at: stored.get(at) for at in wrong}, wrong_logs, behind, frozenset(starts), positions, down)
 
     async def scan(
         self, path: bytes, prefix: str, after: str | None, limit: int, values: bool
@@ -254,6 +264,8 @@ class ServerStore(ABC):
         claim. It answers REFUSED if an expectation is wrong, or if a feed record after `commit.seen` carries one of
         `guard_marks()`; it then notes `commit.claim`. Otherwise it applies the operations and the upkeep, adds
         `record()` and `dropped()` to its feed, and notes the number.
+
+        Of several shards, one that is out of reach gets the verdict DOWN, and does not keep the others waiting.
         """
 
     @abstractmethod

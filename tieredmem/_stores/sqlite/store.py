@@ -31,6 +31,7 @@ class SQLiteStore:
 
     def __init__(self, path: str | None, disk_bytes: int | None) -> None:
         self.shared = path is not None
+        self.selective = False
         self.shards = 1
         self.largest_commit = float("inf")
         self.may_create = True
@@ -175,7 +176,7 @@ class SQLiteStore:
     ) -> Awaitable[LogPage]:
         return self._run(self._reader, "read", queries.read_log, address, writer, limit, after, before, reverse)
 
-    def read_feed(self, position: int, writer: int) -> Awaitable[FeedPage]:
+    def read_feed(self, position: int, writer: int, following: object = None) -> Awaitable[FeedPage]:
         return self._run(self._reader, "read", self._read_feed, position, writer)
 
     def _read_feed(self, db: sqlite3.Connection, position: int, writer: int) -> FeedPage:

@@ -41,12 +41,12 @@ class LoadRunner:
         self.flights = Flights(runtime, cache.counts)
         self._failed_at = -NEVER  # when a load last went on without the store
 
-    def goes_without_store(self, options: LoadOptions) -> bool:
+    def goes_without_store(self, path: bytes, options: LoadOptions) -> bool:
         """From a failure until the feed, which is polled in the background, is next heard."""
         if not options.survive:
             return False
         if self._runtime.serves():
-            return self._feed.failing or self._failed_at > self._feed.heard
+            return self._feed.fails_for(path) or self._failed_at > self._feed.heard
         return self._failed_at > -NEVER
 
     def store_is_back(self) -> None:
@@ -66,12 +66,12 @@ class LoadRunner:
         results: Results = {}
         storable = False
         try:
-            if not self.goes_without_store(options):
+            if not self.goes_without_store(flight.path, options):
                 with self.tolerating(options):
                     await self._catch_up(flight)
             for key in flight.keys:
                 flight.watches[key] = freshness.add(Watch(flight.path, key, Role.LOAD, flight.request.tags))
-            if not self.goes_without_store(options):
+            if not self.goes_without_store(flight.path, options):
                 with self.tolerating(options):
                     results = await self._stored(flight)
                     storable = True  # not before: what could not be read may be worth more than a loader's result
@@ -116,7 +116,7 @@ class LoadRunner:
                 flight.holds.append(self._locks.hold(flight.path + paths.LOCKS, kind + key, _LEASE))
                 await flight.holds[-1].acquire(None)
         elif self._feed.shared:
-            await self._feed.poll()
+            await self._feed.poll(flight.path)
 
     async def _stored(self, flight: Flight) -> Results:
         """What somebody has stored since the callers looked."""
@@ -180,7 +180,7 @@ class LoadRunner:
                     self.flights.unlist(flight, (key,))  # now the key's record answers, and later writes replace it
                     queued = True
         if queued and options.durable:
-            await self._writer.commit(sync=True)
+            await self._writer.commit(True, flight.path)
 
     def _offer(self, put: Put, watch: Watch, value: Any, options: LoadOptions) -> bool:
         if not self._writer.offer(put, watch, value):

@@ -49,7 +49,7 @@ class Loads:
         """A key that the loader leaves out is absent."""
         options, runner = request.options, self._runner
         answers: dict[str, Answer] = {}
-        if not runner.goes_without_store(options):
+        if not runner.goes_without_store(path, options):
             with runner.tolerating(options):
                 answers = await self._look_up(path, keys)
                 await self._runtime.ready()
@@ -134,7 +134,7 @@ class Loads:
             for key, version in due.items()
             if self.flights.find(path, key, False) is None and self._backoffs.get(version, (0.0, now))[1] <= now
         }
-        if due and not self._runner.goes_without_store(request.options):  # its result could not be stored
+        if due and not self._runner.goes_without_store(path, request.options):  # its result could not be stored
             self.flights.start(Flight(path, list(due), request, due), self._run_refresh)
 
     async def _run_refresh(self, flight: Flight) -> Results:
