@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import random
 import shutil
 import signal
 import socket
@@ -18,6 +19,8 @@ import psutil
 
 PASSWORD = "s3cret/pw"
 _IN_URL = "s3cret%2Fpw"
+_chance = random.SystemRandom()
+_given: set[int] = set()
 
 
 class Missing(Exception):
@@ -33,16 +36,21 @@ def find(*names: str) -> str:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the ports given to outgoing connections, which would take a server's while it is down."""
+    while True:
+        port = _chance.randrange(10_000, 32_000)
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            if port not in _given:
+                _given.add(port)
+                return port
 
 
-def wait_until(condition: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + 60
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
-            raise TimeoutError(f"{what} took over a minute")
+            raise TimeoutError(f"{what} took over {seconds:g} s")
         time.sleep(0.02)
 
 
@@ -107,7 +115,7 @@ class Postgres(Server):
     def __init__(self, **settings: str) -> None:
         programs = Path(find("initdb")).resolve().parent
         super().__init__(unprivileged=True)
-        self._programs, self.url = programs, f"postgresql://bot:{_IN_URL}@127.0.0.1:{self.port}/postgres"
+        self.programs, self.url = programs, f"postgresql://bot:{_IN_URL}@127.0.0.1:{self.port}/postgres"
         (self.folder / "password").write_text(PASSWORD)
         made = [programs / "initdb", "-D", "data", "-U", "bot", "-A", "md5", "--pwfile=password", "--no-sync"]
         subprocess.run(
@@ -118,8 +126,13 @@ class Postgres(Server):
 
     def is_ready(self) -> bool:
         return not subprocess.run(
-            [self._programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port)]
+            [self.programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port)]
         ).returncode
+
+    def ask(self, query: str) -> str:
+        """The bare rows."""
+        command = [self.programs / "psql", "-XAtc", query, self.url]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
 class Pooler(Server):
