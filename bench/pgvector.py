@@ -27,7 +27,7 @@ class Pgvector(Postgres):
         if os.geteuid() == 0 and not all(folder.stat().st_mode & stat.S_IXOTH for folder in programs.parents):
             raise Missing(f"PostgreSQL cannot run as root, and other users cannot reach {programs}: see .ci/run")
         Server.__init__(self, unprivileged=True)
-        self._programs = programs
+        self.programs = programs
         self.url = f"postgresql://bot:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}/postgres"
         (self.folder / "password").write_text(PASSWORD)
         made = [programs / "initdb", "-D", "data", "-U", "bot", "-A", "scram-sha-256", "--pwfile=password", "--no-sync"]
