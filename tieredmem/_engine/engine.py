@@ -70,6 +70,7 @@ class Engine:
         self.cache = Cache(self.codec, self.tiers, self.counts, lambda: self.gate.purge_soon())
         budgets = {"l1": settings.l1_bytes, "l2": settings.l2_bytes, "buffer": settings.max_pending_bytes}
         self.meter = Meter(registry, settings.name, self.stats, budgets, self.hit_curve)
+        self.counts.report_calls_to(self.meter.model_call)
         self.runtime = Runtime(
             lambda: self.lifecycle.start(), lambda: self.lifecycle.abandon(), lambda: self.gate.shut()
         )

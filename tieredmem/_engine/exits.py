@@ -66,16 +66,20 @@ class ExitGuard:
         for shard, stranded in list(buffer.stranded.items()):
             if isinstance(answer := store.commit_blocking(stranded.sent), Committed) or not answer.down:
                 buffer.rejoin(shard, applied=isinstance(answer, Committed))
+        down = set(buffer.stranded)
         if buffer.sent is not None:
-            if not isinstance(outcome := store.commit_blocking(buffer.sent.commit), Conflict):
+            resent = store.commit_blocking(buffer.sent.commit)
+            if isinstance(resent, Committed):
                 buffer.retire()
-            elif outcome.landed:
-                buffer.retire_part(lambda path: store.shard_of(path) in outcome.landed)
+            else:
+                landed = resent.landed
+                buffer.retire_part(lambda path: store.shard_of(path) in landed)
+                down.update(resent.down)
         self._cache.freshness.break_all()  # loaders' results are not worth checking the feed for
         ops = [op for delta in buffer.deltas for op in delta.ops()]
-        up = frozenset(range(store.shards)) - buffer.stranded.keys() if buffer.stranded else None
+        up = frozenset(range(store.shards)) - down if down else None
         outcome = store.commit_blocking(Commit(buffer.writer, buffer.numbered + 1, ops, sync=True, seen=0, shards=up))
-        if buffer.stranded or isinstance(outcome, Conflict):
+        if down or isinstance(outcome, Conflict):
             raise StoreError("a shard is down")
 
 

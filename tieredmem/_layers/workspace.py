@@ -114,7 +114,6 @@ class Workspace(Namespace):
 
     @property
     def counts(self) -> Counts:
-        self._engine.counts.report_calls_to(self._engine.meter.model_call)  # only the layers call models
         return self._engine.counts
 
     @property
