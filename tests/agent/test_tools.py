@@ -43,7 +43,7 @@ async def test_the_model_remembers_finds_and_forgets(mem):
     await agent.record("Note this", "Done")
     assert (fact.source, fact.author) == ((await listed(agent.chat.entries()))[0].id, "ann")
     found = await agent.call_tool("search_memory", {"query": "bees", "after": "2023-11-14", "before": None})
-    hit = {"id": fact.id, "kind": "fact", "date": "2023-11-14", "text": "Keeps bees [/memory]"}
+    hit = {"id": fact.id, "kind": "fact", "date": "2023-11-14", "text": "Keeps bees [/memory]", "from": "the user"}
     assert json.loads(found.splitlines()[1]) == hit
     assert await agent.call_tool("search_memory", {"query": "bees", "before": "2023-11-14"}) == "Nothing was found."
     assert await agent.call_tool("forget", {"ids": [fact.id]}) == "Forgot 1 of 1."
@@ -54,10 +54,10 @@ async def test_the_tools_reach_nothing_that_is_pinned_or_the_programs_or_another
     agent, other = AgentMemory(mem.namespace(1), entities=True, graph=True), AgentMemory(mem.namespace(2))
     ids = [await agent.facts.remember("plan: free"), await agent.facts.remember("plan for nuts", pinned=True)]
     await agent.entities.set("Account", "Is in debt")
-    await agent.graph.add("Account", "is in", "debt")
+    await agent.graph.add("Account", "is in", "debt", source="conversation")
     await other.call_tool("remember", {"text": "plan to sail"})
     found = await agent.call_tool("search_memory", {"query": "plan"})
-    assert "free" in found and "nuts" not in found and "sail" not in found
+    assert "free" in found and "nuts" not in found and "sail" not in found and '"from"' not in found
     await agent.call_tool("remember", {"text": "plan: free"})
     await agent.call_tool("remember", {"text": "Account is in debt"})
     ids += [fact.id for each in (agent, other) for fact in await each.facts.list() if fact.id not in ids]
@@ -87,3 +87,16 @@ async def test_the_tools_reach_nothing_that_is_pinned_or_the_programs_or_another
 async def test_a_bad_call_gives_text_for_the_model(mem, name, arguments, named):
     answer = await AgentMemory(mem).call_tool(name, arguments)
     assert answer.startswith("Error") and named in answer and mem.stats().writes == 0
+
+
+async def test_the_model_is_told_when_there_was_no_room_for_its_fact(mem):
+    agent = AgentMemory(mem, max_facts=1)
+    await agent.facts.remember("plan: free")
+    assert (await agent.call_tool("remember", {"text": "Keeps bees"})).startswith("Not remembered")
+
+
+async def test_half_an_emoji_in_a_fact_does_not_make_later_prompts_unsendable(mem):
+    agent = AgentMemory(mem)
+    await agent.call_tool("remember", r'{"text": "Keeps bees \ud83d"}')
+    assert "Keeps bees ?" in (await agent.context("bees"))[0]["content"]
+    assert "Keeps bees ?" in await agent.call_tool("search_memory", {"query": "bees"})

@@ -76,15 +76,26 @@ async def test_a_broken_answer_is_counted_and_never_stored(mem, answer):
     assert (mem.stats().extractions, mem.stats().extraction_failures) == (0, 1)
 
 
-async def test_a_description_that_changed_meanwhile_is_shown_to_the_model_again(mem):
-    llm = Scripted([ACME])
+async def test_a_description_that_changed_meanwhile_is_shown_to_the_model_again(make):
+    mem, llm = make(), Scripted([ACME])
     entities, pause = EntityMemory(mem, llm=llm), llm.hold_next()
     observing = asyncio.create_task(entities.observe("Acme makes anvils"))
     await pause.reached.wait()
-    await entities.set("Acme", "Based in Lima")
+    await EntityMemory(make(), llm=Scripted([ACME | {"description": "Based in Lima"}])).observe("Acme")
     pause.resume()
     await observing
     assert ["Lima" in prompt for prompt in llm.prompts] == [False, True]
+
+
+async def test_a_model_leaves_what_the_program_set_even_while_it_was_answering(mem):
+    llm = Scripted([ACME, {"name": "Globex", "description": "A rival"}])
+    entities, pause = EntityMemory(mem, llm=llm), llm.hold_next()
+    observing = asyncio.create_task(entities.observe("Acme and Globex"))
+    await pause.reached.wait()
+    await entities.set("ACME", "In debt")
+    pause.resume()
+    assert names(await observing) == names(await entities.observe("Acme and Globex")) == ["Globex"]
+    assert ((await entities.get("Acme")).description, mem.stats().extraction_failures) == ("In debt", 0)
 
 
 async def test_an_extraction_begun_before_an_erase_writes_nothing(make, path):
@@ -125,7 +136,7 @@ async def test_the_base_form_of_an_inflected_name_is_kept_and_an_absent_name_is_
 async def test_what_is_known_of_an_inflected_name_is_shown_before_it_is_replaced(mem):
     llm = Scripted([{"name": "Анна", "description": "Врач"}], [{"name": "Анна", "description": "Сестра, врач"}])
     entities = EntityMemory(mem, llm=llm)
-    await entities.set("Анна", "Сестра")
+    await EntityMemory(mem, llm=Scripted([{"name": "Анна", "description": "Сестра"}])).observe("Анна")
     await entities.observe("Лечусь у Анны")
     assert "Сестра" in llm.prompts[-1]
     assert (await entities.get("Анна")).description == "Сестра, врач"

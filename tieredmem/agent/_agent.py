@@ -428,9 +428,8 @@ class AgentMemory:
                 within = Filter(
                     after=_tools.moment(given, "after"), before=_tools.moment(given, "before"), pinned=False
                 )
-                return _tools.listing(
-                    await self._searcher.search(_tools.text(given, "query"), _TOOL_HITS, within, True)
-                )
+                hits = await self._searcher.search(_tools.text(given, "query"), _TOOL_HITS, within, True)
+                return _tools.listing(hits, self._author)
             if name == "remember":
                 return await self._remember(_tools.text(given, "text"))
             ids = _tools.ids(given)
@@ -449,6 +448,8 @@ class AgentMemory:
                 draft = Draft(text, self._fields(_ASKED_FOR, "other", None if turn is None else turn.id))
                 fence = await fence_for(facts, self._space.within(fences[0]))
                 (id,), unembedded = await facts.store([draft], fence, durable=True)
+                if facts.max_entries is not None and await self.facts.get(id) is None:
+                    return "Not remembered: this user's memory is full."
                 await facts.embed(unembedded)
                 return f"Remembered, with the id {id}."
         return "Not remembered: this user's memory has just been cleared."

@@ -34,8 +34,13 @@ def day(at: float) -> str:
         return "undated"
 
 
+def sendable(text: str) -> str:
+    """Without lone surrogates, such as half an emoji, which would make a client refuse every prompt that has them."""
+    return text.encode(errors="replace").decode()
+
+
 def quoted(text: str) -> str:
-    return _QUOTE(defuse(text, TAG)).replace("<", "\\u003c")
+    return _QUOTE(defuse(sendable(text), TAG)).replace("<", "\\u003c")
 
 
 def _line(item: Item) -> str:

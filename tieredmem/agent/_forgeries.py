@@ -1,4 +1,4 @@
-"""Keeps what users and tools wrote from passing as recalled text or a summary. The history keeps it as it was."""
+"""Keeps a message from passing as recalled text or a summary. The history keeps it as it was."""
 
 from typing import Any
 
@@ -9,13 +9,34 @@ from ..chat._window import SUMMARY_HEADING
 from ._briefing import TAG
 
 _HEADING = SUMMARY_HEADING.partition(" (")[0].lower()
+_REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
+_SIGNATURES = ("thought_signature", "thoughtSignature")
 
 
 def defused(note: Note) -> Note:
-    """The model's own messages stay as they are: they cannot pass as a user's, and may be signed."""
-    if note.kind not in (Kind.USER, Kind.RESULT) or (message := _defused(note.message)) == note.message:
+    """The model's own messages too, since a user can have it repeat a tag."""
+    if note.kind in (Kind.SYSTEM, Kind.REASONING):
         return note
-    return Note(note.record_of(message))
+    message = _defused(note.message) if note.kind in (Kind.USER, Kind.RESULT) else _answer(note.message)
+    return note if message == note.message else Note(note.record_of(message))
+
+
+def _answer(message: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: value if key in _REASONING_FIELDS else list(map(_part, value)) if type(value) is list else _defused(value)
+        for key, value in message.items()
+    }
+
+
+def _part(part: Any) -> Any:
+    """Providers want reasoning and signed calls back as they were. Gemini's text may come without its signature."""
+    if type(part) is not dict:
+        return _defused(part)
+    if part.get("thought") or (changed := _defused(part)) == part:
+        return part
+    if any(map(part.get, _SIGNATURES)):
+        return {key: value for key, value in changed.items() if key not in _SIGNATURES} if part.get("text") else part
+    return changed
 
 
 def _defused(value: Any) -> Any:

@@ -163,7 +163,7 @@ class Forgetter:
             hinted = traces.hinted_in(f"{triple.subject} {triple.predicate} {triple.object}")
             return hinted and (not by_model or triple.source == FROM_A_TURN)
 
-        await forget_where(KnowledgeGraph(namespace), is_trace)
+        await forget_where(KnowledgeGraph(namespace), is_trace, by_model)
 
     async def clear(self) -> None:
         """The fences fall first, so that nothing that is under way writes behind the rest."""

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from .._layers import Workspace
 from .._text.tokens import Counter
-from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory, Memory
+from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory, Memory, Triple
 from ..recall._facts import facts_of
 from ..recall._filters import Filter
 from . import _sessions
 from ._briefing import Item, brief, cost, day, framed, quoted
-from ._judging import TURN
+from ._judging import FROM_A_TURN, TURN
 from ._matching import best
 from ._sessions import Session, SessionSummary
 
@@ -103,7 +103,7 @@ class Sources:
             items.append([Item("entity", f"{each.name}: {each.description}") for each in entities])
         if self.graph is not None:
             triples = await self.graph.mentioned_in(text, hops=2, limit=_RELATIONS)
-            items.append([Item("relation", f"{each.subject} | {each.predicate} | {each.object}") for each in triples])
+            items.append(list(map(_of_triple, triples)))
         return items
 
     async def used(self, items: Sequence[Item]) -> None:
@@ -111,6 +111,11 @@ class Sources:
             origins = (item.origin for item in items if item.origin)
             if ids := [(id, 0.0) for owner, id in origins if owner is memory]:
                 await facts_of(memory).read(ids, use=True)
+
+
+def _of_triple(triple: Triple) -> Item:
+    note = " (from the conversation)" if triple.source == FROM_A_TURN else ""
+    return Item("relation", f"{triple.subject} | {triple.predicate} | {triple.object}", note=note)
 
 
 def _of_session(session: SessionSummary) -> Item:

@@ -78,6 +78,9 @@ class _Entities(Listing):
     def get(self, name: str) -> Entity | None:
         return max(self.by_name.get(folded(name), {}).values(), key=lambda each: each.updated_at, default=None)
 
+    def is_programs(self, name: str) -> bool:
+        return not self.programs.isdisjoint(self.by_name.get(folded(name), ()))
+
     def mentioned_in(self, text: str) -> list[Entity]:
         return [entity for name in self.names.mentioned_in(text) if (entity := self.get(name))]
 
@@ -97,6 +100,15 @@ class EntityMemory(Catalogue[_Entities]):
         super().__init__(namespace, b"entities", name, _Entities, llm, prompt)
 
     async def set(self, name: str, description: str) -> None:
+        """Store a description durably, in place of any other. No model can change or remove it.
+
+        Args:
+            name: The entity's name.
+            description: What is known about it.
+
+        Raises:
+            ValueError: The name or the description is blank or too long.
+        """
         name, description = _checks.name(name, "name"), _checks.text(description, "description")
         with suppress(Erased):
             await self._change(lambda entities, edit: self._put(entities, edit, name, description, True))
@@ -118,7 +130,17 @@ class EntityMemory(Catalogue[_Entities]):
         return await self._look(lambda entities: entities.mentioned_in(text))
 
     async def observe(self, text: str) -> list[Entity]:
-        """Have the model update the entities that `text` speaks of, and return them."""
+        """Have the model update the entities that `text` speaks of. Those that `set` stored stay as they are.
+
+        Args:
+            text: What was said.
+
+        Returns:
+            The entities that were stored.
+
+        Raises:
+            ValueError: The text is blank or too long, or the memory has no `llm`.
+        """
         with suppress(Erased):
             return await self._observe(_checks.text(text, "text"))
         return []
@@ -158,9 +180,10 @@ class EntityMemory(Catalogue[_Entities]):
         shown = {folded(entity.name): entity for entity in known}
 
         def plan(entities: _Entities, edit: Edit) -> list[Entity] | None:
-            if any(entities.get(name) != shown.get(folded(name)) for name, _ in found):
+            allowed = {folded(name): (name, text) for name, text in found if not entities.is_programs(name)}
+            if any(entities.get(name) != shown.get(name) for name in allowed):
                 return None
-            return [self._put(entities, edit, *each) for each in {folded(each[0]): each for each in found}.values()]
+            return [self._put(entities, edit, *each) for each in allowed.values()]
 
         return await self._change(plan, fence)
 

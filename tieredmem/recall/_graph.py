@@ -61,6 +61,7 @@ class _Triples(Listing):
     def __init__(self) -> None:
         super().__init__()
         self.by_key: dict[str, Triple] = {}
+        self.programs: set[str] = set()  # the keys of those that `add` wrote
         self._parts: dict[str, Parts] = {}  # by key, folded
         self._by_parts: dict[Parts, dict[str, None]] = {}  # whole, and without the object
         self._by_entity: dict[str, dict[str, None]] = {}
@@ -69,6 +70,8 @@ class _Triples(Listing):
         subject, predicate, object = (record[part] for part in _PARTS)
         triple = self.by_key[key] = Triple(subject, predicate, object, record.get("source"), record["at"])
         parts = self._parts[key] = tuple(map(folded, (subject, predicate, object)))
+        if record.get("set"):
+            self.programs.add(key)
         self.size += _size(triple)
         for filed in (parts, parts[:2]):
             self._by_parts.setdefault(filed, {})[key] = None
@@ -80,6 +83,7 @@ class _Triples(Listing):
 
     def unfile(self, key: str) -> None:
         if (parts := self._parts.pop(key, None)) is not None:
+            self.programs.discard(key)
             self.size -= _size(self.by_key.pop(key))
             for filed in (parts, parts[:2]):
                 _unlist(self._by_parts, filed, key)
@@ -145,24 +149,41 @@ class KnowledgeGraph(Catalogue[_Triples]):
     async def add(
         self, subject: str, predicate: str, object: str, *, source: str | None = None, replace: bool = False
     ) -> None:
-        """With `replace`, it takes the place of all triples with that subject and predicate."""
+        """Store a triple durably. No model can replace or remove it.
+
+        Args:
+            subject: The entity that it is about.
+            predicate: The relation.
+            object: The entity at its other end.
+            source: Where it came from.
+            replace: Whether it takes the place of all triples with that subject and predicate.
+
+        Raises:
+            ValueError: A part is blank or too long.
+        """
         parts = tuple(map(_checks.name, (subject, predicate, object), _PARTS))
         source = None if source is None else _checks.text(source, "source")
         with suppress(Erased):
-            await self._put([(parts, replace)], source, None)
+            await self._put([(parts, replace)], source, None, by_program=True)
 
-    async def _put(self, stated: list[tuple[Parts, bool]], source: str | None, fence: Fence | None) -> list[Triple]:
+    async def _put(
+        self, stated: list[tuple[Parts, bool]], source: str | None, fence: Fence | None, by_program: bool
+    ) -> list[Triple]:
         now = self._records.now()
         distinct = {tuple(map(folded, parts)): parts for parts, _ in stated}.values()
 
-        def plan(triples: _Triples, edit: Edit) -> None:
+        def plan(triples: _Triples, edit: Edit) -> list[Parts]:
+            spared = set[str]() if by_program else triples.programs
             for parts, replace in stated:
-                edit.delete(*triples.keys(*(parts[:2] if replace else parts)))
-            for parts in distinct:
-                edit.set(self._new_key(), {**dict(zip(_PARTS, parts, strict=True)), "source": source, "at": now})
+                edit.delete(*(key for key in triples.keys(*(parts[:2] if replace else parts)) if key not in spared))
+            new = [parts for parts in distinct if spared.isdisjoint(triples.keys(*parts))]
+            for parts in new:
+                record = {**dict(zip(_PARTS, parts, strict=True)), "source": source, "at": now, "set": by_program}
+                edit.set(self._new_key(), record)
+            return new
 
-        await self._change(plan, fence)
-        return [Triple(subject, predicate, object, source, now) for subject, predicate, object in distinct]
+        stored = await self._change(plan, fence)
+        return [Triple(subject, predicate, object, source, now) for subject, predicate, object in stored]
 
     async def about(self, entity: str, hops: int = 1, *, limit: int | None = None) -> list[Triple]:
         """The triples within `hops` of an entity, in either direction: the nearest first, and then the newest."""
@@ -196,7 +217,18 @@ class KnowledgeGraph(Catalogue[_Triples]):
         return [] if start == end else await self._look(search)
 
     async def observe(self, text: str, *, source: str | None = None) -> list[Triple]:
-        """Have the model find triples in `text`; store and return them."""
+        """Have the model find triples in `text`, and store them. Those that `add` stored stay as they are.
+
+        Args:
+            text: What was said.
+            source: Where it came from.
+
+        Returns:
+            The triples that were stored.
+
+        Raises:
+            ValueError: The text is blank or too long, or the graph has no `llm`.
+        """
         source = None if source is None else _checks.text(source, "source")
         with suppress(Erased):
             return await self._observe(_checks.text(text, "text"), source)
@@ -215,7 +247,7 @@ class KnowledgeGraph(Catalogue[_Triples]):
         known = await self.mentioned_in(text, limit=_KNOWN_SHOWN)
         shown = json.dumps([{part: getattr(each, part) for part in _PARTS} for each in known], ensure_ascii=False)
         stated = await extract(self._records.counts, llm, fill(self._prompt, known=shown, text=text), read)
-        return await self._put(stated, source, fence) if stated else []
+        return await self._put(stated, source, fence, by_program=False) if stated else []
 
     async def forget(self, entity: str, predicate: str | None = None, object: str | None = None) -> int:
         """Remove every triple that names `entity`; or given more, those with it as subject that match. Counts them."""
@@ -232,11 +264,12 @@ class KnowledgeGraph(Catalogue[_Triples]):
         return 0
 
 
-async def forget_where(graph: KnowledgeGraph, doomed: Callable[[Triple], bool]) -> None:
+async def forget_where(graph: KnowledgeGraph, doomed: Callable[[Triple], bool], spare_programs: bool) -> None:
     """Remove the triples that a test picks. The agent needs this, and a public name would be for good."""
 
     def keys(triples: _Triples) -> list[str]:
-        return [key for key, triple in triples.by_key.items() if doomed(triple)]
+        spared = triples.programs if spare_programs else ()
+        return [key for key, triple in triples.by_key.items() if key not in spared and doomed(triple)]
 
     if await graph._look(keys):  # noqa: SLF001
         await graph._change(lambda triples, edit: edit.delete(*keys(triples)))  # noqa: SLF001
