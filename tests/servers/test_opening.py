@@ -82,13 +82,13 @@ async def test_a_newer_format_is_refused(request, kind, location):
     server, prefix = request.getfixturevalue(kind), location.rpartition("=")[2]
     if kind == "postgres":
         db = await asyncpg.connect(server.url)
-        await db.execute(f"UPDATE {prefix}.meta SET format = 2")
+        await db.execute(f"UPDATE {prefix}.meta SET format = 99")
         await db.close()
     else:
         node = getattr(server, "nodes", [server])[0]
         for key in node.ask("KEYS", f"{prefix}:*:meta"):
-            node.ask("HSET", key, "format", 2)
-    with pytest.raises(StoreError, match="format 2"):
+            node.ask("HSET", key, "format", 99)
+    with pytest.raises(StoreError, match="format 99"):
         await works(location)
 
 

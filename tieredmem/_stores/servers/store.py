@@ -18,7 +18,6 @@ from ..keyuse import PLAIN, KeyUse, Ring
 from .shard_commits import Outcome, ShardCommit, Sweep, Verdict, split
 from .urls import ServerURL
 
-FORMAT = 1
 PAGE_BYTES = 2**20
 
 Rows = tuple[list[tuple[Address, Record]], bool]  # and whether more may follow
@@ -41,6 +40,7 @@ class ServerStore(ABC):
     largest_commit: float = 256 * 2**20  # half of what Redis takes as one argument
     file: str | None = None
     held_up = False
+    format = 1  # the newest that this release reads
 
     def __init__(self, url: ServerURL) -> None:
         self.url = url
@@ -70,8 +70,8 @@ class ServerStore(ABC):
     def check_format(self, found: int | None) -> None:
         if found is None:
             raise StoreError("there is no store under that prefix")
-        if found > FORMAT:
-            raise StoreError(f"it has format {found}, and this release reads up to format {FORMAT}; upgrade tieredmem")
+        if found > (newest := self.format):
+            raise StoreError(f"it has format {found}, and this release reads up to format {newest}; upgrade tieredmem")
 
     async def open(self, ring: Ring = (PLAIN,)) -> Any:
         self._noted = 0
