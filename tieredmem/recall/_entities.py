@@ -100,7 +100,7 @@ class EntityMemory(Catalogue[_Entities]):
         super().__init__(namespace, b"entities", name, _Entities, llm, prompt)
 
     async def set(self, name: str, description: str) -> None:
-        """Store a description durably, in place of any other. No model can change or remove it.
+        """Store a description durably, in place of any other. An agent's model cannot change or remove it.
 
         Args:
             name: The entity's name.
@@ -130,7 +130,7 @@ class EntityMemory(Catalogue[_Entities]):
         return await self._look(lambda entities: entities.mentioned_in(text))
 
     async def observe(self, text: str) -> list[Entity]:
-        """Have the model update the entities that `text` speaks of. Those that `set` stored stay as they are.
+        """Have the model update the entities that `text` speaks of.
 
         Args:
             text: What was said.
@@ -180,7 +180,8 @@ class EntityMemory(Catalogue[_Entities]):
         shown = {folded(entity.name): entity for entity in known}
 
         def plan(entities: _Entities, edit: Edit) -> list[Entity] | None:
-            allowed = {folded(name): (name, text) for name, text in found if not entities.is_programs(name)}
+            spared = {name for name, _ in found if self._for_agent and entities.is_programs(name)}
+            allowed = {folded(name): (name, text) for name, text in found if name not in spared}
             if any(entities.get(name) != shown.get(name) for name in allowed):
                 return None
             return [self._put(entities, edit, *each) for each in allowed.values()]
