@@ -32,7 +32,26 @@ class Atomics(Handle):
         tags: Iterable[Key] = (),
         durable: bool | None = None,
     ) -> bool:
-        """Store `value` only if the key is absent. Returns whether it was stored."""
+        """Store a value only if the key is absent, atomically across tasks and processes.
+
+        Args:
+            key: Text, an int or a UUID, of up to 1,024 bytes. An int or a UUID stands for its text.
+            value: Any built-in value, or an instance of a registered class. It is encoded at once.
+            ttl: The expiry, as for `set`. This and the next three apply only if the call creates the entry.
+            jitter: As for `set`.
+            importance: As for `set`.
+            tags: As for `set`.
+            durable: With False the call waits for its commit, but not for the sync.
+
+        Returns:
+            True if it was stored.
+
+        Raises:
+            EncodeError: A value cannot be stored.
+            LimitError: A key or a value is too large.
+            ReadOnlyError: The handle is read-only.
+            StoreError: The store failed. Only after an `OutcomeUnknownError` may the call have taken effect.
+        """
         put, now = self._make_put(key, value, ttl, jitter, importance, tags, False), self._engine.cache.now()
         address = ((put.path, put.key),)
         assert put.record is not None
@@ -54,7 +73,25 @@ class Atomics(Handle):
         tags: Iterable[Key] = (),
         durable: bool | None = None,
     ) -> Any:
-        """Add `by` to a number that starts at 0, and return the sum."""
+        """Add to a number that starts at 0, atomically across tasks and processes.
+
+        Args:
+            key: Text, an int or a UUID, of up to 1,024 bytes. An int or a UUID stands for its text.
+            by: An int or a float, which may be negative.
+            ttl: The expiry, as for `set`. This and the next three apply only if the call creates the entry.
+            jitter: As for `set`.
+            importance: As for `set`.
+            tags: As for `set`.
+            durable: With False the call waits for its commit, but not for the sync.
+
+        Returns:
+            The sum.
+
+        Raises:
+            TypeError: The key holds something other than a number.
+            ReadOnlyError: The handle is read-only.
+            StoreError: The store failed. Only after an `OutcomeUnknownError` may the call have taken effect.
+        """
         if type(by) not in (int, float):
             raise TypeError(f"by must be an int or a float, not {type(by).__name__}")
         if by - by != 0:
@@ -79,9 +116,31 @@ class Atomics(Handle):
         tags: Iterable[Key] = (),
         durable: bool | None = None,
     ) -> Any:
-        """Replace the value with `fn(value)`, or if the key is absent `fn(default)`, and return the new value.
+        """Replace a value with a function of it, atomically across tasks and processes.
 
-        `fn` is synchronous, gets a copy that it may change, and runs again if another process got there first.
+        If `fn` raises, the caller gets that error and nothing changes.
+
+        Args:
+            key: Text, an int or a UUID, of up to 1,024 bytes. An int or a UUID stands for its text.
+            fn: A plain function from the value to the new value. It gets a copy that it may change, and runs again if
+                another process got there first.
+            default: What `fn` gets if the key is absent.
+            ttl: The expiry, as for `set`. This and the next three apply only if the call creates the entry.
+            jitter: As for `set`.
+            importance: As for `set`.
+            tags: As for `set`.
+            durable: With False the call waits for its commit, but not for the sync.
+
+        Returns:
+            The new value.
+
+        Raises:
+            TypeError: `fn` is async, or returned None.
+            DecodeError: A stored value is damaged, or no registered class can read it.
+            EncodeError: A value cannot be stored.
+            LimitError: A key or a value is too large.
+            ReadOnlyError: The handle is read-only.
+            StoreError: The store failed. Only after an `OutcomeUnknownError` may the call have taken effect.
         """
         checks.function(fn, "fn")
         context = copy_context()
@@ -128,7 +187,21 @@ class Atomics(Handle):
         return await self._atomically(operation, compute, durable, address, address, size=len(initial.data))
 
     async def pop(self, key: Key, default: Any = None, *, durable: bool | None = None) -> Any:
-        """Remove the key and return its value, or `default`. Of several callers, one gets the value."""
+        """Remove a key and return its value. Of several callers, in any processes, one gets it.
+
+        Args:
+            key: Text, an int or a UUID, of up to 1,024 bytes. An int or a UUID stands for its text.
+            default: What to return if there is no value.
+            durable: With False the call waits for its commit, but not for the sync.
+
+        Returns:
+            The value, or `default`.
+
+        Raises:
+            DecodeError: A stored value is damaged, or no registered class can read it.
+            ReadOnlyError: The handle is read-only.
+            StoreError: The store failed. Only after an `OutcomeUnknownError` may the call have taken effect.
+        """
         engine, path, text, now = self._engine, self._path, checks.key(key), self._engine.cache.now()
 
         def compute(state: Snapshot) -> tuple[Sequence[Op], Any]:

@@ -45,17 +45,65 @@ class Batch(Handle):
         tags: Iterable[Key] = (),
         evictable: bool = False,
     ) -> None:
+        """Collect a `Namespace.set`.
+
+        Args:
+            key: Text, an int or a UUID, of up to 1,024 bytes. An int or a UUID stands for its text.
+            value: Any built-in value, or an instance of a registered class. It is encoded at once.
+            ttl: When it expires: seconds, a `timedelta`, or a future `datetime` with a time zone. With None it never
+                does.
+            jitter: Shortens the `ttl` by a random share of up to this, from 0 to 1.
+            importance: Above 0 and at most 1. It weighs the place in L1, and from `durable_at` up the write is durable.
+            tags: Up to 256 names by which `invalidate` can delete the entry.
+            evictable: Whether `disk_bytes` may drop the entry from the store.
+
+        Raises:
+            EncodeError: A value cannot be stored.
+            LimitError: A key or a value is too large.
+            RuntimeError: The batch has ended.
+        """
         self._collect([self._make_put(key, value, ttl, jitter, importance, tags, evictable)], importance)
 
     def delete(self, *keys: Key) -> None:
+        """Collect a `Namespace.delete`.
+
+        Args:
+            *keys: The keys.
+
+        Raises:
+            RuntimeError: The batch has ended.
+        """
         self._collect([Put(self._path, key, None) for key in checks.keys(keys)])
 
     def append(self, log: Key, *values: Any, ttl: Expiry | None = None, importance: float = 0.5) -> None:
-        """Append to the log of that name."""
+        """Collect a `Log.append`.
+
+        Args:
+            log: The log's name.
+            *values: The values, which stay next to each other.
+            ttl: The whole log's new expiry. With None it stays.
+            importance: Above 0 and at most 1. It weighs the place in L1, and from `durable_at` up the write is durable.
+
+        Raises:
+            EncodeError: A value cannot be stored.
+            LimitError: A key or a value is too large.
+            RuntimeError: The batch has ended.
+        """
         append = self._make_append(*self._log(log), values, ttl)
         self._collect([append] if values else [], checks.importance(importance))
 
     def trim(self, log: Key, *, keep: int | None = None, through: int | None = None) -> None:
+        """Collect a `Log.trim`.
+
+        Args:
+            log: The log's name.
+            keep: How many of the newest entries stay.
+            through: The last position to remove.
+
+        Raises:
+            TypeError: Neither `keep` nor `through` is given.
+            RuntimeError: The batch has ended.
+        """
         self._collect([self._make_trim(*self._log(log), keep, through)])
 
     @overload
@@ -77,12 +125,22 @@ class Batch(Handle):
         lease: Any = _NOT_GIVEN,
         epoch: Any = _NOT_GIVEN,
     ) -> None:
-        """Apply the batch only if, just before it, something is still so. Otherwise it raises `ConflictError`.
+        """Apply the batch only if something is still so just before it. Each call states one requirement.
 
-        - `require(key, version)`: the entry has that version, or with None, is absent.
-        - `require(log=name, end=position)`: the log's `end()` is that position.
-        - `require(lease=lease)`: the lock is still held.
-        - `require(epoch=epoch)`: the namespace has not been erased since its `epoch()` gave that.
+        A batch with a requirement is an atomic operation.
+
+        Args:
+            key: With `version`: an entry that must be unchanged.
+            version: The version that `entry` gave, or None if the key must be absent.
+            log: With `end`: a log that must be unchanged.
+            end: The position that `Log.end` gave.
+            lease: A lock's lease, which must still be held.
+            epoch: What `Namespace.epoch` gave, if the namespace must not have been erased since.
+
+        Raises:
+            ConflictError: When the block ends: a requirement does not hold, so nothing was changed. For a lease it is a
+                `LockLostError`.
+            TypeError: The arguments are not one of the four forms.
         """
         self._collect([], 0.0)
         match [value is not _NOT_GIVEN for value in (key, version, log, end, lease, epoch)]:

@@ -67,7 +67,7 @@ def _reusable(argument: Any) -> Any:
 
 
 class SyncLog(Blocking):
-    """The blocking form of a `Log`."""
+    """The blocking form of a `Log`, with the same calls. `SyncNamespace.log` makes it."""
 
     __slots__ = ()
 
@@ -99,7 +99,12 @@ class SyncLog(Blocking):
 
 
 class SyncNamespace(Blocking):
-    """The blocking form of a `Namespace`. Any number of threads may share it."""
+    """The blocking form of a `Namespace`, which `Namespace.sync` gives. Any number of threads may share it.
+
+    It has every call but `cached`, `export` and `import_`, with the same arguments, results and errors. Loaders are
+    plain functions, listings are plain iterators, and `batch` and `lock` take a plain `with`. On the thread of the loop
+    that owns the memory, each call raises `RuntimeError`.
+    """
 
     __slots__ = ()
 

@@ -19,10 +19,23 @@ class CachedFunction(Protocol[P, T_co]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T_co]: ...
 
     async def invalidate(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        """Delete the result for these arguments."""
+        """Delete the result of one call.
+
+        Args:
+            *args: That call's arguments.
+            **kwargs: Its keyword arguments.
+
+        Raises:
+            ReadOnlyError: The handle is read-only.
+            StoreError: A durable write failed, or the write buffer stayed full.
+        """
 
     def stats(self) -> FunctionStats:
-        """How its calls have been answered."""
+        """Tell how the function's calls have been answered.
+
+        Returns:
+            The counts, in this process.
+        """
 
     @overload
     def __get__(self, instance: None, owner: type | None = None, /) -> Self: ...

@@ -46,10 +46,38 @@ class Loading(Keys):
         durable: bool | None = None,
         tags: Iterable[Key] = (),
     ) -> T:
-        """The key's value, or if it is absent, what `loader` returns, which is then stored.
+        """Read a key, or if it is absent, call a loader and store what it returns.
 
-        Concurrent callers share one load; with `lock`, so do other processes. For `stale_ttl` after expiry the old
-        value is served while one refresh runs. A result that `cache_if` rejects is returned but not stored.
+        Concurrent callers share one load, and each gets a copy of its own. If the loader raises, they all get that
+        error and nothing is stored.
+
+        Args:
+            key: Text, an int or a UUID, of up to 1,024 bytes. An int or a UUID stands for its text.
+            loader: An async function that takes no arguments.
+            ttl: As for `set`, or a function of the result that returns such a value. A result whose time is zero or
+                past is returned but not stored.
+            jitter: Shortens the `ttl` by a random share of up to this, from 0 to 1.
+            stale_ttl: For this long after expiry, the old value is served while one refresh runs in the background.
+            refresh_at: A hit after this share of the `ttl` starts one background refresh.
+            renew: Whether a hit restarts the `ttl`, with at most one write in each tenth of it. It excludes
+                `refresh_at`.
+            timeout: After this long the loader is cancelled. Waiting for `lock` counts too.
+            cache_if: A function of the result. If it is false, the result is returned but not stored.
+            lock: Whether all processes share one load, rather than each making its own.
+            on_store_error: With "load", a failure of the store calls the loader instead of raising. Until the store is
+                back, misses then go straight to the loader, and their results are not stored.
+            importance: Above 0 and at most 1. It weighs the place in L1, and from `durable_at` up the write is durable.
+            durable: Whether to wait until the result is on disk. By default, `importance` decides.
+            tags: Up to 256 names by which `invalidate` can delete the entry.
+
+        Returns:
+            The stored value, or the loader's result.
+
+        Raises:
+            TimeoutError: The load took longer than `timeout`.
+            EncodeError: The result cannot be stored.
+            StoreError: The store failed, and `on_store_error` is "raise".
+            RuntimeError: The loader asked for its own key.
         """
         options = None
         if not (  # the usual call needs no more checking than this, so a hit makes no options
@@ -94,7 +122,22 @@ class Loading(Keys):
         tags: Iterable[Key] = (),
         **options: Unpack[Options],
     ) -> dict[K, T]:
-        """`get_or_set` for several keys. `loader` gets those that are missing, and what it leaves out stays absent."""
+        """Read several keys, and load those that are absent with one call. Overlapping calls load each key once.
+
+        Args:
+            keys: The keys.
+            loader: An async function from the list of missing keys to a mapping of keys to values.
+            tags: Up to 256 names by which `invalidate` can delete the entry.
+            **options: Those of `get_or_set`.
+
+        Returns:
+            The keys, as they were given, with their values. A key that the loader left out is absent.
+
+        Raises:
+            TimeoutError: The load took longer than `timeout`.
+            EncodeError: The result cannot be stored.
+            StoreError: The store failed, and `on_store_error` is "raise".
+        """
         return await load_many(self, keys, loader, None, tags, options)
 
     @overload
@@ -122,9 +165,26 @@ class Loading(Keys):
         namespace: NamespaceOption | None = None,
         **options: Unpack[Options],
     ) -> Any:
-        """Decorate a function or method, async or plain, so that its calls go through `get_or_set`.
+        """Decorate a function or a method, async or plain, so that its calls go through `get_or_set`.
 
-        `key`, `tags` and `namespace` may be functions of its arguments, and the first two templates of them.
+        It can stand bare, as `@mem.cached`, or take options by name.
+
+        Args:
+            function: The function, when the decorator stands bare.
+            key: A function of the arguments, or a template such as "user:{user_id}". By default the key is a digest of
+                the function's name and its arguments.
+            tags: A list of tags or templates, or a function of the arguments that returns tags.
+            namespace: A function of the arguments that returns the segments under which the result lives, so that
+                erasing that namespace covers it.
+            **options: Those of `get_or_set`.
+
+        Returns:
+            A function with the same signature, and with `invalidate(*args, **kwargs)` and `stats()`. Given options, it
+            returns a decorator that makes one.
+
+        Raises:
+            TypeError: The function is a generator, or needs `key`.
+            ValueError: An option is wrong, or the key's template names no parameter.
         """
         checked = checked_options(self, "cached", options)
         if not (key is None or isinstance(key, str)):

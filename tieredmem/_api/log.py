@@ -32,7 +32,20 @@ class Log(Handle):
     async def append(
         self, *values: Any, ttl: Expiry | None = None, importance: float = 0.5, durable: bool | None = None
     ) -> None:
-        """Add the values, next to each other. `ttl` sets the whole log's expiry; without it, that stays as it is."""
+        """Add values to the end. They are written behind, as by `set`.
+
+        Args:
+            *values: The values, which stay next to each other.
+            ttl: The whole log's new expiry, as for `set`. With None the expiry stays, and `math.inf` lifts it.
+            importance: Above 0 and at most 1. It weighs the place in L1, and from `durable_at` up the write is durable.
+            durable: Whether to wait until the write is on disk. By default, `importance` decides.
+
+        Raises:
+            EncodeError: A value cannot be stored.
+            LimitError: A key or a value is too large.
+            ReadOnlyError: The handle is read-only.
+            StoreError: A durable write failed, or the write buffer stayed full.
+        """
         importance = checks.importance(importance)
         append = self._make_append(self._path, self._name, values, ttl)
         if values:
@@ -42,13 +55,40 @@ class Log(Handle):
                 await self._finish("append", waiter, durable)
 
     async def tail(self, n: int) -> list[Any]:
-        """The newest `n` values, oldest first."""
+        """Read the newest values, queued ones included. They are cached in the RAM tiers.
+
+        Args:
+            n: How many at most.
+
+        Returns:
+            The values, oldest first.
+
+        Raises:
+            DecodeError: A stored value is damaged, or no registered class can read it.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         return await self._engine.logs.values(self._path, self._name, checks.count(n, "n"))
 
     async def entries(
         self, *, after: int | None = None, before: int | None = None, reverse: bool = False, limit: int | None = None
     ) -> AsyncIterator[LogEntry]:
-        """The entries between two positions, both excluded. A position comes with a commit, so this waits for one."""
+        """List the entries with their positions.
+
+        Positions are given out by commits, so this first commits what is queued for the log.
+
+        Args:
+            after: Only those after this position.
+            before: Only those before this position.
+            reverse: Whether the newest comes first.
+            limit: How many at most.
+
+        Yields:
+            The entries.
+
+        Raises:
+            DecodeError: A stored value is damaged, or no registered class can read it.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         pages = self._engine.logs.pages(
             self._path,
             self._name,
@@ -62,15 +102,44 @@ class Log(Handle):
                 yield LogEntry(item.position or 0, self._engine.cache.decode(item.data))
 
     async def size(self) -> int:
+        """Count the entries.
+
+        Returns:
+            Their number, queued ones included.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         return await self._engine.logs.size(self._path, self._name)
 
     async def end(self) -> int:
-        """The newest entry's position, or 0 if there is none. For `Batch.require`."""
+        """Find the newest entry's position, after committing what is queued for the log.
+
+        Returns:
+            The position, for `Batch.require`, or 0 if the log is empty.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         pages = self._engine.logs.pages(self._path, self._name, 0, None, True, 1)
         return max([item.position or 0 async for page in pages for item in page], default=0)
 
     async def pop(self, default: Any = None, *, oldest: bool = False, durable: bool | None = None) -> Any:
-        """Atomically remove and return the newest value, or with `oldest` the oldest, or else `default`."""
+        """Remove and return a value, atomically across tasks and processes.
+
+        Args:
+            default: What to return if there is no value.
+            oldest: Whether to take the oldest value, as from a queue, rather than the newest.
+            durable: With False the call waits for its commit, but not for the sync.
+
+        Returns:
+            The value, or `default` if the log is empty.
+
+        Raises:
+            DecodeError: A stored value is damaged, or no registered class can read it.
+            ReadOnlyError: The handle is read-only.
+            StoreError: The store failed. Only after an `OutcomeUnknownError` may the call have taken effect.
+        """
         engine, path, name, now = self._engine, self._path, self._name, self._engine.cache.now()
 
         def take_newest(state: Snapshot) -> tuple[Sequence[Op], Any]:
@@ -92,13 +161,42 @@ class Log(Handle):
         return value
 
     async def delete(self, position: int, *, durable: bool | None = None) -> None:
-        """Remove the entry at `position`, if there is one."""
+        """Remove the entry at a position, if there is one.
+
+        Args:
+            position: As `entries` gave it.
+            durable: Whether to wait until the change is on disk. By default it is written behind.
+
+        Raises:
+            ReadOnlyError: The handle is read-only.
+            StoreError: A durable write failed, or the write buffer stayed full.
+        """
         remove = Remove(self._path, self._name, checks.count(position, "position"))
         await self._write("delete", (remove,), self._is_durable(durable))
 
     async def trim(self, *, keep: int | None = None, through: int | None = None, durable: bool | None = None) -> None:
-        """Remove all but the newest `keep` entries, and those up to and including position `through`."""
+        """Remove old entries.
+
+        Args:
+            keep: How many of the newest entries stay.
+            through: The last position to remove.
+            durable: Whether to wait until the change is on disk. By default it is written behind.
+
+        Raises:
+            TypeError: Neither `keep` nor `through` is given.
+            ReadOnlyError: The handle is read-only.
+            StoreError: A durable write failed, or the write buffer stayed full.
+        """
         await self._write("trim", (self._make_trim(self._path, self._name, keep, through),), self._is_durable(durable))
 
     async def clear(self, *, durable: bool | None = None) -> None:
+        """Remove every entry.
+
+        Args:
+            durable: Whether to wait until the change is on disk. By default it is written behind.
+
+        Raises:
+            ReadOnlyError: The handle is read-only.
+            StoreError: A durable write failed, or the write buffer stayed full.
+        """
         await self._write("clear", (Trim(self._path, self._name, keep=0),), self._is_durable(durable))

@@ -30,9 +30,33 @@ _NO_STORE: Any = object()  # not None, which is what a setting that was never ma
 
 
 class TieredMemory(Namespace):
-    """Two tiers in RAM over a store on disk.
+    """Two tiers in RAM over a store. It is also the root `Namespace`.
 
     Making one does no I/O and needs no event loop. It opens on first use, and belongs to that loop until it is closed.
+    `async with` opens and closes it, and does not nest.
+
+    Args:
+        store: A file's path, ":memory:" or a server's URL. Without one, give it to `open`.
+        name: The `cache` label of its metrics, and the name of its list for `warm_start`.
+        l1_bytes: The budget of L1, counting Python's overhead of about 500 bytes an entry. A larger value bypasses the
+            tier.
+        l2_bytes: The budget of L2. With 0, only its weak references are left.
+        l1_entries: A further limit on L1, by count.
+        l2_entries: A further limit on L2, by count.
+        flush_interval: How long a plain write may wait for others to share its commit.
+        max_pending_bytes: The budget of the write buffer. When it is full, writers wait, and after 11 s raise
+            `StoreError`. A larger write commits alone.
+        durable_at: The importance from which a write waits until it is on disk.
+        max_staleness: How long hits are served while other processes' changes cannot be fetched.
+        disk_bytes: A target for the store's size. It is met by evicting loaders' results and `evictable` entries, those
+            of lowest value first, and nothing else.
+        encryption_key: A key of 32 bytes that encrypts values, or a list of keys of which the first encrypts.
+        warm_start: Whether what was in RAM is read back in the background after a restart.
+        clock: A function that gives the time in seconds, for every expiry and decay.
+        registry: The Prometheus registry, or None for no metrics.
+
+    Raises:
+        ValueError: A setting is out of range, or `store` is neither a file's path nor a usable URL.
     """
 
     __slots__ = ("__weakref__", "_location")
@@ -97,7 +121,17 @@ class TieredMemory(Namespace):
         self._engine.tiers.clock = clock
 
     async def open(self, store: Location = _NO_STORE) -> None:
-        """Open now rather than on first use, or again after `close`. A new or closed memory can be given a `store`."""
+        """Open now, so that a bad store fails at start-up rather than on first use; or open again after `close`.
+
+        Args:
+            store: For a new or closed memory, the store that it is to use from now on.
+
+        Raises:
+            StoreError: The store is out of reach, damaged, another program's or of a newer format. It is left
+                untouched.
+            EncryptionKeyError: The key is wrong or missing.
+            RuntimeError: `store` is given, and the memory is open on another.
+        """
         engine = self._engine
         if store is not _NO_STORE:
             backend = make_store(store, engine.settings.disk_bytes)
@@ -114,7 +148,11 @@ class TieredMemory(Namespace):
         await engine.lifecycle.open()
 
     async def close(self) -> None:
-        """Put every write on disk and let go of the store. If that fails, the memory stays open and keeps trying."""
+        """Put every write on disk and let go of the store. Later calls raise `ClosedError`.
+
+        Raises:
+            StoreError: The writes could not be committed. The memory stays open and keeps trying.
+        """
         await self._engine.lifecycle.close()
 
     async def __aenter__(self) -> Self:
@@ -125,15 +163,27 @@ class TieredMemory(Namespace):
         await self.close()
 
     async def flush(self) -> None:
-        """Return once every write issued so far is on disk."""
+        """Wait until every write issued so far is on disk.
+
+        Raises:
+            StoreError: The store failed. The writes stay queued.
+        """
         await self._write("flush", (), durable=True)
 
     async def catch_up(self) -> None:
-        """Return once every commit that other processes made before this call is visible."""
+        """Wait until every commit that other processes made before this call is visible here.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         await self._engine.feed.catch_up()
 
     async def drain(self) -> None:
-        """Wait for background work: refreshes, summaries, and the sweeping and evicting that is due."""
+        """Wait for background work: a warm start, refreshes, summaries, and the sweeping that is due.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         await self._engine.runtime.ready()
         await self._engine.warmer.drain()
         await self._engine.loads.flights.drain()
@@ -143,27 +193,55 @@ class TieredMemory(Namespace):
     async def scrub(self) -> None:
         """Remove from the store's files everything that was deleted, or has expired, before this call.
 
-        It rewrites the whole store, and needs room for a copy. Reads go on meanwhile, and every process's commits wait.
-        Concurrent calls share the work. On a server it does nothing.
+        It rewrites the whole store. Reads go on meanwhile, and every process's commits wait. Concurrent calls share the
+        work. On a server it does nothing.
+
+        Raises:
+            StoreError: There is no room for a copy of the store, or another program's lock is in the way.
         """
         await erasing.scrub(self._engine)
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
-        """Copy the store as it is at one moment, with every write issued so far, while others go on writing."""
+        """Copy a SQLite store as it is at one moment, with every write issued so far, while others go on writing.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            StoreError: The store is a server, or the copy failed.
+            OSError: The file cannot be made.
+        """
         await back_up(self._engine, path)
 
     async def rekey(self) -> int:
-        """Encrypt every value with the first key, after which the others are not needed. Returns how many changed."""
+        """Encrypt every value with the first key, after which the other keys are not needed.
+
+        Returns:
+            How many values changed.
+
+        Raises:
+            ValueError: The memory has no `encryption_key`.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         if self._engine.cipher is None:
             raise ValueError("rekey needs a memory made with encryption_key=")
         await self.flush()
         return await rekey(self._engine, self._engine.cipher)
 
     def stats(self) -> Stats:
+        """Read this instance's counts and sizes. It works with or without metrics, and from any thread.
+
+        Returns:
+            The figures.
+        """
         return self._engine.stats()
 
     def hit_curve(self) -> dict[float, float]:
-        """The share of reads that RAM would answer at 0.25 to 8 times the budgets. Empty until enough was seen."""
+        """Estimate the share of reads that RAM would answer at other budgets.
+
+        Returns:
+            The share at 0.25, 0.5, 1, 2, 4 and 8 times the budgets, or an empty dict if too little has been seen.
+        """
         if self._engine.runtime.serves_this_thread():
             self._tiers.count_reads()
         return self._engine.hit_curve()
@@ -204,11 +282,29 @@ class TieredMemory(Namespace):
         encode: Callable[[Any], Any] | None = None,
         decode: Callable[[Any], Any] | None = None,
     ) -> Any:
-        """Allow instances of a class as values. Also a decorator, with or without arguments.
+        """Allow instances of a class as values. It is also a decorator, with or without arguments.
 
-        Enums, dataclasses, named tuples and pydantic models need nothing more; any other class needs `encode` and
-        `decode`. `migrate(state, stored_version)` brings state that an older `version` stored up to date.
-        `immutable` promises never to change an instance, so that all readers can share one.
+        Enums, dataclasses, named tuples and pydantic models need nothing more, and the classes of those kinds that
+        their annotations name are registered too. Their fields are restored as they were, without running
+        `__post_init__` or validators again.
+
+        Args:
+            cls: The class.
+            name: What the store calls it, by default its `__name__`. Keep it when you rename the class.
+            version: Raise it when stored instances no longer fit.
+            migrate: A function of a state and its stored version, which returns the state for this version. Without
+                `encode`, a state is a dict of the fields.
+            immutable: Your promise never to change an instance. Readers then share one object, and while the program
+                holds it, L2 returns it without decoding.
+            encode: A function from an instance to anything that can be stored.
+            decode: The function back.
+
+        Returns:
+            The class, or without `cls` a decorator.
+
+        Raises:
+            TypeError: The class needs `encode` and `decode`, or is stored natively.
+            ValueError: Another class has the name.
         """
 
         def register(cls: type) -> type:

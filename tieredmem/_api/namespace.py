@@ -27,7 +27,22 @@ class Namespace(Calls):
     __slots__ = ()
 
     def namespace(self, *segments: Key, readonly: bool = False) -> "Namespace":
-        """A handle on a namespace below this one, or with no segments, on this one. It cannot reach upwards."""
+        """Make a handle on a namespace below this one. That takes no I/O, and is cheap enough for every message.
+
+        A handle reaches neither its parent nor its siblings.
+
+        Args:
+            *segments: The way to it, such as `"user", 42`. Each is written as a key is. With none, the handle is on
+                this namespace.
+            readonly: Whether writes through the handle, and through all made from it, are refused. Loads then return
+                their results without storing them.
+
+        Returns:
+            The handle.
+
+        Raises:
+            LimitError: The whole path is longer than 512 bytes.
+        """
         # For a kind and a number, this is `checks.child_path` and `Keys.__init__`, inlined for speed.
         try:
             kind, id = segments if len(segments) == 2 else (0, 0)
@@ -49,25 +64,68 @@ class Namespace(Calls):
         return SyncNamespace(self)
 
     async def namespaces(self) -> AsyncIterator[str]:
-        """The segments directly below this namespace that lead to any live entry or log, in code point order."""
+        """List the namespaces directly below this one that lead to any live entry or log.
+
+        Yields:
+            Their segments, in code point order.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         async for child in self._engine.scans.children(self._path):
             if paths.is_users(child):
                 yield paths.segment_name(child)
 
     def log(self, name: Key) -> Log:
-        """A handle on a log. Logs' names are apart from keys."""
+        """Make a handle on a log, without I/O.
+
+        Args:
+            name: The log's name. Names of logs never collide with keys.
+
+        Returns:
+            The handle.
+
+        Raises:
+            LimitError: The name is longer than 1,024 bytes.
+        """
         return Log(self._engine, self._path + paths.LOGS, self._readonly, checks.key(name, "log name"))
 
     def batch(self, durable: bool | None = None) -> Batch:
-        """`async with ns.batch() as b:` collects writes, and applies them all or not at all."""
+        """Collect writes in an `async with` block, and apply all of them or none when it ends without an exception.
+
+        Args:
+            durable: Whether to wait until it is on disk. By default it does if it has a requirement, or an important
+                write.
+
+        Returns:
+            The batch.
+
+        Raises:
+            ReadOnlyError: The handle is read-only.
+        """
         return Batch(self._writable(), self._path, durable)
 
     def lock(
         self, name: Key, *, ttl: Duration = 30, timeout: Duration | None = None
     ) -> AbstractAsyncContextManager[Lease]:
-        """Exclude other tasks and processes. The holder sees all that earlier holders wrote.
+        """Exclude other tasks and processes in an `async with` block.
 
-        The lease is renewed while the block runs; `ttl` is how long others wait if this process dies or stalls.
+        The holder sees all that earlier holders wrote. The lock is not re-entrant.
+
+        Args:
+            name: The lock's name, within this namespace.
+            ttl: How long others wait if the holder dies or stalls. The lease is renewed while the block runs.
+            timeout: How long to wait for the lock. With 0 it tries once, and with None it waits for good.
+
+        Returns:
+            A context manager, which gives a `Lease`.
+
+        Raises:
+            LockTimeoutError: On entering: the lock was not free within `timeout`.
+            LockLostError: On leaving: the lease ran out, or was erased, while the lock was held.
+            RuntimeError: This task already holds the lock.
+            ReadOnlyError: The handle is read-only.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
         """
         lease = checks.seconds(ttl, "ttl")
         if lease == NEVER:
@@ -77,9 +135,35 @@ class Namespace(Calls):
         return Locked(self._writable(), self._path + paths.LOCKS, name, lease, None if patience == NEVER else patience)
 
     async def export(self, target: File, *, skip_damaged: bool = False) -> int:
-        """Write this namespace and all below it as JSON Lines, unencrypted. Returns the number of values."""
+        """Write this namespace and all below it as JSON Lines, unencrypted.
+
+        Args:
+            target: A path, or an open file.
+            skip_damaged: Whether to leave out damaged values instead of raising.
+
+        Returns:
+            The number of values.
+
+        Raises:
+            DecodeError: A value is damaged, and `skip_damaged` is false.
+            OSError: The file cannot be written.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         return await export(self._engine, self._path, target, (lambda _place: None) if skip_damaged else None)
 
     async def import_(self, source: File) -> int:
-        """Add an export's contents below this namespace, durably, once all its lines are known to be good."""
+        """Add an export's contents below this namespace, durably, once all its lines are known to be good.
+
+        Args:
+            source: A path, or an open file.
+
+        Returns:
+            The number of values.
+
+        Raises:
+            ExportFormatError: A line is bad, or the file is cut short. Nothing was imported.
+            OSError: The file cannot be read.
+            ReadOnlyError: The handle is read-only.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         return await import_(self._writable(), self._path, source)

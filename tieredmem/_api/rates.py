@@ -24,6 +24,7 @@ class RateLimit(NamedTuple):
     """The answer of `rate_limit`. It is true if the call was allowed."""
 
     allowed: bool
+    """Whether the call may go ahead."""
     remaining: int
     """How much more would be allowed right now."""
     retry_after: float
@@ -39,7 +40,26 @@ class Rates(Keys):
     __slots__ = ()
 
     async def rate_limit(self, key: Key, limit: int, *, per: Duration, cost: float = 1) -> RateLimit:
-        """Allow `limit` in every `per` seconds, across all processes. A refusal uses none of it."""
+        """Allow a burst of `limit`, and from then on a steady `limit` in every `per` seconds.
+
+        The limit is exact across processes. An allowed call waits for a commit but not for a sync. A refusal uses none
+        of the limit, and needs no commit.
+
+        Args:
+            key: The key of the entry that holds the limit's state. Deleting it resets the limit.
+            limit: How much is allowed, at least 1.
+            per: The period, in seconds or as a `timedelta`.
+            cost: How much this call uses. With 0 it only looks.
+
+        Returns:
+            A verdict that is true if the call was allowed.
+
+        Raises:
+            TypeError: The key holds something other than a rate limit.
+            ValueError: `cost` is more than `limit`.
+            ReadOnlyError: The handle is read-only.
+            StoreError: The store failed. Only after an `OutcomeUnknownError` may the call have taken effect.
+        """
         if (  # the usual arguments skip the calls that would check them, for speed
             type(limit) is not int
             or type(cost) is not int

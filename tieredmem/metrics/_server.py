@@ -27,9 +27,19 @@ class Server:
 
 
 def serve(port: int, host: str = "127.0.0.1", *, registry: CollectorRegistry | None = None) -> Server:
-    """Serve `/metrics` from a background thread. Port 0 picks a free one, which is then `server.port`.
+    """Serve `/metrics` from a background thread, with no authentication.
 
-    With `PROMETHEUS_MULTIPROC_DIR` set and no `registry` given, it serves the metrics of all workers together.
+    Args:
+        port: The port. With 0 a free one is picked, which is then `server.port`.
+        host: The address to listen on.
+        registry: By default Prometheus's own, or with `PROMETHEUS_MULTIPROC_DIR` set, the metrics of all workers
+            together.
+
+    Returns:
+        The server, which runs until it is closed.
+
+    Raises:
+        OSError: The port is taken.
     """
     if registry is None and "PROMETHEUS_MULTIPROC_DIR" in os.environ:
         registry = CollectorRegistry()
