@@ -2,7 +2,7 @@ PYTHON ?= python3
 MICROMAMBA ?= micromamba
 BIN := .venv/bin
 
-.PHONY: demo test lint lowest bench pgvector
+.PHONY: docs demo test lint lowest bench pgvector
 
 demo: .venv/.core
 	@$(BIN)/python examples/demo.py
@@ -15,6 +15,9 @@ lint: .venv/.with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: .venv/.with-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 lowest: .venv/.with-lowest
 	$(BIN)/python -m tests.lowest $(ARGS)

@@ -1,22 +1,29 @@
 """Every Python block in the docs is a program of its own, in which `await` may stand at the top level."""
 
+import dataclasses
 import doctest
+import inspect
 import os
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import tieredmem
 import tieredmem.testing
-from tieredmem.agent import AgentMemory
-from tieredmem.chat import Conversation
-from tieredmem.recall import EntityMemory, KnowledgeGraph, LongTermMemory
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+HANDLES = (
+    tieredmem.Namespace,
+    tieredmem.Log,
+    tieredmem.Batch,
+    tieredmem.Lease,
+    tieredmem.metrics.Server,
+)  # made for you
 TEXTS = {page: page.read_text(encoding="utf-8") for page in PAGES}
 RUN = """
 import ast, asyncio, sys
@@ -47,17 +54,45 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", TEXTS[page]):
         file = (page.parent / target).resolve() if target else page
         assert file.exists(), target
-        if anchor:
+        if anchor and not anchor.startswith("tieredmem."):  # `make docs` checks those, which it generates
             headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-def test_every_public_method_is_documented():
-    text = "".join(TEXTS.values())
-    classes = (tieredmem.TieredMemory, tieredmem.Log, tieredmem.Batch)
-    classes += (Conversation, LongTermMemory, EntityMemory, KnowledgeGraph, AgentMemory)
-    names = {name for cls in classes for name in dir(cls) if not name.startswith("_")}
-    assert [name for name in sorted(names) if not re.search(rf"[`.]{name}\b", text)] == []
+MODULES = ["", ".chat", ".recall", ".agent", ".models", ".metrics", ".testing"]
+MODULES += [f".integrations.{name}" for name in ("aiogram", "telegram", "openai_agents", "langgraph", "langchain")]
+
+
+def public_calls():
+    """Each with its name and docstring. An adapter's method that its framework defines is documented there."""
+    for module in (import_module("tieredmem" + suffix) for suffix in MODULES):
+        for name in module.__all__:
+            thing = getattr(module, name)
+            if inspect.isfunction(thing):
+                yield name, thing, thing.__doc__
+            if not inspect.isclass(thing) or name.startswith("Sync"):
+                continue
+            foreign = [base for base in thing.__mro__ if not base.__module__.startswith("tieredmem")]
+            if thing not in HANDLES and not dataclasses.is_dataclass(thing) and is_ours(thing.__init__):
+                yield name, thing.__init__, thing.__doc__
+            for method, function in inspect.getmembers(thing, is_ours):
+                if not method.startswith("_") and not any(hasattr(base, method) for base in foreign):
+                    yield f"{name}.{method}", function, function.__doc__
+
+
+def is_ours(function):
+    return inspect.isfunction(function) and function.__module__.startswith("tieredmem")
+
+
+def test_every_public_call_documents_its_arguments_and_its_result():
+    lacking = []
+    for name, function, text in public_calls():
+        signature = inspect.signature(function)
+        wanted = [rf"^ +\**{each}: \w*" for each in signature.parameters if each != "self"]
+        if signature.return_annotation not in (None, "None", signature.empty):
+            wanted.append(r"^ +(Returns|Yields):$")
+        lacking += [(name, pattern) for pattern in [r"\w", *wanted] if not re.search(pattern, text or "", re.M)]
+    assert lacking == []
 
 
 def test_docstring_examples_run():

@@ -5,7 +5,7 @@ from tests.metrics.scrapes import families
 from tests.processes.scripts import ROOT
 from tieredmem import Stats
 
-PAGE = (ROOT / "docs" / "metrics.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "reference" / "metrics.md").read_text(encoding="utf-8")
 
 
 def test_the_table_lists_exactly_the_real_families():
