@@ -169,6 +169,8 @@ class Buffer:
     def rejoin(self, shard: int, applied: bool) -> None:
         """The shard has said whether it `applied` the commit that it was sent."""
         stranded, first = self.stranded.pop(shard), Delta()
+        if applied:  # or a reader would take that commit's number for a later one's
+            self.settled = max(self.settled, stranded.sent.number)
         for delta in (*(() if applied else (stranded.in_sent,)), stranded.later, self.open.head):
             first.absorb(delta)
         self.open.head, self.open.since = first, stranded.since

@@ -77,6 +77,8 @@ class Outages:
             else:
                 if isinstance(outcome, Committed) or not outcome.down:
                     logger.warning("shard %d is taking writes again", shard)
+                    if isinstance(outcome, Committed):
+                        self._cache.freshness.committed((stranded.in_sent,), stranded.sent.number, None)
                     self._buffer.rejoin(shard, applied=isinstance(outcome, Committed))
                     self._cache.reset()  # the tiers have not heard what became of that commit
         self._cache.counts.commit_errors += bool(self._buffer.stranded)

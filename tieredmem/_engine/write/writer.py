@@ -128,6 +128,8 @@ class Writer:
 
     def _fits(self, size: int) -> bool:
         held = self._buffer.size
+        if self._buffer.stranded:  # no commit would free that room, so the other shards must not wait for it
+            held -= sum(each.in_sent.bytes + each.later.bytes for each in self._buffer.stranded.values())
         return not size or not held or held + size <= self.room
 
     def _accept(self, ops: Sequence[Op], hint: Any = NO_VALUE) -> None:
@@ -150,8 +152,6 @@ class Writer:
         path: bytes | None = None,
     ) -> asyncio.Future[Any]:
         self._runtime.demand()
-        if self._buffer.stranded and not isinstance(work, Atomic):
-            self._refuse_if_stranded(work)
         future = work.waiter if isinstance(work, Atomic) else self._runtime.loop.create_future()
         waiting = _Waiting(work, size, commit, sync, future, hint, path)
         self.line.append(waiting)
@@ -161,18 +161,20 @@ class Writer:
             waiting.timer = self._runtime.loop.call_later(PATIENCE, self._give_up, waiting)
         return future
 
-    def _refuse_if_stranded(self, ops: Sequence[Op]) -> None:
-        """Shards that are down get half of the buffer, so that the others keep the rest."""
-        stranded = self._buffer.stranded
-        full = sum(each.in_sent.bytes + each.later.bytes for each in stranded.values()) > self.room // 2
-        for op in ops:
-            if (type(op) is Erase and is_wide(op)) or (full and self._store.shard_of(op.path) in stranded):
-                raise StoreError(f"a shard is down, and this write cannot wait for it: {self._flusher.outages.error}")
+    def _cannot_wait(self, ops: Sequence[Op]) -> bool:
+        """Writes for shards that are down are taken until the buffer is half full."""
+        stranded, full = self._buffer.stranded, self._buffer.size > self.room // 2
+        return any(
+            (type(op) is Erase and is_wide(op)) or (full and self._store.shard_of(op.path) in stranded) for op in ops
+        )
 
     def advance(self) -> None:
         """Accept as many waiting writes as now fit. The store must be open."""
         while self.line:
             waiting = self.line[0]
+            if self._buffer.stranded and not isinstance(waiting.work, Atomic) and self._cannot_wait(waiting.work):
+                cause = self._flusher.outages.error
+                fail([waiting.future], StoreError(f"a shard is down, and this write cannot wait for it: {cause}"))
             if not waiting.future.done() and not self._fits(waiting.size):
                 self._flusher.hurry(unless_failing=True)
                 return
