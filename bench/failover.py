@@ -43,6 +43,9 @@ class Replicated(Generic[S]):
     def cut_replication(self) -> None:
         raise NotImplementedError
 
+    def settle(self) -> None:
+        """Wait until another failover can begin."""
+
     def _swap(self) -> None:
         self.primary, self.replica = self.replica, self.primary
 
@@ -64,7 +67,7 @@ class PostgresPair(Replicated[Postgres]):
     """A primary and a streaming standby. The URL lists both."""
 
     def __init__(self, synchronous: bool = True) -> None:
-        settings = {"synchronous_standby_names": "*" if synchronous else "", "wal_keep_size": "64MB"}
+        settings = {"wal_keep_size": "64MB"}
         self.primary, self.replica = Postgres(**settings), Postgres(**settings)
         self.servers = [self.primary, self.replica]
         port = f":{self.primary.port}"
@@ -73,7 +76,12 @@ class PostgresPair(Replicated[Postgres]):
 
     def _start(self) -> None:
         self.primary.start()
+        self._require_standby(self._state == "sync")
         self.rejoin()
+
+    def _require_standby(self, required: bool) -> None:
+        self.primary.ask(f"ALTER SYSTEM SET synchronous_standby_names = '{'*' * required}'")
+        self.primary.ask("SELECT pg_reload_conf()")
 
     def switch_over(self) -> None:
         assert self.primary.process is not None
@@ -91,6 +99,10 @@ class PostgresPair(Replicated[Postgres]):
         self.primary.ask("SELECT pg_promote()")
 
     def cut_replication(self) -> None:
+        """The primary stops waiting for it, too."""
+        self._require_standby(False)
+        sent = self.primary.ask("SELECT pg_current_wal_flush_lsn()")
+        wait_until(lambda: self.replica.ask(f"SELECT pg_last_wal_receive_lsn() >= '{sent}'") == "t", "replication")
         self.replica.ask("ALTER SYSTEM SET primary_conninfo = ''")
         self.replica.ask("SELECT pg_reload_conf()")
         wait_until(lambda: not self.primary.ask("SELECT pid FROM pg_stat_replication"), "cutting replication")
@@ -102,7 +114,9 @@ class PostgresPair(Replicated[Postgres]):
             shutil.rmtree(data)
             copy = [self.replica.programs / "pg_basebackup", "-d", source, "-D", "data", "-R", "-c", "fast", "-N"]
             subprocess.run(copy, cwd=self.replica.folder, check=True, capture_output=True, **self.replica.as_user)
-        (data / "postgresql.auto.conf").write_text(f"primary_conninfo = '{source}'\n")
+        names = "*" if self._state == "sync" else ""
+        settings = f"primary_conninfo = '{source}'\nsynchronous_standby_names = '{names}'\n"
+        (data / "postgresql.auto.conf").write_text(settings)
         self.replica.start()
         query = "SELECT sync_state FROM pg_stat_replication WHERE state = 'streaming'"
         wait_until(lambda: self.primary.ask(query) == self._state, "starting a standby")
@@ -126,11 +140,17 @@ class _RedisReplicated(Replicated[Redis]):
     """What the set-ups of Redis share."""
 
     def cut_replication(self) -> None:
+        def offset(node: Redis) -> int:
+            return int(node.ask("INFO", "replication").partition(b"master_repl_offset:")[2].split()[0])
+
+        sent = offset(self.primary)
+        wait_until(lambda: offset(self.replica) >= sent, "replication")
         self.replica.ask("CONFIG", "SET", "masterauth", "wrong")
         self.primary.ask("CLIENT", "KILL", "TYPE", "replica")
 
     def _await_replica(self) -> None:
-        self.replica.ask("CONFIG", "SET", "masterauth", PASSWORD)
+        for node in (self.primary, self.replica):
+            node.ask("CONFIG", "SET", "masterauth", PASSWORD)
         wait_until(lambda: _follows(self.replica, self.primary), "starting a replica")
 
 
@@ -214,6 +234,8 @@ class Sentinels(RedisPair):
     def switch_over(self) -> None:
         import redis
 
+        self.settle()
+
         def asked() -> bool:
             with suppress(redis.ResponseError):  # it has no fresh word of the replica yet
                 return bool(self.sentinels[0].ask("SENTINEL", "FAILOVER", "main"))
@@ -223,8 +245,14 @@ class Sentinels(RedisPair):
         self._await_promotion()
 
     def fail_over(self) -> None:
+        if _follows(self.replica, self.primary):
+            self.settle()
         self.primary.kill()
         self._await_promotion()
+
+    def cut_replication(self) -> None:
+        self.settle()
+        super().cut_replication()
 
     def _await_promotion(self) -> None:
         port = str(self.replica.port).encode()
@@ -245,10 +273,6 @@ class Sentinels(RedisPair):
             ),
             "the Sentinels' agreement",
         )
-
-    def rejoin(self) -> None:
-        super().rejoin()
-        self.settle()
 
 
 class ReplicatedCluster(_RedisReplicated):

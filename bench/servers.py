@@ -215,3 +215,15 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         for node in self.nodes:
             node.__exit__()
+
+
+def cpu_seconds(server: Server | Cluster) -> float:
+    """Of all its processes, so far."""
+    total = 0.0
+    for node in server.nodes if isinstance(server, Cluster) else [server]:
+        assert node.process is not None
+        top = psutil.Process(node.process.pid)
+        for process in (top, *top.children()):
+            with suppress(psutil.Error):
+                total += sum(process.cpu_times()[:4])
+    return total

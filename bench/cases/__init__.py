@@ -40,4 +40,8 @@ CASES = (
     "langgraph",
     "server_mix",
     "server_costs",
+    "server_feed",
+    "server_trips",
+    "server_commits",
+    "server_erase",
 )

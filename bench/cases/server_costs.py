@@ -5,13 +5,10 @@ A commit's writes each go to a partition of their own. "Hearing" is another work
 """
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from itertools import count
 from time import perf_counter, process_time
 from typing import Any
-
-import psutil
 
 from tieredmem import TieredMemory
 
@@ -33,25 +30,15 @@ async def measure(plan: Plan) -> Report:
     return Report([Table("For each call, ms", rows)], [], {"calls": plan.pick(1000, 5)})
 
 
-def _cpu(server: Any) -> float:
-    total = 0.0
-    for node in getattr(server, "nodes", [server]):
-        top = psutil.Process(node.process.pid)
-        for process in (top, *top.children()):
-            with suppress(psutil.Error):
-                total += sum(process.cpu_times()[:4])
-    return total
-
-
 async def _costs(server: Any, calls: int) -> dict[str, dict[str, float]]:
     users = count()
 
     async def timed(call: Callable[[], Awaitable[object]], times: int) -> dict[str, float]:
         await call()
-        before = perf_counter(), process_time(), _cpu(server)
+        before = perf_counter(), process_time(), servers.cpu_seconds(server)
         for _ in range(times):
             await call()
-        after = perf_counter(), process_time(), _cpu(server)
+        after = perf_counter(), process_time(), servers.cpu_seconds(server)
         names = "time", "worker's CPU", "server's CPU"
         return {name: 1e3 * (late - early) / times for name, early, late in zip(names, before, after, strict=True)}
 
@@ -69,6 +56,10 @@ async def _costs(server: Any, calls: int) -> dict[str, dict[str, float]]:
         }
         async with TieredMemory(server.url) as reader:
             feed = reader._engine.cache.freshness
+            first = next(users) + 1
+            for user in range(first, first + 100):  # a worker hears only of partitions that it has cached
+                await reader.namespace("user", user % 10_000).set("other", 0)
+            await reader.flush()
             await reader.catch_up()
             position = feed.position
             await commit(100)
