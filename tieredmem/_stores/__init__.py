@@ -21,7 +21,7 @@ _MISTAKES = {
     r"""(?i)\s*['"]?(\w+\s*=\s*\S*[\s;]+)*(host|hostaddr|server|dbname|user|password|port)\s*=""": (
         "the store looks like a connection string; write it as postgresql://user:password@host/database"
     ),
-    r"\s*([^/\\\s]*:\S*@[\w.-]+(:\d+)?|[\w.-]{2,}:\d{2,5})(/\w*)?\s*$": (
+    r"\s*(?![\w+]+://)([^/\\\s]*:\S*@[\w.-]+(:\d+)?|[\w.-]{2,}:\d{2,5})(/\w*)?\s*$": (
         "the store looks like a server's address; start it with postgresql:// or redis://, or for a file, with ./"
     ),
 }
