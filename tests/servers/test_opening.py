@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from bench import servers
 from tests import everything
-from tests.cli.test_cli import run
+from tests.cli.conftest import run
 from tests.conftest import SERVERS, started
 from tieredmem import StoreError, TieredMemory
 
