@@ -1,17 +1,17 @@
 -- One shard's part of a commit. A script that fails keeps what it has written, so all checks come first.
 
-local me, commit_number, ring, noted, seen, seen_epoch, guards, claim, expected, ops, record, dropped, feed_bytes, shards =
-    unpack(cmsgpack.unpack(ARGV[1]))
+local me, commit_number, ring, key, seen, seen_epoch, guards, claim, expected, ops, record, dropped, feed_bytes, shards,
+    may_evict = unpack(cmsgpack.unpack(ARGV[1]))
 local APPLIED, REFUSED, WAIT, UNKNOWN_KEY = 0, 1, 2, 3
 
-for _, needed in ipairs({'HSET', 'HDEL', 'HINCRBY', 'HSTRLEN', 'ZADD', 'ZREM', 'ZRANGE', 'ZSCORE'}) do
+for _, needed in ipairs({'HSET', 'HDEL', 'HINCRBY', 'HSTRLEN', 'ZADD', 'ZREM', 'ZRANGE', 'ZSCORE', 'ZREMRANGEBYLEX'}) do
     local arguments = (needed == 'HSTRLEN' or needed == 'ZSCORE') and {data, '0'} or {data, '0', '0'}
     if not redis.acl_check_cmd(needed, unpack(arguments)) then
         return redis.error_reply('ERR this user may not run ' .. needed)
     end
 end
 
-create(shards)
+ensure(shards, may_evict)
 local applied, refused, issued_then = writer_row(me)
 
 local function note_writer()
@@ -19,7 +19,7 @@ local function note_writer()
 end
 
 if applied >= commit_number then
-    note_writer() -- so that there is a write for WAITAOF to wait for
+    note_writer() -- so that there is a write for WAIT and WAITAOF to wait for
     return {APPLIED, {issued_then}, 0}
 end
 
@@ -33,7 +33,7 @@ local function breaks_a_guard()
     for position = seen + 1, head do
         local found = call('HGET', meta, 'f' .. digits(position))
         local writer, length = struct.unpack('>c8I4', found)
-        for at = 13, writer == me and 0 or 12 + length, 8 do
+        for at = 13 + 16 * ((slices_in(found) or -1) + 1), writer == me and 0 or 12 + length, 8 do
             if guarded[found:sub(at, at + 7)] then return true end
         end
     end
@@ -49,7 +49,7 @@ if #expected > 0 then
         call('HDEL', meta, 'claimant')
     end
     for at, each in ipairs(expected) do -- what a field must start with, or '' if it must be absent
-        if (call('HGET', data, each[1]) or ''):sub(each[2], each[3]) ~= each[4] then wrong[#wrong + 1] = at - 1 end
+        if (visible(each[1]) or ''):sub(each[2], each[3]) ~= each[4] then wrong[#wrong + 1] = at - 1 end
     end
 end
 local behind = breaks_a_guard()
@@ -60,22 +60,18 @@ if #wrong > 0 or behind or refused >= commit_number then
     if claim > 0 then call('HSET', meta, 'claimant', me, 'claimed_until', string.format('%.6f', now() + claim)) end
     return {REFUSED, wrong, behind and 1 or 0}
 end
-if record ~= '' and noted < math.max(1, number('least_generation')) then return {UNKNOWN_KEY, {}, 0} end
+
+-- Asked of the record itself at every commit, since FLUSHDB or a failover can take away what a writer has noted.
+local function knows_key()
+    local keys = call('HGET', meta, 'keys') or '\0'
+    for at = 2, 1 + keys:byte() * #key, #key do
+        if keys:sub(at, at + #key - 1) == key then return number('generation') >= number('least_generation') % FENCED end
+    end
+end
+if record ~= '' and not knows_key() then return {UNKNOWN_KEY, {}, 0} end
 
 local issued_before = number('issued')
-local issued, grown = issued_before, 0
-
-local function footprint(field, length)
-    return 2 * #field + length + 150
-end
-
-local function unindex(field, entry)
-    local _, expires, _, _, its_rank, tags = struct.unpack(ENTRY, entry)
-    if expires < NEVER then call('ZREM', expiry, field) end
-    if its_rank == its_rank then call('ZREM', rank, field) end
-    for at = ENTRY_BYTES + 1, ENTRY_BYTES + 8 * tags, 8 do call('ZREM', names, 't' .. entry:sub(at, at + 7) .. field) end
-    grown = grown - footprint(field, #entry) - tags * footprint(field, 0)
-end
+local issued = issued_before
 
 local function put(field, entry)
     local earlier = call('HGET', data, field)
@@ -86,15 +82,6 @@ local function put(field, entry)
     if its_rank == its_rank then call('ZADD', rank, its_rank, field) end
     for at = ENTRY_BYTES + 1, ENTRY_BYTES + 8 * tags, 8 do call('ZADD', names, 0, 't' .. entry:sub(at, at + 7) .. field) end
     grown = grown + footprint(field, #entry) + tags * footprint(field, 0)
-end
-
-local function delete(field)
-    local entry = call('HGET', data, field)
-    if entry then
-        unindex(field, entry)
-        call('HDEL', data, field)
-        call('ZREM', names, field)
-    end
 end
 
 -- Calls `remove`, which must take it out of names, with up to `most` of the fields between two bounds. Counts them.
@@ -108,28 +95,13 @@ local function remove_range(low, high, remove, most)
     return count
 end
 
-local function delete_item(field)
-    grown = grown - footprint(field, call('HSTRLEN', data, field))
-    call('HDEL', data, field)
-    call('ZREM', names, field)
-end
-
 local function delete_items(log, first, last, most)
     return remove_range('[' .. item_field(log, first), '[' .. item_field(log, math.min(last, issued)), delete_item, most)
 end
 
-local function log_head(field)
-    local found = call('HGET', data, field)
-    if not found then return 0, 0, NEVER end
-    local id, _, size, expires = struct.unpack(HEAD, found)
-    return id, size, expires
-end
-
 local function drop_log(field)
     delete_items((log_head(field)), 0, issued)
-    call('HDEL', data, field)
-    call('ZREM', names, field)
-    call('ZREM', expiry, field)
+    behead(field)
 end
 
 local function save_log(field, id, size, expires)
@@ -147,9 +119,11 @@ function apply.touch(field, at, expires)
     end
 end
 
-function apply.range(start)
-    remove_range('[e' .. start, '(e' .. start .. '\255', delete)
-    remove_range('[l' .. start, '(l' .. start .. '\255', drop_log)
+function apply.range(start, its_record)
+    budget = BATCH
+    for _, kind in ipairs({'e', 'l'}) do
+        delete_or_fence(kind .. start, kind .. start .. '\255', {start = start, record = its_record})
+    end
 end
 
 function apply.invalidate(start)
@@ -212,22 +186,20 @@ function apply.rerank(field, version, new_rank)
     if entry:sub(1, 8) == version then put(field, entry:sub(1, 32) .. struct.pack('>d', new_rank) .. entry:sub(41)) end
 end
 
-for _, op in ipairs(ops) do apply[op[1]](unpack(op, 2)) end
-
-local kept, tail, RECORD_BYTES = number('feed_bytes'), number('tail'), 100
-for _, published in ipairs({record, dropped}) do
-    if published ~= '' then
-        head, kept = head + 1, kept + #published + RECORD_BYTES
-        call('HSET', meta, 'f' .. digits(head), published)
+for _, op in ipairs(ops) do
+    local name, field = op[1], op[2]
+    local fence = fences[1] and name ~= 'range' and name ~= 'invalidate' and fence_over(field)
+    if fence and hidden(field) then
+        budget = BATCH
+        delete_any(field, fence)
     end
+    apply[name](unpack(op, 2))
+    if fence and call('HEXISTS', data, field) == 1 then call('ZADD', names, 0, 'k' .. field) end
 end
-while kept > feed_bytes and tail < head - 1 do
-    tail = tail + 1
-    kept = kept - call('HSTRLEN', meta, 'f' .. digits(tail)) - RECORD_BYTES
-    call('HDEL', meta, 'f' .. digits(tail))
-end
-call('HSET', meta, 'head', digits(head), 'tail', digits(tail), 'feed_bytes', digits(kept), 'issued', digits(issued))
-call('HINCRBY', meta, 'bytes', digits(grown))
+
+publish({record, dropped}, (reader_row(me)), feed_bytes)
+save_deletions()
+if issued ~= issued_before then call('HSET', meta, 'issued', digits(issued)) end
 applied, issued_then = commit_number, issued_before
 note_writer()
 return {APPLIED, {issued_before}, 0}

@@ -1,4 +1,4 @@
-"""One connection to one server, which is first checked to keep what it is given."""
+"""One connection to one server, which is first checked to be a primary that keeps what it is given."""
 
 import asyncio
 from collections.abc import Sequence
@@ -15,48 +15,70 @@ from ...errors import StoreError
 Command = tuple[Any, ...]
 
 
-class Connection:
-    """A redis-py connection, as the pool needs it."""
+class NotPrimaryError(StoreError):
+    """The server is a replica, and has done nothing."""
 
-    def __init__(self, connection: Any) -> None:
-        self._connection = connection
+    def __init__(self, message: str = "the server is a replica; connect to the primary") -> None:
+        super().__init__(message)
+
+
+def cause_of(error: BaseException) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
+def drop(connection: Any) -> None:
+    """Closes one of redis-py's connections without waiting, and perhaps without a loop."""
+    with closing(connection.disconnect(nowait=True)) as call, suppress(RuntimeError, StopIteration):
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            with closing(asyncio.new_event_loop()) as loop:
+                loop.run_until_complete(call)
+        else:
+            call.send(None)  # with `nowait` it ends in one step, or raises because the connection's loop is closed
+
+
+class Connection:
+    """A redis-py connection that never sends anything twice. It connects when it is first used."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        settings = {**settings, "protocol": 2, "retry": Retry(NoBackoff(), 0), "decode_responses": False}
+        settings |= {"socket_timeout": None, "socket_connect_timeout": None}
+        if "path" not in settings:
+            settings["socket_keepalive"] = True
+        self._connection = settings.pop("connection_class", Plain)(**settings)
         self.must_wait = False  # the server syncs only once a second, so a durable write has to wait for that
 
-    @classmethod
-    async def open(cls, settings: dict[str, Any], cluster: bool, may_evict: bool, may_lose: bool) -> "Connection":
-        settings = {**settings, "protocol": 2, "retry": Retry(NoBackoff(), 0), "decode_responses": False}
-        settings |= {"socket_timeout": None, "socket_connect_timeout": None, "socket_keepalive": True}
-        made = cls(settings.pop("connection_class", Plain)(**settings))
-        try:
-            await made._connection.connect()
-            await made._inspect(cluster, may_evict, may_lose)
-        except BaseException:
-            made.drop()
-            raise
-        return made
-
-    async def _inspect(self, cluster: bool, may_evict: bool, may_lose: bool) -> None:
-        text, policy, waits = await self.send([("INFO",), ("CONFIG", "GET", "appendfsync"), ("WAITAOF", 0, 0, 1)])
+    async def info(self, cluster: bool) -> dict[str, str]:
+        """What the server says of itself, if it is of the right kind."""
+        (text,) = await self.send([("INFO",)])
         if isinstance(text, Exception):
             raise StoreError(str(text))
         info = dict(line.split(":", 1) for line in text.decode(errors="replace").splitlines() if ":" in line)
-        fsync = policy[1].decode() if isinstance(policy, list) and policy else None  # a host may forbid CONFIG
         if int(info["redis_version"].partition(".")[0]) < 7:
             raise StoreError("it needs Redis 7.0 or newer, or Valkey")
+        if "sentinel_masters" in info:
+            raise StoreError("it is a Sentinel; use redis+sentinel://host:port/service")
         if (info.get("cluster_enabled") == "1") != cluster:
             raise StoreError(
                 "it is not a cluster; use redis://" if cluster else "it is a cluster; use redis+cluster://"
             )
-        if info["role"] != "master":
-            if cluster:  # it redirects every command
-                return
-            raise StoreError("the server is a replica; connect to the primary")
+        return info
+
+    async def inspect(self, cluster: bool, may_evict: bool, may_lose: bool) -> None:
+        info = await self.info(cluster)
+        if info["role"] != "master":  # it cannot be asked about WAITAOF, so it is of no use even once it is promoted
+            raise NotPrimaryError
         # No key of ours has an expiry, so the volatile policies leave them alone.
         if info.get("maxmemory_policy", "").startswith("allkeys") and not may_evict:
             raise StoreError(
                 "the server evicts keys; set its maxmemory-policy to noeviction, or add allow_eviction=1 to the URL"
             )
-        if may_lose or (info.get("aof_enabled") == "1" and fsync == "always"):
+        if may_lose:
+            return
+        policy, waits = await self.send([("CONFIG", "GET", "appendfsync"), ("WAITAOF", 0, 0, 1)])
+        fsync = policy[1].decode() if isinstance(policy, list) and policy else None  # a host may forbid CONFIG
+        if info.get("aof_enabled") == "1" and fsync == "always":
             return
         self.must_wait = info.get("aof_enabled") == "1" and fsync != "no" and not isinstance(waits, Exception)
         if not self.must_wait and info.get("aof_enabled") == "1" and fsync is None:
@@ -91,11 +113,4 @@ class Connection:
             await self._connection.disconnect()
 
     def drop(self) -> None:
-        with closing(self._connection.disconnect(nowait=True)) as call, suppress(RuntimeError, StopIteration):
-            try:
-                asyncio.get_running_loop()
-            except RuntimeError:
-                with closing(asyncio.new_event_loop()) as loop:
-                    loop.run_until_complete(call)
-            else:
-                call.send(None)  # with `nowait` it ends in one step, or raises because the connection's loop is closed
+        drop(self._connection)

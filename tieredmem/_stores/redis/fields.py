@@ -10,6 +10,7 @@ from ..._codec import paths
 from ..._model import Address, Append, Cause, Clear, Erase, Invalidate, Op, Put, Record, Touch, Trim
 from ..protocol import pack_tags, unpack_tags
 from ..servers.shard_commits import ShardCommit, mark, sealed, tag_marks, unsealed
+from .records import reminder_of
 
 ENTRY = Struct(">qddddHI")
 HEAD = Struct(">QQQd")
@@ -58,7 +59,7 @@ def _step(op: Op) -> tuple[Any, ...]:
         field = entry_field((op.path, op.key))
         return ("delete", field) if op.record is None else ("put", field, _pack_record(op.path, op.record))
     if isinstance(op, Erase | Clear):
-        return "range", op.path + b"\0" * isinstance(op, Clear)
+        return "range", op.path + b"\0" * isinstance(op, Clear), reminder_of(op)
     if isinstance(op, Invalidate):
         return "invalidate", mark(Cause.INVALIDATED, op.path, op.tag) + entry_field((op.path, ""))
     if isinstance(op, Touch):
@@ -94,10 +95,6 @@ def expectations(part: ShardCommit) -> list[tuple[bytes, int, int, bytes]]:
         ),
         *((log_field(at), 9, 16, eight(version) if version else b"") for at, version in part.expected_logs),
     ]
-
-
-def feed_record(writer: int, changes: bytes, marks: bytes = b"") -> bytes:
-    return changes and eight(writer) + len(marks).to_bytes(4, "big") + marks + changes
 
 
 def only_removes(part: ShardCommit) -> bool:

@@ -10,10 +10,13 @@
 --
 -- An entry is its version (8 bytes), expiry, importance, stale time and rank (NaN for none), the number of its tags and
 -- their length, their marks, the tags, and the value.
+--
+-- publishing.lua, following.lua and deleting.lua keep further fields in meta and names, which release 1 passes over.
 
 local meta, data, names, expiry, rank, writers = unpack(KEYS)
 local call, NEVER = redis.call, math.huge
 local ENTRY, ENTRY_BYTES, HEAD, WRITER = '>c8ddddI2I4', 46, '>I8I8I8d', '>I8I8I8d'
+local query = {} -- what dispatch.lua can run
 
 local function number(field)
     return tonumber(call('HGET', meta, field)) or 0
@@ -29,9 +32,13 @@ local function now()
     return time[1] + time[2] / 1e6
 end
 
+-- A primary that has been demoted keeps its connections, and would answer from its copy.
+local replication = call('INFO', 'replication')
+if not replication:find('role:master', 1, true) then return redis.error_reply('READONLY the server is a replica') end
+
 -- The replication id changes at a restart and at a failover, either of which may have rewound the data.
 local function epoch()
-    return string.match(call('INFO', 'replication'), 'master_replid:(%x+)') .. (call('HGET', meta, 'created') or '')
+    return string.match(replication, 'master_replid:(%x+)') .. (call('HGET', meta, 'created') or '')
 end
 
 local function reaches(position, seen_epoch, current_epoch)
@@ -48,13 +55,84 @@ local function writer_row(writer)
     return struct.unpack(WRITER, row)
 end
 
-local function create(shards)
-    if call('HSETNX', meta, 'created', digits(now() * 1e6)) == 1 then
-        call('HSET', meta, 'format', 1, 'shards', shards)
-        call('HSET', data, '', '')
-        call('HSET', writers, '', '')
-        call('ZADD', names, 0, '')
-        call('ZADD', expiry, '+inf', '')
-        call('ZADD', rank, '+inf', '')
+local function eight(value)
+    return struct.pack('>I8', value)
+end
+
+local function between(low, high, most)
+    return call('ZRANGE', names, '[' .. low, '(' .. high, 'BYLEX', 'LIMIT', 0, most or -1)
+end
+
+-- Byte by byte: Lua's own comparison goes by the server's locale.
+local function precedes(a, b)
+    for at = 1, math.min(#a, #b) do
+        local x, y = a:byte(at), b:byte(at)
+        if x ~= y then return x < y end
     end
+    return #a < #b
+end
+
+-- A fence hides the fields from `low` up to `high` until they have been deleted. Those written since it was put up are
+-- its survivors, which names lists after 'k'.
+local fences = cmsgpack.unpack(call('HGET', meta, 'fences') or '\144')
+
+-- How many are there of the three keys that make no sense apart.
+local function vital_keys()
+    return call('HEXISTS', meta, 'created') + call('HEXISTS', data, '') + (call('ZSCORE', names, '') and 1 or 0)
+end
+
+-- Makes the shard if there is none. One that eviction has broken is emptied, since nothing in it could be erased whole.
+local function ensure(shards, may_evict)
+    local found = vital_keys()
+    if found == 3 then return end
+    if found > 0 then
+        if not may_evict then error({err = 'ERR a key of the store has been deleted or evicted; restore it'}) end
+        local keys = call('HMGET', meta, 'keys', 'generation')
+        call('UNLINK', meta, data, names, expiry, rank)
+        fences = {}
+        if keys[1] then call('HSET', meta, 'keys', keys[1], 'generation', keys[2]) end
+    end
+    call('HSET', meta, 'created', digits(now() * 1e6), 'format', 1, 'shards', shards)
+    call('HSET', data, '', '')
+    call('HSET', writers, '', '')
+    call('ZADD', names, 0, '')
+    call('ZADD', expiry, '+inf', '')
+    call('ZADD', rank, '+inf', '')
+end
+
+-- Added to least_generation while there is a fence. Release 1 knows of no survivors, and this makes its commits wait.
+local FENCED = 2 ^ 40
+
+local function fence_over(field, except)
+    for _, fence in ipairs(fences) do
+        if fence ~= except and not precedes(field, fence.low) and precedes(field, fence.high) then return fence end
+    end
+end
+
+local function hidden(field)
+    return fences[1] and fence_over(field) and not call('ZSCORE', names, 'k' .. field)
+end
+
+local function visible(field)
+    return not hidden(field) and call('HGET', data, field)
+end
+
+local EVERYONE, INDEXED, INDEX = eight(0), '\255indexed', 29
+
+-- How many slices a record of the feed has in its index. One of release 1 has no index.
+local function slices_in(record)
+    return record:sub(13, 20) == INDEXED and struct.unpack('>I8', record, 21) or nil
+end
+
+-- The id under which a reader follows partitions; when that lapses; the position up to which its inbox has been
+-- emptied; and the number of the last poll that changed any of this.
+local READER = '>c8I8I8I8'
+
+local function reader_row(writer)
+    local row = call('HGET', meta, 'w' .. writer)
+    if row then return struct.unpack(READER, row) end
+end
+
+local function sweeper()
+    return number('sweeping_until') > now() and call('HGET', meta, 'sweeper')
 end

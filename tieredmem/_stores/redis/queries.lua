@@ -1,26 +1,41 @@
--- Everything but commits. The first argument names the query.
+-- What only reads.
 
-local query = {}
-
-function query.open(shards, may_create)
-    if may_create and call('EXISTS', meta) == 0 then create(shards) end
+function query.describe()
     return call('HMGET', meta, 'format', 'shards')
 end
 
-function query.news(position, seen_epoch, me)
-    local head, current = number('head'), epoch()
-    local records = reaches(position, seen_epoch, current) and {}
-    for at = position + 1, records and head or 0 do
-        local found = call('HGET', meta, 'f' .. digits(at))
-        local writer, length = struct.unpack('>c8I4', found)
-        if writer ~= me then records[#records + 1] = found:sub(13 + length) end
+function query.read(fields)
+    for at, field in ipairs(fields) do fields[at] = visible(field) end
+    return fields
+end
+
+-- A fence is stepped over, so that a listing costs no more for what it hides.
+local function visible_between(low, high, limit)
+    if not fences[1] then return between(low, high, limit) end
+    local found = {}
+    while #found < limit do
+        local fields = between(low, high, limit - #found)
+        if #fields == 0 then break end
+        for _, field in ipairs(fields) do
+            local fence = fence_over(field)
+            if fence then
+                low = precedes(fence.high, high) and fence.high or high
+                for _, name in ipairs(between('k' .. field, 'k' .. low, limit - #found)) do
+                    -- Release 1 may have swept it.
+                    if call('HEXISTS', data, name:sub(2)) == 1 then found[#found + 1] = name:sub(2) end
+                    low = name:sub(2) .. '\0'
+                end
+                break
+            end
+            found[#found + 1], low = field, field .. '\0'
+        end
     end
-    return {head, current, (writer_row(me)), records}
+    return found
 end
 
 -- Fields and values in turn, after whether more may follow.
 function query.range(low, high, limit, values, most_bytes)
-    local fields = call('ZRANGE', names, '[' .. low, '(' .. high, 'BYLEX', 'LIMIT', 0, limit)
+    local fields = call('HEXISTS', data, '') == 1 and visible_between(low, high, limit) or {}
     local page, size = {#fields == limit and 1 or 0}, 0
     for _, field in ipairs(fields) do
         local found = call('HGET', data, field)
@@ -38,7 +53,7 @@ function query.range(low, high, limit, values, most_bytes)
 end
 
 function query.log(field, me, limit, after, before, reverse)
-    local found, issued = call('HGET', data, field), number('issued')
+    local found, issued = visible(field), number('issued')
     local page = {issued, (writer_row(me)), found}
     if found and after < issued then
         local id = struct.unpack(HEAD, found)
@@ -54,40 +69,35 @@ function query.candidates(limit)
     local found = {}
     for _, field in ipairs(call('ZRANGE', rank, '-inf', '(+inf', 'BYSCORE', 'LIMIT', 0, limit)) do
         local entry = call('HGET', data, field)
-        found[#found + 1] = {field, entry:sub(1, ENTRY_BYTES), #entry}
+        if entry then found[#found + 1] = {field, entry:sub(1, ENTRY_BYTES), #entry} end
     end
     return found
 end
 
-function query.records_naming(path)
-    local found = {}
-    for at = number('tail') + 1, number('head') do
+function query.expired(before, limit)
+    return call('ZRANGE', expiry, '-inf', before, 'BYSCORE', 'LIMIT', 0, limit)
+end
+
+-- The bytes in use, whether there is anything to sweep, and who is sweeping.
+function query.survey(before)
+    return {number('bytes'), fences[1] ~= nil or #query.expired(before, 1) > 0, sweeper()}
+end
+
+-- Looks at a stretch of the feed after a position. Returns the records, where it stopped, and the feed's head.
+function query.records_naming(path, after, most_bytes)
+    local found, at, head = {}, math.max(after, number('tail')), number('head')
+    while at < head and most_bytes > 0 do
+        at = at + 1
         local record = call('HGET', meta, 'f' .. digits(at))
         local _, length = struct.unpack('>c8I4', record)
         if record:find(path, 13 + length, true) then found[#found + 1] = {at, record:sub(13 + length)} end
+        most_bytes = most_bytes - #record - 100
     end
-    return found
+    return {found, at, head}
 end
 
-function query.replace_records(changed)
-    for _, each in ipairs(changed) do
-        local field, old, new = 'f' .. digits(each[1]), each[2], each[3]
-        local record = call('HGET', meta, field) or ''
-        if record:sub(-#old) == old then
-            call('HSET', meta, field, record:sub(1, -#old - 1) .. new)
-            call('HINCRBY', meta, 'feed_bytes', #new - #old)
-        end
-    end
-end
-
-function query.swap_keys(old, new)
-    if (call('HGET', meta, 'keys') or '') ~= old then return 0 end
-    call('HSET', meta, 'keys', new)
-    return call('HINCRBY', meta, 'generation', 1)
-end
-
-function query.require_generation(generation)
-    call('HSET', meta, 'least_generation', math.max(generation, number('least_generation')))
+function query.keys()
+    return {number('generation'), call('HGET', meta, 'keys') or ''}
 end
 
 function query.rings(within)
@@ -97,32 +107,3 @@ function query.rings(within)
     end
     return found
 end
-
-function query.leave(me, kept_for)
-    local rows = call('HGETALL', writers)
-    for at = 1, #rows, 2 do
-        if rows[at] == me then
-            call('HSET', writers, me, rows[at + 1]:sub(1, 32))
-        elseif rows[at] ~= '' and struct.unpack('>d', rows[at + 1], 25) < now() - kept_for then
-            call('HDEL', writers, rows[at])
-        end
-    end
-end
-
-function query.rewrite(rewrites)
-    for _, each in ipairs(rewrites) do
-        local field, position, old, new = unpack(each)
-        local found = call('HGET', data, field)
-        if found and position then
-            field = item_field(struct.unpack(HEAD, found), position)
-            found = call('HGET', data, field)
-        end
-        if found and found:sub(-#old) == old then
-            call('HSET', data, field, found:sub(1, -#old - 1) .. new)
-            call('HINCRBY', meta, 'bytes', #new - #old)
-        end
-    end
-end
-
-local given = cmsgpack.unpack(ARGV[1])
-return query[given[1]](unpack(given, 2)) or false

@@ -1,209 +1,293 @@
-"""Sends each shard's command to the server that has its slot, and follows a slot that moves.
+"""Runs each shard's script on the primary that has its slot, and follows a slot or a primary that moves.
 
-redis-py's cluster client is not used, because it retries commands by itself, and cannot promise that WAITAOF goes down
-the same connection as the write that it waits for.
+redis-py finds a primary through Sentinels, but its clients do not carry our commands. After a broken connection they
+send a command again and raise only the last error, which hides that a commit may have been applied. The cluster client
+also follows MOVED and ASK for one command at a time, while WAIT and WAITAOF vouch only for writes on their own
+connection; and on CLUSTERDOWN it sleeps and reloads its map under a lock, where we must fail at once.
+
+A node of a cluster that has failed or hung is *down*: calls to it fail at once, so that they hold up no other shard,
+while a probe looks for it or its successor. Any other server is simply tried again, with backoff.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
-from functools import cache
-from hashlib import sha1
-from importlib.resources import files
-from itertools import count
+from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
-from redis.asyncio.connection import parse_url
-from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
 from redis.crc import key_slot
-from redis.exceptions import AskError, ClusterDownError, MovedError, NoScriptError, TryAgainError
+from redis.exceptions import (
+    AskError,
+    ClusterDownError,
+    MovedError,
+    NoScriptError,
+    OutOfMemoryError,
+    ReadOnlyError,
+    TryAgainError,
+)
 
 from ...errors import ClosedError, OutcomeUnknownError, StoreError
-from ..servers.pool import Pool, cause_of
-from ..servers.urls import ServerURL
-from .connection import Command, Connection
+from .connection import Command, Connection, NotPrimaryError, cause_of
+from .discovery import Node, Servers, discovery_for
+from .pool import Pool
+from .scripts import Script, keys_of
 
-Node = tuple[str, int]
+Request = tuple[Script, bytes]
 
-_KEYS = ("meta", "data", "names", "expiry", "rank", "writers")
 _PAUSE = 0.01
-_REMAP_EVERY = 0.2
+_PROBE_EVERY = 0.2
+_HUNG = 1.5  # seconds in which a node must answer a new connection, and a cluster's replicas must confirm a write
 
 
-class Script(NamedTuple):
-    """A Lua script, and the digest by which a server knows it."""
-
-    source: bytes
-    digest: str
+class RefusedError(StoreError):
+    """The server is up, and has answered with an error."""
 
 
-@cache
-def script(name: str, flags: str) -> Script:
-    here = files(__package__)
-    source = b"\n".join(
-        (f"#!lua flags={flags}".encode(), *((here / each).read_bytes() for each in ("layout.lua", name)))
-    )
-    return Script(source, sha1(source, usedforsecurity=False).hexdigest())
+class FullError(RefusedError):
+    """The server has reached its `maxmemory`."""
 
 
-@cache
-def _tag(shard: int, shards: int) -> str:
-    """One whose slot lies in the shard's own stretch of the slots, so that shards spread evenly. The first is fixed."""
-    return next(
-        tag for n in count() if key_slot((tag := str(n)).encode()) * (256 if not shard else shards) // SLOTS == shard
-    )
+@dataclass(slots=True)
+class _Call:
+    """Some requests, and what has become of them so far."""
 
-
-Request = Command | tuple[Script, bytes]
+    requests: Mapping[int, Request]
+    writes: bool
+    sync: bool
+    more_time: float
+    replies: dict[int, Any] = field(default_factory=dict)
+    asking: dict[int, Node] = field(default_factory=dict)
+    unloaded: set[int] = field(default_factory=set)  # their server lacks the script
+    doubted: set[int] = field(default_factory=set)  # sent, and never confirmed
+    turned_away: set[int] = field(default_factory=set)  # by a replica
 
 
 class Router:
     """Knows which server has each shard, and keeps a pool for each server."""
 
-    def __init__(self, url: ServerURL, may_evict: bool) -> None:
-        self._url = url
-        self._cluster = url.scheme.endswith("+cluster")
-        self._may_evict = may_evict
-        try:
-            self._settings: dict[str, Any] = dict(parse_url(url.for_driver(url.scheme.removesuffix("+cluster"))))
-        except ValueError:  # it would quote the URL
-            raise StoreError("redis-py does not accept its URL") from None
-        self._seed: Node = self._settings.get("host", "localhost"), self._settings.get("port", 6379)
-        self._pools: dict[Node, Pool[Connection]] = {}
-        self._owners: dict[int, Node] = {}
-        self._remap_at: float | None = None
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
+        self._url = servers.url
+        self._cluster = servers.kind == "cluster"
+        self._discovery = discovery_for(servers)
+        self._pools: dict[Node, Pool] = {}
+        self._down: dict[Node, str] = {}  # and why
+        self._unreplicated: dict[Node, str] = {}  # down for writes only
+        self._tasks: dict[Node | None, asyncio.Task[None]] = {}  # each node's probe, and the search for primaries
+        self._look_at = 0.0
         self._closed = False
         self.lazy_shards: set[int] = set()  # on servers that do not sync every write
-        self.keys: list[tuple[str, ...]] = []
+
+    async def open(self) -> None:
+        self._map = await self._discovery.owners(self._url.connect_timeout)
+        self._look_at = monotonic() + self._discovery.recheck_every
         self.spread(1)
 
     def spread(self, shards: int) -> None:
-        self.keys = [tuple(f"{self._url.prefix}:{{{_tag(n, shards)}}}:{key}" for key in _KEYS) for n in range(shards)]
-        self._remap_at = 0.0 if self._cluster else None
+        self._keys = [keys_of(self._url.prefix, shard, shards) for shard in range(shards)]
+        self._owners = self._owners_by_map()
 
-    def _pool(self, node: Node) -> Pool[Connection]:
+    def _owners_by_map(self) -> list[Node]:
+        """A slot that nobody serves goes to any node, which will say so."""
+        slots = (key_slot(keys[0]) for keys in self._keys)
+        return [next((node for low, high, node in self._map if low <= at <= high), self._map[0][2]) for at in slots]
+
+    def _pool(self, node: Node) -> Pool:
         if self._closed:
             raise ClosedError("the memory was closed during this call")
         if node not in self._pools:
-            settings, url = {**self._settings, "host": node[0], "port": node[1]}, self._url
-            self._pools[node] = Pool(
-                lambda: Connection.open(settings, self._cluster, self._may_evict, url.allow_data_loss), url.timeout
-            )
+            url = self._url
+            self._pools[node] = Pool(lambda: self._connect(node), url.timeout, url.pool_size, self._check_late_nodes)
         return self._pools[node]
 
+    async def _connect(self, node: Node) -> Connection:
+        connection = self._discovery.connection(node)
+        try:
+            async with asyncio.timeout(self._url.connect_timeout):
+                await connection.inspect(self._cluster, self._servers.may_evict, self._url.allow_data_loss)
+        except BaseException as error:
+            connection.drop()
+            if isinstance(error, TimeoutError):
+                raise StoreError(f"it did not answer within {self._url.connect_timeout:g} s") from None
+            raise
+        return connection
+
     async def call(
-        self, requests: Mapping[int, Request], replies: dict[int, Any], writes: bool, sync: bool, more_time: float = 0
-    ) -> None:
-        """Fills in the replies that it gets, also if it raises."""
-        if self._remap_at is not None and monotonic() >= self._remap_at:
-            await self._remap()
-        deadline = monotonic() + self._url.timeout + more_time
-        asking: dict[int, Node] = {}
-        unloaded: set[int] = set()
-        while left := [shard for shard in requests if shard not in replies]:
+        self, requests: Mapping[int, Request], writes: bool = False, sync: bool = False, more_time: float = 0
+    ) -> dict[int, Any]:
+        """Each shard's reply, or else its StoreError. That is an OutcomeUnknownError if a write may have been made."""
+        if (now := monotonic()) >= self._look_at:
+            self._start(None, self._look)
+        call, deadline = _Call(requests, writes, sync, more_time), now + self._url.timeout + more_time
+        left = list(requests)
+        while left:
             by_node: dict[Node, list[int]] = {}
             for shard in left:
-                by_node.setdefault(asking.get(shard) or self._owners.get(shard, self._seed), []).append(shard)
-            sending = [
-                self._send(
-                    node, {shard: requests[shard] for shard in shards}, asking, unloaded, writes, sync, more_time
-                )
-                for node, shards in by_node.items()
-            ]
-            answers = [await sending[0]] if len(sending) == 1 else await asyncio.gather(*sending)
-            errors, later, asking = [], None, {}
-            for node, answer in zip(by_node, answers, strict=True):
-                for shard, reply in answer.items():
-                    if isinstance(reply, AskError):
-                        (self._owners if isinstance(reply, MovedError) else asking)[shard] = (
-                            reply.host or node[0],
-                            reply.port,
-                        )
-                    elif isinstance(reply, NoScriptError):
-                        unloaded.add(shard)
-                    elif isinstance(reply, TryAgainError | ClusterDownError):
-                        later = reply
-                    elif isinstance(reply, Exception):
-                        errors.append(reply)
-                    else:
-                        replies[shard] = reply
-            if monotonic() > deadline and len(replies) < len(requests):
-                errors.append(later or StoreError("the cluster keeps redirecting"))
-            if errors:
-                error = max(errors, key=lambda each: isinstance(each, OutcomeUnknownError))
-                raise error if isinstance(error, StoreError | ClosedError) else StoreError(cause_of(error))
-            if later is not None:
-                await asyncio.sleep(_PAUSE)
+                by_node.setdefault(call.asking.get(shard) or self._owners[shard], []).append(shard)
+            if len(by_node) == 1:
+                await self._attempt(call, *by_node.popitem())
+            else:
+                await asyncio.gather(*(self._attempt(call, *each) for each in by_node.items()))
+            left = [shard for shard in left if shard not in call.replies]
+            if left and monotonic() > deadline:
+                call.replies |= dict.fromkeys(left, StoreError("its servers keep redirecting"))
+                break
+        for shard in call.doubted if writes else ():
+            if isinstance(error := call.replies[shard], StoreError):
+                call.replies[shard] = OutcomeUnknownError(*error.args)
+        return call.replies
 
-    async def _send(
-        self,
-        node: Node,
-        requests: dict[int, Request],
-        asking: dict[int, Node],
-        unloaded: set[int],
-        writes: bool,
-        sync: bool,
-        more_time: float,
-    ) -> dict[int, Any]:
+    async def _attempt(self, call: _Call, node: Node, shards: list[int]) -> None:
+        """Gives each shard its reply, unless it is worth sending again."""
+        if why := self._down.get(node) or (call.writes and self._unreplicated.get(node)):
+            call.replies |= dict.fromkeys(shards, StoreError(why))
+            return
+        pool, asked = self._pool(node), {shard for shard in shards if call.asking.pop(shard, None)}
+        try:
+            replies = await pool.run(lambda at: self._exchange(call, shards, asked, at), call.writes, call.more_time)
+        except StoreError as error:
+            replies = dict.fromkeys(shards, error)
+        demoted = pause = False
+        for shard, reply in replies.items():
+            if not isinstance(reply, Exception):
+                call.replies[shard] = reply
+            elif isinstance(reply, MovedError):
+                self._owners[shard] = reply.host or node[0], reply.port
+            elif isinstance(reply, AskError):
+                call.asking[shard] = reply.host or node[0], reply.port
+            elif isinstance(reply, NoScriptError):
+                call.unloaded.add(shard)
+            elif isinstance(reply, TryAgainError):
+                pause = True
+            elif isinstance(reply, ReadOnlyError | NotPrimaryError) and shard not in call.turned_away:
+                call.turned_away.add(shard)
+                demoted = True
+            elif shard in asked or self._owners[shard] == node:  # otherwise its successor is already known
+                call.replies[shard] = self._failed(node, reply)
+        if demoted:
+            pool.drop_idle()
+            await asyncio.wait([self._start(None, self._look)])
+        elif pause:
+            await asyncio.sleep(_PAUSE)
+
+    async def _exchange(self, call: _Call, shards: list[int], asked: set[int], at: Connection) -> dict[int, Any]:
         commands: list[Command] = []
         places = {}
-        for shard, request in requests.items():
-            if shard in asking:
-                commands.append(("ASKING",))
-            places[shard] = len(commands)
-            if isinstance(first := request[0], Script):
-                run = ("EVAL", first.source) if shard in unloaded else ("EVALSHA", first.digest)
-                request = (*run, len(_KEYS), *self.keys[shard], request[1])
-            commands.append(request)
+        for shard in shards:
+            if shard in asked:
+                commands.append((b"ASKING",))
+            (script, argument), keys, places[shard] = call.requests[shard], self._keys[shard], len(commands)
+            run = (b"EVAL", script.source) if shard in call.unloaded else (b"EVALSHA", script.digest)
+            commands.append((*run, len(keys), *keys, argument))
+        syncs, replicas = call.sync and at.must_wait, self._url.replicas if call.writes else 0
+        if syncs:
+            commands.append(("WAITAOF", 1, 0, 0))
+        if replicas:  # for plain commits too: a later durable call could not bring back one that a failover had lost
+            patience = min(0.4 * self._url.timeout, _HUNG if self._cluster else 3600) + call.more_time
+            commands.append(("WAIT", replicas, max(1, int(1000 * patience))))
+        new = set(shards) - call.doubted
+        call.doubted |= new
+        replies = await at.send(commands)
+        unconfirmed: Exception | None = None
+        if replicas and (isinstance(count := replies.pop(), Exception) or count < replicas):
+            detail = cause_of(count) if isinstance(count, Exception) else f"only {count} did"
+            unconfirmed = OutcomeUnknownError(f"replicas={replicas} must confirm a write, but {detail}")
+        if syncs and (isinstance(replies[-1], Exception) or not replies[-1][0]):
+            unconfirmed = StoreError("the server did not sync the write")
+        if at.must_wait:
+            self.lazy_shards.update(shards)
+        refused = {shard for shard, place in places.items() if isinstance(replies[place], Exception)}
+        call.doubted -= new & refused
+        if any(isinstance(replies[places[shard]], ReadOnlyError) for shard in refused):
+            at.drop()
+        return {shard: replies[n] if shard in refused else unconfirmed or replies[n] for shard, n in places.items()}
 
-        async def exchange(connection: Connection) -> dict[int, Any]:
-            wait = sync and connection.must_wait
-            replies = await connection.send([*commands, ("WAITAOF", 1, 0, 0)] if wait else commands)
-            if wait and (isinstance(replies[-1], Exception) or not replies[-1][0]):
-                raise ConnectionError("the server did not sync the write")
-            if connection.must_wait:
-                self.lazy_shards.update(requests)
-            return {shard: replies[at] for shard, at in places.items()}
+    def _failed(self, node: Node, error: Exception) -> StoreError:
+        if not isinstance(error, StoreError | ClusterDownError | ReadOnlyError):
+            return (FullError if isinstance(error, OutOfMemoryError) else RefusedError)(cause_of(error))
+        if self._cluster:
+            (self._unreplicated if isinstance(error, OutcomeUnknownError) else self._down)[node] = cause_of(error)
+        self._check(node)
+        return StoreError(cause_of(error))
 
+    def _check_late_nodes(self) -> None:
+        for node in () if self._closed else set(self._owners):
+            if self._pool(node).late:
+                self._check(node)
+
+    def _check(self, node: Node) -> None:
+        if self._cluster:
+            self._start(node, lambda: self._probe(node))
+        else:
+            self._start(None, self._look)
+
+    def _start(self, key: Node | None, work: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
+        if self._closed:
+            raise ClosedError("the memory was closed during this call")
+        if key not in self._tasks or self._tasks[key].done():
+            self._tasks[key] = asyncio.create_task(work())
+        return self._tasks[key]
+
+    async def _look(self) -> None:
+        """Finds the primaries anew, and ends the calls to any that has been replaced."""
+        with suppress(StoreError):
+            self._map = await self._discovery.owners(min(_HUNG, self._url.connect_timeout))
+            before, self._owners = set(self._owners), self._owners_by_map()
+            for node in before.difference(self._owners):
+                self._pool(node).interrupt("another server has taken its place")
+            for node in set(self._owners) - before:
+                self._pool(node).end_backoff()
+        self._look_at = monotonic() + self._discovery.recheck_every
+
+    async def _probe(self, node: Node) -> None:
+        pool = self._pool(node)
+        while node in self._owners and (node in self._down or node in self._unreplicated or pool.late):
+            self._start(None, self._look)
+            try:
+                async with asyncio.timeout(_HUNG):
+                    replicas = await self._replicas_of(pool, self._keys[self._owners.index(node)][0])
+            except Exception as error:
+                if node in self._down or pool.late:
+                    self._down[node] = "it has stopped answering" if type(error) is TimeoutError else cause_of(error)
+                    pool.interrupt(self._down[node])
+            else:
+                pool.end_backoff()
+                self._down.pop(node, None)
+                if replicas >= self._url.replicas:
+                    self._unreplicated.pop(node, None)
+                if node not in self._unreplicated and not pool.late:
+                    break
+            await asyncio.sleep(_PROBE_EVERY)
+        self._down.pop(node, None)
+        self._unreplicated.pop(node, None)
+
+    async def _replicas_of(self, pool: Pool, key: bytes) -> int:
+        """How many keep up with it. Raises unless it is a primary that serves or redirects the key."""
+        connection = await pool.connect()
         try:
-            return await self._pool(node).run(exchange, writes, more_time)
-        except (StoreError, ClosedError) as error:
-            if self._cluster and self._remap_at is None:  # a replica may take its place
-                self._remap_at = monotonic()
-            return dict.fromkeys(requests, error)
-
-    async def _remap(self) -> None:
-        self._remap_at = monotonic() + _REMAP_EVERY
-        nodes = dict.fromkeys((*self._owners.values(), self._seed, *self._pools))
-        asks = [asyncio.ensure_future(self._slots(node)) for node in nodes]
-        try:
-            for ask in asyncio.as_completed(asks):
-                if owners := await ask:
-                    self._owners, self._remap_at = owners, None
-                    return
+            reply, text = await connection.send([("HEXISTS", key, ""), ("INFO", "replication")])
         finally:
-            for each in asks:
-                each.cancel()
-
-    async def _slots(self, node: Node) -> dict[int, Node]:
-        with suppress(StoreError, ClosedError):
-            (ranges,) = await self._pool(node).run(lambda connection: connection.send([("CLUSTER", "SLOTS")]))
-            slots = [key_slot(keys[0].encode()) for keys in self.keys]
-            return {
-                shard: (owner[0].decode() if owner[0] else node[0], owner[1])
-                for first, last, owner, *_ in (ranges if isinstance(ranges, list) else ())
-                for shard, slot in enumerate(slots)
-                if first <= slot <= last
-            }
-        return {}
+            connection.drop()
+        if isinstance(reply, ClusterDownError):
+            raise reply
+        return sum(b"state=online" in line and (b"lag=0" in line or line.endswith(b"lag=1")) for line in text.split())
 
     async def close(self) -> None:
         self._closed = True
-        for pool in self._pools.values():
-            await pool.close()
+        try:
+            if tasks := [task for task in self._tasks.values() if task.cancel()]:
+                await asyncio.wait(tasks)
+            for pool in self._pools.values():
+                await pool.close()
+        finally:
+            self.abandon()
 
     def abandon(self) -> None:
         self._closed = True
+        for task in self._tasks.values():
+            with suppress(RuntimeError):  # its loop is closed
+                task.cancel()
         for pool in self._pools.values():
             pool.abandon()
+        self._discovery.close()

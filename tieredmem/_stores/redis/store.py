@@ -1,25 +1,48 @@
 """The store protocol under a prefix of a Redis or Valkey server's keys."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import secrets
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from ..._codec import paths
-from ..._model import NEVER, Address, Candidate, Commit, FeedPage, Following, Item, LogPage, Record, Rewrite
-from ...errors import ClosedError
-from ..changes import unpack_records
+from ..._model import (
+    NEVER,
+    Address,
+    Append,
+    Candidate,
+    Commit,
+    FeedPage,
+    Following,
+    Item,
+    LogPage,
+    Record,
+    Rewrite,
+    Survey,
+    Touch,
+)
+from ...errors import ClosedError, StoreError
+from ..changes import without
 from ..keyuse import KeyUse, Ring, pack_ring, unpack_ring
 from ..protocol import first_positions
 from ..servers.shard_commits import Outcome, ShardCommit, Sweep, Verdict, sealed, unsealed
 from ..servers.store import PAGE_BYTES, Rows, ServerStore
 from ..servers.urls import ServerURL
-from . import fields
+from . import fields, records
+from .discovery import Servers
+from .feed import FeedReader
 from .fields import eight, entry_field, log_field, pack
-from .router import Request, Router, script
+from .router import FullError, Request, Router
+from .scripts import COMMIT, QUERY, REMOVING_COMMIT, UPKEEP
+from .shards import Queries, ask, of_all, of_live, worst
 
 FEED_BYTES = 8 * 2**20  # shared out among the shards
 
 _WRITERS_KEPT = 7 * 86400
-_META, _DATA, _EXPIRY = 0, 1, 3
+_TURN = 3  # seconds for which a sweeper that has died keeps the others from sweeping
+_SWEPT_WHEN_FULL = 1000  # entries, before a commit is tried again
+_FEED_STRETCH = 2**17  # bytes of the feed that are searched for an erased name in one step
 
 
 class RedisStore(ServerStore):
@@ -27,8 +50,8 @@ class RedisStore(ServerStore):
 
     def __init__(self, url: ServerURL) -> None:
         super().__init__(url)
-        self._may_evict = url.flag("allow_eviction")
-        self._shards_if_new = int(url.number("shards", 12 if url.scheme.endswith("+cluster") else 1, 1, 256))
+        self._servers = Servers(url)
+        self._shards_if_new = int(url.number("shards", 12 if self._servers.kind == "cluster" else 1, 1, 256))
         self.shards = 0  # not known before it is open
         self._connected: Router | None = None
         self._unsynced: set[int] = set()
@@ -39,18 +62,16 @@ class RedisStore(ServerStore):
             raise ClosedError("the memory was closed during this call")
         return self._connected
 
-    async def _call(self, requests: Mapping[int, Request], verb: str = "read") -> dict[int, Any]:
-        replies: dict[int, Any] = {}
+    async def _query(self, queries: Queries, verb: str = "read", live: bool = False) -> dict[int, Any]:
+        """With `live`, shards that are down are left out."""
+        answers = await ask(self._router, queries, QUERY if verb == "read" else UPKEEP, verb == "write to")
         with self.failing_to(verb):
-            await self._router.call(requests, replies, verb == "write to", verb == "write to")
-        return replies
+            return of_live(answers) if live else of_all(answers)
 
-    async def _query(self, arguments: Mapping[int, tuple[Any, ...]], verb: str = "read") -> dict[int, Any]:
-        run = script("queries.lua", "no-writes" if verb == "read" else "allow-oom")
-        return await self._call({shard: (run, pack(*each)) for shard, each in arguments.items()}, verb)
-
-    async def _query_all(self, *arguments: Any, verb: str = "read", under: bytes = paths.ROOT) -> dict[int, Any]:
-        return await self._query(dict.fromkeys(self._shards_under(under), arguments), verb)
+    async def _query_all(
+        self, *query: Any, verb: str = "read", under: bytes = paths.ROOT, live: bool = False
+    ) -> dict[int, Any]:
+        return await self._query(dict.fromkeys(self._shards_under(under), query), verb, live)
 
     def _shards_under(self, start: bytes) -> Iterable[int]:
         """`start` is a path, or with a further zero byte, the start of its own keys."""
@@ -58,14 +79,34 @@ class RedisStore(ServerStore):
         return range(self.shards) if path == start and paths.spans_partitions(path) else (self.shard_of(path),)
 
     async def _open(self) -> Any:
-        self._connected = Router(self.url, self._may_evict)
-        found, shards = (await self._query({0: ("open", self._shards_if_new, self.may_create)}, "open"))[0]
-        self.check_format(found and int(found))
+        self._connected = router = Router(self._servers)
+        self._sweeper, self._sweeps_made = secrets.randbits(63) + 1, 0  # a writer of its own
+        self._turns: set[int] = set()  # the shards where it is our turn to sweep
+        self._left_to_others: set[int] = set()
+        self._clock_offset: float | None = None  # from `monotonic` to the time before which entries may be swept
+        await router.open()
+        found, shards = await self._describe()
+        self.check_format(int(found) if found else None)
         self.shards = int(shards)
-        self._router.spread(self.shards)
+        router.spread(self.shards)
         if self.may_create and self.shards > 1:
-            await self._query_all("open", self.shards, True, verb="open")
-        return (await self.read_feed(((0, b""),) * self.shards, 0)).position
+            await self._query_all("create", self.shards, self._servers.may_evict, verb="open", live=True)
+            await self._copy_keys("open")
+        self._feed = FeedReader(router, self.shards, self.shard_of, self._servers.may_evict)
+        return (await self._feed.read(((0, b""),) * self.shards, 0, None)).position
+
+    async def _describe(self) -> Any:
+        """The format and the number of shards. While the first is down, the others are found by the URL's number."""
+        router, expected = self._router, self._shards_if_new
+        answers = await ask(router, {0: ("describe",)})
+        if isinstance(answers[0], StoreError) and self._servers.kind == "cluster":
+            router.spread(expected)
+            for each in (await ask(router, dict.fromkeys(range(1, expected), ("describe",)))).values():
+                if not isinstance(each, StoreError) and each[0]:
+                    return each
+        if of_all(answers)[0][0] or not self.may_create:
+            return answers[0]
+        return (await self._query({0: ("create", expected, self._servers.may_evict)}, "open"))[0]
 
     async def _disconnect(self) -> None:
         router, self._connected = self._connected, None
@@ -78,51 +119,75 @@ class RedisStore(ServerStore):
             router.abandon()
 
     async def _leave(self, writer: int) -> None:
-        await self._query_all("leave", eight(writer), _WRITERS_KEPT, verb="close")
+        more = await self._query_all(
+            "leave", eight(writer), _WRITERS_KEPT, eight(self._sweeper), verb="close", live=True
+        )
+        while left := [shard for shard in more if more[shard]]:
+            more = await self._query(dict.fromkeys(left, ("delete_lapsed",)), "close", live=True)
 
     def _add_what_a_sync_needs(self, commit: Commit, parts: dict[int, ShardCommit]) -> None:
         if commit.sync:
             for shard in self._unsynced & self._router.lazy_shards:
                 parts.setdefault(shard, ShardCommit())
 
+    def _request(self, commit: Commit, shard: int, part: ShardCommit) -> Request:
+        return REMOVING_COMMIT if fields.only_removes(part) else COMMIT, pack(
+            *(eight(commit.writer), commit.number, pack_ring(commit.ring), b"".join(commit.ring[:1])),
+            *(commit.seen[shard] if part.guards else (0, "")),
+            *(part.guard_marks(), min(commit.claim, 2.0), fields.expectations(part), fields.steps(part)),
+            *(records.record_of(commit.writer, part.ops), records.record_of_upkeep(part)),
+            *(FEED_BYTES // self.shards, self.shards, self._servers.may_evict),
+        )
+
     async def _deliver(self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]) -> None:
-        requests: dict[int, Request] = {}
-        for shard, part in parts.items():
-            argument = pack(
-                *(eight(commit.writer), commit.number, pack_ring(commit.ring), self._noted),
-                *(commit.seen[shard] if part.guards else (0, "")),
-                *(part.guard_marks(), min(commit.claim, 2.0), fields.expectations(part), fields.steps(part)),
-                *(fields.feed_record(commit.writer, *part.record()), fields.feed_record(0, part.dropped())),
-                *(FEED_BYTES // self.shards, self.shards),
-            )
-            requests[shard] = script("commit.lua", "allow-oom" if fields.only_removes(part) else ""), argument
-        replies: dict[int, Any] = {}
+        requests = {shard: self._request(commit, shard, part) for shard, part in parts.items()}
+        more_time = sum(map(ShardCommit.more_time, parts.values()))
         self._unsynced.update(parts)
-        try:
-            await self._router.call(
-                requests, replies, True, commit.sync, sum(map(ShardCommit.more_time, parts.values()))
-            )
-        finally:
-            for shard, (verdict, numbers, behind) in replies.items():
-                if verdict == Verdict.APPLIED:
-                    numbers = first_positions(parts[shard].ops, numbers[0])
-                    if commit.sync:
-                        self._unsynced.discard(shard)
-                outcomes[shard] = Outcome(Verdict(verdict), numbers, bool(behind))
+        replies = await self._router.call(requests, True, commit.sync, more_time)
+        for shard in parts:
+            while isinstance(replies[shard], FullError) and await self._make_room(commit):
+                replies |= await self._router.call({shard: requests[shard]}, True, commit.sync, more_time)
+        for shard, reply in replies.items():
+            if isinstance(reply, StoreError):
+                if self.shards == 1:
+                    raise worst([reply])
+                outcomes[shard] = Outcome(Verdict.DOWN, (), False, worst([reply]))
+                continue
+            verdict, numbers, behind = reply
+            if verdict == Verdict.APPLIED:
+                numbers = first_positions(parts[shard].ops, numbers[0])
+                if commit.sync:
+                    self._unsynced.discard(shard)
+            outcomes[shard] = Outcome(Verdict(verdict), numbers, bool(behind))
+
+    async def _make_room(self, commit: Commit) -> bool:
+        """Sweeps a server that is full, since upkeep would queue behind the refused commit. Says if it found any."""
+        if self._clock_offset is None:
+            return False
+        shards = range(self.shards) if commit.shards is None else commit.shards
+        with suppress(StoreError):
+            fenced = await self._query(dict.fromkeys(shards, ("delete_fenced", b"")), "sweep", live=True)
+            parts: dict[int, ShardCommit] = {}
+            spared = {(op.path, op.key) for op in commit.ops if isinstance(op, Touch | Append)}
+            for sweep in await self._expired_on(shards, monotonic() + self._clock_offset, _SWEPT_WHEN_FULL):
+                if sweep.address not in spared:
+                    parts.setdefault(self.shard_of(sweep.address[0]), ShardCommit()).sweeps.append(sweep)
+            self._sweeps_made += 1
+            own = Commit(self._sweeper, self._sweeps_made, (), False, None, ring=())
+            of_all(await self._router.call({n: self._request(own, n, part) for n, part in parts.items()}))
+            return bool(parts) or any(fenced.values())
+        return False
 
     async def read(self, addresses: Sequence[Address]) -> dict[Address, Record]:
         wanted: dict[int, list[Address]] = {}
         for address in addresses:
             wanted.setdefault(self.shard_of(address[0]), []).append(address)
-        keys = self._router.keys
-        replies = await self._call(
-            {n: ("HMGET", keys[n][_DATA], *map(entry_field, each)) for n, each in wanted.items()}
-        )
+        replies = await self._query({n: ("read", list(map(entry_field, each))) for n, each in wanted.items()})
         return {
             address: fields.unpack_record(stored)
             for shard, each in wanted.items()
             for address, stored in zip(each, replies[shard], strict=True)
-            if stored is not None
+            if stored
         }
 
     async def _range(self, logs: bool, under: bytes, low: bytes, high: bytes, limit: int, values: bool) -> Rows:
@@ -147,7 +212,7 @@ class RedisStore(ServerStore):
         bounds = (min(each, fields.LARGEST) for each in (min(limit, 2**31), after, 2**62 if before is None else before))
         query = "log", log_field(address), eight(writer), *bounds, reverse
         ((issued, applied, head, *found),) = (await self._query({self.shard_of(address[0]): query})).values()
-        if head is None:
+        if not head:
             return LogPage([], 0, NEVER, 0, issued, applied)
         _, version, size, expires = fields.HEAD.unpack(head)
         pairs = zip(found[::2], found[1::2], strict=True)
@@ -155,49 +220,84 @@ class RedisStore(ServerStore):
         return LogPage(items, size, expires, version, issued, applied)
 
     async def read_feed(self, position: Any, writer: int, following: Following | None = None) -> FeedPage:
-        replies = await self._query({shard: ("news", *each, eight(writer)) for shard, each in enumerate(position)})
-        heads, epochs, applied, records = zip(*(replies[shard] for shard in range(len(position))), strict=True)
-        whole = None if None in records else [record for each in records for record in each]
-        return FeedPage(tuple(zip(heads, epochs, strict=True)), unpack_records(whole), max(applied))
+        if self._connected is None:
+            raise ClosedError("the memory was closed during this call")
+        if following is not None:
+            self._writer = writer  # so that closing deletes its set
+        with self.failing_to("read"):
+            page = await self._feed.read(position, writer, following)
+        return page._replace(down={shard: self.failure("read", error) for shard, error in page.down.items()})
+
+    async def survey(self, expired_before: float) -> Survey:
+        """What has expired counts only where it is our turn to sweep. Taking the turn deletes a fenced batch."""
+        self._clock_offset = expired_before - monotonic()
+        found, me = await self._query_all("survey", repr(float(expired_before)), live=True), eight(self._sweeper)
+        untidy = {shard for shard, (_, work, _) in found.items() if work}
+        wanted = {shard for shard in untidy if found[shard][2] in (False, me)}
+        turns = {shard: ("take_turn", me, _TURN * (shard in wanted)) for shard in wanted | (self._turns & found.keys())}
+        taken = await ask(self._router, turns, UPKEEP)
+        self._turns = {shard for shard in wanted if taken[shard] is True}
+        self._left_to_others = untidy - self._turns
+        return Survey(sum(used for used, _, _ in found.values()), bool(self._turns), False)
 
     async def _expired(self, before: float, limit: int) -> list[Sweep]:
-        most = -(-limit // self.shards)
-        query = "-inf", repr(float(before)), "BYSCORE", "LIMIT", 0, most
-        replies = await self._call({n: ("ZRANGE", keys[_EXPIRY], *query) for n, keys in enumerate(self._router.keys)})
+        with suppress(StoreError):  # the commit that this rides on says what is down
+            return await self._expired_on(set(range(self.shards)) - self._left_to_others, before, limit)
+        return []
+
+    async def _expired_on(self, shards: Iterable[int], before: float, limit: int) -> list[Sweep]:
+        query = "expired", repr(float(before)), -(-limit // self.shards)
+        replies = await self._query(dict.fromkeys(shards, query), live=True)
         return [Sweep(paths.address_of(f[1:]), f[:1] == b"l", before) for found in replies.values() for f in found]
 
-    async def _used_bytes(self) -> int:
-        replies = await self._call({n: ("HGET", keys[_META], "bytes") for n, keys in enumerate(self._router.keys)})
-        return sum(int(each or 0) for each in replies.values())
-
     async def candidates(self, limit: int) -> list[Candidate]:
+        if self._left_to_others:  # what they are sweeping may make room enough
+            return []
         found = []
-        for page in (await self._query_all("candidates", -(-limit // self.shards))).values():
+        for page in (await self._query_all("candidates", -(-limit // self.shards), live=True)).values():
             for field, header, size in page:
                 version, _, _, _, rank, tags, _ = fields.ENTRY.unpack(header)
                 footprint = size + (1 + tags) * (2 * len(field) + 150)
                 found.append(Candidate(*paths.address_of(field[1:]), version, rank, size, footprint))
         return sorted(found, key=lambda candidate: candidate.rank)
 
-    async def _records_naming(self, path: bytes) -> list[tuple[Any, bytes]]:
-        replies = await self._query_all("records_naming", path, under=path)
-        return [((shard, position), changes) for shard, found in replies.items() for position, changes in found]
-
-    async def _replace_records(self, changed: Sequence[tuple[Any, bytes, bytes]]) -> None:
-        by_shard: dict[int, list[Any]] = {}
-        for (shard, position), old, new in changed:
-            by_shard.setdefault(shard, []).append((position, old, new))
-        await self._query({shard: ("replace_records", each) for shard, each in by_shard.items()}, "scrub")
+    async def forget(self, erased: bytes) -> None:
+        """Deletes what the erasure has fenced and takes its names out of the feed, in short steps."""
+        for shard in self._shards_under(erased):
+            while (await self._query({shard: ("delete_fenced", erased)}, "scrub"))[shard]:
+                pass
+            after, end = 0, NEVER
+            while after < end:
+                query = "records_naming", erased, after, _FEED_STRETCH
+                found, reached, head = (await self._query({shard: query}))[shard]
+                changed = [(at, old, new) for at, old in found if (new := without(old, erased)) != old]
+                if not changed or (await self._query({shard: ("replace_records", changed)}, "scrub"))[shard]:
+                    after, end = reached, min(end, head)
 
     async def _key_use(self) -> tuple[KeyUse, int]:
-        keys, generation = (await self._call({0: ("HMGET", self._router.keys[0][_META], "keys", "generation")}))[0]
-        return KeyUse.unpack(keys or b""), int(generation or 0)
+        """The record is changed on the first shard. The others have copies, and the newest counts."""
+        found = await self._query_all("keys", live=True)
+        generation, keys = found[max(sorted(found), key=lambda shard: found[shard][0])]
+        return KeyUse.unpack(keys), generation
+
+    async def _copy_keys(self, verb: str = "write to", live: bool = True) -> bool:
+        """Returns whether every shard's copy is new enough to go by."""
+        use, generation = await self._key_use()
+        return all((await self._query_all("copy_keys", generation, use.pack(), verb=verb, live=live)).values())
+
+    async def _note_key(self, ring: Ring) -> int:
+        generation = await super()._note_key(ring)
+        if self.shards > 1 and not (await self._copy_keys("note a key in") or await self._copy_keys("note a key in")):
+            raise StoreError("its record of encryption keys is out of reach")
+        return generation
 
     async def swap_key_use(self, old: KeyUse, new: KeyUse) -> bool:
-        """The first shard has the record. The others only know how recently a writer must have looked at it."""
-        if generation := (await self._query({0: ("swap_keys", old.pack(), new.pack())}, "write to"))[0]:
-            await self._query_all("require_generation", generation, verb="write to")
-        return bool(generation)
+        """A shard that is down may miss a new key, and is told later. It must not miss the end of an old one."""
+        if self.shards > 1:
+            await self._copy_keys("note a key in")  # the first shard may have lost the record
+        if swapped := (await self._query({0: ("swap_keys", old.pack(), new.pack())}, "write to"))[0]:
+            await self._copy_keys(live=set(old.current) <= set(new.current))
+        return bool(swapped)
 
     async def rings_in_use(self, within: float) -> list[Ring]:
         return [unpack_ring(ring) for found in (await self._query_all("rings", within)).values() for ring in found]

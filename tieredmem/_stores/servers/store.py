@@ -278,16 +278,16 @@ class ServerStore(ABC):
     @abstractmethod
     async def _expired(self, before: float, limit: int) -> list[Sweep]: ...
 
-    @abstractmethod
-    async def _used_bytes(self) -> int: ...
+    async def _used_bytes(self) -> int:
+        raise NotImplementedError
 
-    @abstractmethod
     async def _records_naming(self, path: bytes) -> list[tuple[Any, bytes]]:
         """The feed's records that hold these bytes, each with its place."""
+        raise NotImplementedError
 
-    @abstractmethod
     async def _replace_records(self, changed: Sequence[tuple[Any, bytes, bytes]]) -> None:
         """Each is a place, the record that must still be there, and its successor."""
+        raise NotImplementedError
 
     @abstractmethod
     async def _key_use(self) -> tuple[KeyUse, int]:
