@@ -1,3 +1,3 @@
 """The build reads this too, so a clone that is not installed knows it."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
