@@ -54,34 +54,48 @@ class _OpenTurn:
 
 
 class AgentMemory:
-    """A conversation, facts, session summaries and a profile. Use one handle for a turn's `context` and `record`.
+    """A user's conversation, facts, session summaries and profile.
+
+    Make one for each message, and use it for both `context` and `record`. It needs the `recall` extra.
 
     Args:
         namespace: The user's namespace.
         system: A prompt that leads every window.
-        llm: An async function from a prompt to its answer, which judges turns and writes summaries.
-        embedder: Lets facts be found by their meaning.
+        llm: An async function from a prompt to its answer, which judges turns and writes summaries. Without one, what
+            was said is kept as it is, and there are no sessions.
+        embedder: An async function from a list of texts to their vectors, so that facts are found by meaning too.
         embedder_name: Names the embedder's model, as for `LongTermMemory`.
-        max_tokens: The budget of a whole prompt.
-        recall_tokens: The room for what is recalled for the new message, once the conversation has outgrown its
-            window. By default it is a tenth of `max_tokens`, so that most of a prompt can come from a provider's cache.
+        max_tokens: The budget of a whole prompt. Recalled text takes up to a third, or more if pinned facts need it.
+        recall_tokens: The room for what is recalled for the new message, once the conversation has outgrown its window.
+            By default it is a tenth of `max_tokens`, so that most of a prompt can come from a provider's cache. That
+            default is at least 120 tokens, or a third of a budget below 360.
         count_tokens: A function from text to its number of tokens. The default is an estimate.
-        format: The provider's shape of messages.
-        idle_timeout: The silence that ends a session.
-        long_term: Whether to read from and write to what lasts beyond the history.
+        format: The provider's shape of messages and tools, as for `Conversation`.
+        idle_timeout: Ends a session after this much silence, to within a second. It is in seconds or a `timedelta`.
+            After a restart, or beyond the 4,096 latest users of a process, the silence is noticed at the user's next
+            turn. A session also ends at 200 turns.
+        long_term: `"read_write"` recalls and keeps. `"read"` recalls but keeps nothing beyond the history, `"write"` is
+            the reverse, and `"off"` does neither.
         chat: A conversation to use in place of the namespace's own, such as a group's.
-        facts: A memory to write facts to in place of the namespace's own, such as a group's. Both are recalled from.
-        author: Stored with this user's turns and facts.
-        shared: Other memories to recall from.
-        entities: Whether to fill and consult an `EntityMemory`.
-        graph: Whether to fill and consult a `KnowledgeGraph`.
-        max_facts: The most facts to keep.
-        language: The language of the search by words.
-        prompts: Replacements for the model's prompts, by name.
+        facts: A memory to write facts to in place of the namespace's own, such as a group's. Both are recalled from. It
+            must be in the same `TieredMemory`.
+        author: Stored with this user's facts, and with their turns in a group. By default it is the namespace's last
+            segment.
+        shared: Other memories to recall from, such as a handbook. Only their use counts are written.
+        entities: Whether to fill and consult an `EntityMemory`. It costs one more model call whenever turns are judged.
+        graph: Whether to fill and consult a `KnowledgeGraph`. It costs one more model call too.
+        max_facts: The most facts to keep, as `max_entries` is for `LongTermMemory`.
+        language: The language of the search by words, as for `LongTermMemory`.
+        prompts: Replacements for the model's prompts, by name. `"facts"` has `{text}` and `{known}`, and asks for a
+            JSON list of objects with `fact`, `category`, `importance`, `turn` (its turn's number) and `replaces` (a
+            known fact's number). `"session"` has `{summary}`, `{messages}` and `{words}`. `"profile"` has `{profile}`,
+            `{session}`, `{actions}` and `{words}`. `"entities"` and `"graph"` are the `prompt` of `EntityMemory` and of
+            `KnowledgeGraph`.
 
     Raises:
         TypeError: A setting has the wrong type.
-        ValueError: A setting is out of its range.
+        ValueError: A setting is out of its range, a prompt is unknown or lacks a placeholder, or `facts` is in another
+            `TieredMemory` or has no `author` to go with it.
     """
 
     def __init__(
@@ -145,6 +159,7 @@ class AgentMemory:
             summary_role="user",
         )
         self.chat = own if chat is None else chat
+        """The `Conversation`: the one that was passed, or else the namespace's default one."""
         history = chat_of(self.chat).history
         if idle_timeout is not None:
             self._idle_timeout = min(self._idle_timeout, _BEFORE_EXPIRY * history.ttl)
@@ -158,8 +173,11 @@ class AgentMemory:
             namespace, embedder=embedder, embedder_name=embedder_name, max_entries=max_facts, language=language
         )
         self.facts = own_facts if facts is None else facts
+        """The `LongTermMemory` that facts go to: the one that was passed, or else the namespace's default one."""
         self.entities = EntityMemory(namespace, llm=llm, prompt=asked["entities"]) if entities else None
+        """The namespace's default `EntityMemory`, or None without `entities=True`."""
         self.graph = KnowledgeGraph(namespace, llm=llm, prompt=asked["graph"]) if graph else None
+        """The namespace's default `KnowledgeGraph`, or None without `graph=True`."""
         self._queue = queue = UNJUDGED if facts is None else queue_of(facts, space)
         memories = (self.facts,) if queue == UNJUDGED else (own_facts, self.facts)
         sources = Sources(space, list(dict.fromkeys((*memories, *shared))), self.entities, self.graph, self._author)
@@ -182,10 +200,12 @@ class AgentMemory:
             user_message: A string, a dict or an SDK object.
 
         Returns:
-            A window within `max_tokens`, with the pinned facts and recalled text in it, and `user_message` last.
+            A window within `max_tokens`, with the pinned facts and recalled text in it, and `user_message` last. It
+            overflows only if the system prompt, the pinned facts and the message alone exceed the budget.
 
         Raises:
             ValueError: The message is malformed, or is not a user's.
+            StoreError: The store failed.
         """
         coming = Note(self._records(user_message, ())[0][0])
         said, fences = _content.words(coming.message)[:LONGEST_KEPT], None
@@ -202,7 +222,8 @@ class AgentMemory:
     async def record(self, user_message: Any, *replies: Any, durable: bool | None = None) -> None:
         """Store a turn: the user's message, then the model's answers with any tool calls and results.
 
-        Nothing is stored if the user was erased or cleared since this handle's `context` for the same message.
+        It waits for a commit, and never for a model. If the user or their group was erased or cleared since this
+        handle's `context` for the same message, it stores nothing and returns as usual.
 
         Args:
             user_message: A string, a dict or an SDK object.
@@ -212,6 +233,7 @@ class AgentMemory:
         Raises:
             ValueError: A message is malformed, or the first is not a user's. Nothing is stored.
             ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
         """
         self._space.check_writable()
         records, parts = self._records(user_message, replies)
@@ -302,7 +324,14 @@ class AgentMemory:
                 space.later("idle", lambda: self._move_along(space), due=last[0]["at"] + self._idle_timeout)
 
     async def end_session(self) -> None:
-        """Have the turns since the last session summarised, and the profile updated, in the background."""
+        """Have the turns since the last session summarised, and the profile updated, in the background.
+
+        The window stays as it is. Without an `llm`, or if `long_term` does not write, this does nothing.
+
+        Raises:
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
+        """
         self._space.check_writable()
         if self._archivist is not None:
             with suppress(Erased):
@@ -312,17 +341,47 @@ class AgentMemory:
                 await self._move_along(space)
 
     async def sessions(self, limit: int | None = None) -> list[SessionSummary]:
-        """The newest `limit` summaries, oldest first."""
+        """Read the summaries of the sessions that have ended.
+
+        Args:
+            limit: How many of the newest to return. By default all are.
+
+        Returns:
+            The summaries, oldest first.
+
+        Raises:
+            StoreError: The store failed.
+        """
         log = self._space.log(_sessions.SESSIONS)
         found = await (self._space.long_tail(_sessions.SESSIONS, 2**62) if limit is None else log.tail(limit))
         return [SessionSummary(each["text"], each["started"], each["ended"], each["turns"]) for each in found]
 
     async def profile(self) -> str | None:
-        """As the model last wrote it, or until it has, the most frequent actions."""
+        """Read the user's profile.
+
+        Returns:
+            The profile as the model last wrote it. Until it has, the most frequent actions, or None if there are none.
+
+        Raises:
+            StoreError: The store failed.
+        """
         return await _sessions.written_profile(self._space) or await _sessions.habits(self._space) or None
 
     async def note_action(self, action: str, value: Key | None = None, *, count: int = 1) -> None:
-        """Count something that the user did or chose, such as `("ordered", "green tea")`."""
+        """Count something that the user did or chose, for their profile.
+
+        It counts only if `long_term` writes. Past 500 kinds of action, the rarest is dropped.
+
+        Args:
+            action: What they did, such as `"ordered"`.
+            value: What they chose, such as `"green tea"`. Each value is counted on its own.
+            count: How many times, at least 1.
+
+        Raises:
+            ValueError: The action or the value is blank or has more than 500 characters, or `count` is below 1.
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
+        """
         action, count = _checks.name(action, "action"), checks.count(count, "count", least=1)
         if value is not None:
             action += ": " + _checks.name(checks.key(value, "value"), "value")
@@ -331,13 +390,22 @@ class AgentMemory:
                 await _sessions.count_action(await self._space.fenced(), action, count)
 
     async def actions(self) -> dict[str, int]:
-        """The counts, highest first."""
+        """Read what `note_action` counted.
+
+        Returns:
+            The counts, highest first, such as `{"ordered: green tea": 1}`.
+
+        Raises:
+            StoreError: The store failed.
+        """
         return await _sessions.actions(self._space)
 
     async def search(
         self, query: str, k: int = 5, *, after: float | datetime | None = None, before: float | datetime | None = None
     ) -> list[SearchHit]:
         """Search the facts, the session summaries and the conversation's messages.
+
+        Each search reads the whole conversation.
 
         Args:
             query: What to look for. Summaries and messages are matched by their words.
@@ -351,6 +419,7 @@ class AgentMemory:
         Raises:
             TypeError: An argument has the wrong type.
             ValueError: `k` is negative.
+            StoreError: The store failed.
         """
         start = None if after is None else _checks.moment(after, "after")
         end = None if before is None else _checks.moment(before, "before")
@@ -360,7 +429,15 @@ class AgentMemory:
     async def forget(self, *ids: Key) -> int:
         """Durably remove facts and their history, with their traces in entities, graph, summaries and profile.
 
-        The messages that stated them stay in the conversation, but are no longer judged, summarised or searched.
+        It calls no model. It finds traces by the fact's words, and in doubt removes too much rather than too little:
+
+        - Relations that hint at the fact go, and so do such sentences of entities, summaries and the profile.
+        - A summary that covers the fact's turn and shows none of its words goes whole. The profile is then written
+          again from the sessions that remain.
+        - The fact's turn, and other messages that state it, are no longer judged, summarised or searched. They stay in
+          the conversation.
+
+        It reaches the agent's `chat`, the namespace's default conversation, and those of the open session.
 
         Args:
             *ids: The ids of facts, pinned or not.
@@ -370,6 +447,7 @@ class AgentMemory:
 
         Raises:
             ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
         """
         self._space.check_writable()
         return await self._forget(checks.keys(ids, "memory's id"), by_model=False)
@@ -393,15 +471,19 @@ class AgentMemory:
 
         Raises:
             ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
         """
         self._space.check_writable()
         await self._space.to_the_end(self._forgetter.clear)
 
     def tools(self) -> list[dict[str, Any]]:
-        """Define `search_memory`, `remember` and `forget` for the model, as far as `long_term` allows them.
+        """Define `search_memory`, `remember` and `forget` for the model.
+
+        Those that `long_term` or a read-only namespace does not allow are left out.
 
         Returns:
-            A list of your own, to pass as a request's `tools` in the agent's format.
+            A list of your own, to pass as a request's `tools` in the agent's format. For Gemini it goes in the
+            request's config.
         """
         return _tools.definitions(self._shape.format, self._tool_names())
 
@@ -417,7 +499,8 @@ class AgentMemory:
             arguments: A dict, or its JSON text.
 
         Returns:
-            The result to give to the model. For an unknown tool or bad arguments, it says what is wrong.
+            The result to give to the model. For an unknown tool or bad arguments, it says what is wrong, as it does for
+            a `remember` that `max_facts` leaves no room for.
 
         Raises:
             StoreError: The store failed.

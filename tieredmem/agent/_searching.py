@@ -25,12 +25,15 @@ class SearchHit:
     """Something that `AgentMemory.search` found."""
 
     kind: Literal["fact", "session", "message"]
+    """Whether it is a fact, a session's summary or a message."""
     text: str = field(repr=False)
+    """Its text. A message's starts with `user:` or `assistant:`."""
     at: float
-    """When it was true or said, or when the session ended."""
+    """When it was true or said, or when the session ended, in seconds since 1970."""
     id: str | None = None
-    """A fact's or a message's. A session has none."""
+    """The id of the fact or the message. A session has none."""
     author: str | None = field(default=None, repr=False)
+    """The author of the fact or the message, if it has one."""
 
 
 @dataclass(slots=True)

@@ -30,10 +30,13 @@ class SessionSummary:
     """What the model made of one session."""
 
     text: str = field(repr=False)
+    """The summary."""
     started_at: float
+    """The time of its first turn, in seconds since 1970."""
     ended_at: float
     """The time of its last turn."""
     turns: int
+    """How many turns it covers."""
 
 
 class Session:

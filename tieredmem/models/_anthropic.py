@@ -12,7 +12,7 @@ _FINISHED = ("end_turn", "stop_sequence", None)  # the API keeps adding ways to 
 
 
 class AnthropicLLM:
-    """An `llm` over Anthropic's Messages API.
+    """An `llm` over Anthropic's Messages API. It needs the `anthropic` extra.
 
     Args:
         model: The model's name.

@@ -13,10 +13,13 @@ _BATCH = 32
 
 
 class OnnxEmbedder(Prefixed):
-    """An `embedder` over a model on the Hugging Face Hub or in a folder. It loads on first use, and runs on a thread.
+    """An `embedder` over a model on the Hugging Face Hub or in a folder.
+
+    It needs the `onnx` extra. It loads on first use, and runs in this process, on a thread.
 
     Args:
-        model: A name on the Hub, or a folder. It needs `tokenizer.json` and `file`.
+        model: A name on the Hub, or a folder. It needs `tokenizer.json` and `file`. The default is 23 MB, and for
+            English only.
         file: The ONNX graph, whose first output has a vector for each token. Its weights may be in files beside it.
         pooling: Whether a text's vector is the mean of its tokens' vectors, or the first of them.
         max_tokens: A text is cut to this many tokens, or to the limit in the model's `config.json` if that is lower.

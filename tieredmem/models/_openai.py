@@ -27,11 +27,12 @@ def _checked(client: "AsyncOpenAI | None") -> "AsyncOpenAI":
 
 
 class OpenAILLM:
-    """An `llm` over chat completions.
+    """An `llm` over chat completions. It needs the `openai` extra.
 
     Args:
         model: The model's name.
-        client: An `AsyncOpenAI`, for any compatible endpoint. By default one is made from the environment.
+        client: An `AsyncOpenAI`, whose `base_url` may be any compatible endpoint. By default one is made from the
+            environment.
         **options: Further arguments of every request, such as `temperature`.
 
     Raises:
@@ -67,11 +68,12 @@ class OpenAILLM:
 
 
 class OpenAIEmbedder(Prefixed):
-    """An `embedder` over an embeddings endpoint.
+    """An `embedder` over an embeddings endpoint. It needs the `openai` extra.
 
     Args:
         model: The model's name.
-        client: An `AsyncOpenAI`, for any compatible endpoint. By default one is made from the environment.
+        client: An `AsyncOpenAI`, whose `base_url` may be any compatible endpoint. By default one is made from the
+            environment.
         query_prefix: Put before each query, such as `"query: "` for E5.
         document_prefix: Put before each stored text, such as `"passage: "`. It becomes part of `name`.
         **options: Further arguments of every request, such as `dimensions`.
@@ -97,7 +99,8 @@ class OpenAIEmbedder(Prefixed):
         """Embed texts. The client's own errors pass through.
 
         Args:
-            texts: The texts. One that the endpoint refuses as too long is halved until it fits.
+            texts: The texts. One that the endpoint refuses as too long is halved until it fits, which takes further
+                requests.
             query: Whether they get the prefix of queries, rather than that of documents.
 
         Returns:

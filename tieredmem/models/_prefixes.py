@@ -17,6 +17,7 @@ class Prefixed:
         self._query_prefix, self._document_prefix = query_prefix, document_prefix
         # Only documents' vectors are stored, so only their prefix can put stored vectors out of date.
         self.name = f"{name}:{document_prefix}" if document_prefix else name
+        """Tells its vectors from another model's. When it changes, stored memories are embedded again."""
 
     def _prefixed(self, texts: list[str], query: bool) -> list[str]:
         if isinstance(texts, str):

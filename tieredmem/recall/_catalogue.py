@@ -67,6 +67,12 @@ class Catalogue(Generic[L]):
         self._prompt = prompt
 
     async def clear(self) -> None:
+        """Remove all that it holds, durably.
+
+        Raises:
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
+        """
         await self._records.clear(durable=True)
 
     def _model(self) -> LLM:

@@ -45,8 +45,11 @@ class Entity:
     """Someone or something that has a name, and what is known about it."""
 
     name: str
+    """Its name, as it was last written."""
     description: str = field(repr=False)
+    """What is known about it."""
     updated_at: float
+    """When the description was written, by the memory's clock."""
 
 
 class _Entities(Listing):
@@ -90,7 +93,22 @@ def _size(entity: Entity) -> int:
 
 
 class EntityMemory(Catalogue[_Entities]):
-    """Descriptions by name, whatever its case. Cheap enough to make for every message; writes are durable."""
+    """One description for each name. Names match whatever their case.
+
+    It is cheap enough to make for every message, and its writes are durable. It is held whole in the tiers, at about
+    1.5 to 2.5 kB a record. The namespace's `erase` removes it, but the namespace's `clear` does not.
+
+    Args:
+        namespace: Whose it is. A `TieredMemory` is a namespace too.
+        name: Tells several of one namespace apart.
+        llm: An async function from a prompt to its answer, which `observe` needs.
+        prompt: Replaces the prompt of `observe`. It must have `{text}`, and may have `{known}`. It should ask for a
+            JSON list of objects with `name` and `description`.
+
+    Raises:
+        TypeError: A setting has the wrong type.
+        ValueError: The prompt lacks `{text}`.
+    """
 
     __slots__ = ()
 
@@ -103,11 +121,13 @@ class EntityMemory(Catalogue[_Entities]):
         """Store a description durably, in place of any other. An agent's model cannot change or remove it.
 
         Args:
-            name: The entity's name.
-            description: What is known about it.
+            name: The entity's name, in up to 500 characters.
+            description: What is known about it, in up to 100,000 characters.
 
         Raises:
             ValueError: The name or the description is blank or too long.
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
         """
         name, description = _checks.name(name, "name"), _checks.text(description, "description")
         with suppress(Erased):
@@ -121,16 +141,41 @@ class EntityMemory(Catalogue[_Entities]):
         return entity
 
     async def get(self, name: str) -> Entity | None:
+        """Read one entity.
+
+        Args:
+            name: Its name, in any case.
+
+        Returns:
+            The entity, or None if it is not known.
+
+        Raises:
+            ValueError: The name is blank or too long.
+            StoreError: The store failed.
+        """
         name = _checks.name(name, "name")
         return await self._look(lambda entities: entities.get(name))
 
     async def mentioned_in(self, text: str) -> list[Entity]:
-        """Those whose names are in `text`, in order of first mention."""
+        """Find the entities whose names are in a text as whole words. This calls no model.
+
+        Args:
+            text: Any text of up to 100,000 characters, such as a user's message.
+
+        Returns:
+            The entities, in order of first mention.
+
+        Raises:
+            ValueError: The text is too long.
+            StoreError: The store failed.
+        """
         text = _checks.text(text, "text", may_be_blank=True)
         return await self._look(lambda entities: entities.mentioned_in(text))
 
     async def observe(self, text: str) -> list[Entity]:
         """Have the model update the entities that `text` speaks of.
+
+        It may change any description, those from `set` too. An entity whose name is not in the text is dropped.
 
         Args:
             text: What was said.
@@ -140,6 +185,9 @@ class EntityMemory(Catalogue[_Entities]):
 
         Raises:
             ValueError: The text is blank or too long, or the memory has no `llm`.
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
+            Exception: Whatever the model raises.
         """
         with suppress(Erased):
             return await self._observe(_checks.text(text, "text"))
@@ -189,7 +237,19 @@ class EntityMemory(Catalogue[_Entities]):
         return await self._change(plan, fence)
 
     async def forget(self, name: str) -> bool:
-        """Returns whether it was known."""
+        """Remove an entity durably.
+
+        Args:
+            name: Its name, in any case.
+
+        Returns:
+            Whether it was known.
+
+        Raises:
+            ValueError: The name is blank or too long.
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
+        """
         name = folded(_checks.name(name, "name"))
 
         def plan(entities: _Entities, edit: Edit) -> bool:
@@ -201,7 +261,14 @@ class EntityMemory(Catalogue[_Entities]):
         return False
 
     async def list(self) -> list[Entity]:
-        """All of them, by name."""
+        """Read all the entities.
+
+        Returns:
+            The entities, in order of name.
+
+        Raises:
+            StoreError: The store failed.
+        """
         return await self._look(lambda entities: [e for name in sorted(entities.by_name) if (e := entities.get(name))])
 
 

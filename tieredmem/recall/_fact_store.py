@@ -23,26 +23,38 @@ PER_COMMIT = 128  # memories: they are encoded in one turn of the loop
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Memory:
-    """A remembered text, with what is known about it."""
+    """A remembered text, with what is known about it. Its times are seconds since 1970."""
 
     id: str
+    """The id that you gave, or the one that `remember` made."""
     text: str = field(repr=False)
+    """What was remembered."""
     score: float
-    """From `recall`, how well it answers the query, in 0..1. Otherwise 0."""
+    """From `recall`, how well it answers the query, from 0 to 1. From any other call it is 0."""
     importance: float
+    """Above 0 and at most 1. It weighs in ranking and in pruning."""
     category: str | None
+    """The label that it was stored with, or None."""
     metadata: Any = field(repr=False)
+    """The value that was stored with it, or None."""
     created_at: float
+    """When it was stored. A merged repeat or an `update` leaves this as it is."""
     updated_at: float
+    """When it was last written."""
     expires_at: float | None
+    """When it expires, or None for never."""
     uses: int
+    """How often it was recalled. Uses are written behind, and two processes that count at once may lose one."""
     last_used_at: float | None
+    """When it was last recalled, or None if it never was."""
     at: float = 0.0
     """When it was true or said. Unless that was given, it is `created_at`."""
     pinned: bool = False
+    """Whether it is in every context of an agent, and safe from pruning."""
     source: Any = field(default=None, repr=False)
     """Where it came from, such as a message or a ticket."""
     author: str | None = field(default=None, repr=False)
+    """Who said it, or None."""
 
 
 @dataclass(slots=True)

@@ -40,14 +40,39 @@ class RecallStats:
     """The size of a long-term memory."""
 
     entries: int
+    """How many memories there are, without those that have expired."""
     by_category: dict[str | None, int]
+    """How many each category has. Those without a category are under None."""
     unembedded: int
     """Entries that this handle's embedder, if it has one, has yet to embed."""
     index_bytes: int
+    """About how much RAM the search index takes in this process."""
 
 
 class LongTermMemory:
-    """Texts to find again by keyword and, with an embedder, by meaning. Cheap enough to make for every message."""
+    """Texts to find again by keyword and, with an embedder, by meaning.
+
+    It is cheap enough to make for every message, and its writes are durable. The namespace's `erase` removes its
+    memories, but the namespace's `clear` does not.
+
+    Args:
+        namespace: Whose memory it is. A `TieredMemory` is a namespace too.
+        name: Tells several memories of one namespace apart.
+        embedder: An async function from a list of texts to their vectors. Without one, search is by keyword alone.
+        embedder_name: Tells the embedder's vectors from another model's. By default it is the embedder's `name`
+            attribute, and one of the two is needed.
+        max_entries: After each write, the memories of lowest value beyond this many are forgotten. Pinned ones count,
+            but never go. By default there is no limit.
+        half_life: How long an unused memory takes to lose half of its value, in seconds or as a `timedelta`. With
+            `math.inf` it loses none, so that age cannot prune an important one.
+        language: The name of a Snowball stemmer, such as `"russian"`. Chinese, Japanese, Korean and Thai text needs
+            none.
+        index: A vector index, such as `FaissIndex`, for a very large memory. It needs an embedder.
+
+    Raises:
+        TypeError: A setting has the wrong type, the embedder has no name, or `index` has no embedder.
+        ValueError: The language is unknown, or a number is out of range.
+    """
 
     __slots__ = ("_facts",)
 
@@ -100,18 +125,24 @@ class LongTermMemory:
         author: Key | None = None,
         replaces: Key | Iterable[Key] | None = None,
     ) -> str:
-        """Store `text` durably. No model's judgement can replace or remove it.
+        """Store a text durably. An agent's model cannot replace or remove it.
+
+        Without `id`, a repeat is merged with the stored memory. A repeat is the same text but for case, spacing and a
+        full stop. The result has the higher importance, the later expiry and any other field that the repeat gives, and
+        it stays pinned. The same words by two authors are two memories. A memory is not merged into if it was stored
+        under an `id` of yours, or if `update` changed its text.
 
         Args:
             text: What to remember, in up to 100,000 characters.
-            id: The memory with this id is replaced. Without one, a repeat of a stored text is merged with it, unless
-                the two have different authors.
+            id: The memory with this id is replaced. If its text differs, the old one moves to its `history`.
             importance: Above 0 and at most 1. It weighs in ranking and in pruning.
-            category: A label to filter by.
+            category: A label to filter by, of up to 500 characters.
             metadata: Any storable value. The items of a dict can be filtered by.
-            ttl: How long to keep it. By default it is kept for good.
-            at: When it was true or said, as a datetime or seconds since 1970. By default that is now.
-            pinned: Whether it is in every context of an agent, and safe from pruning.
+            ttl: How long to keep it, in seconds or as a `timedelta`. By default it is kept for good.
+            at: When it was true or said, as a datetime or seconds since 1970. By default that is now. A datetime
+                without a time zone is local time.
+            pinned: Whether it is in every context of an agent, and safe from pruning. It still obeys its `ttl`. A
+                memory that takes a pinned one's place, through `replaces` or `id`, is pinned only if you say so again.
             source: Any storable value that says where it came from.
             author: Who said it.
             replaces: The id or ids of memories that it makes out of date. They move to its `history` in the same
@@ -123,6 +154,7 @@ class LongTermMemory:
         Raises:
             TypeError: An argument has the wrong type, or cannot be stored.
             ValueError: The text is blank or too long, or a number is out of range.
+            ReadOnlyError: The namespace is read-only.
             StoreError: The store could not commit it.
         """
         fields = self._fields(
@@ -150,6 +182,8 @@ class LongTermMemory:
     ) -> builtins.list[str]:
         """Store many memories durably. If any item is refused, none is stored.
 
+        Once all are checked, they are committed 128 at a time.
+
         Args:
             texts: Each item is a text, or a dict of the arguments of `remember`.
             sequence: Whether they are a dialogue's turns, so that a match also lifts its neighbours.
@@ -164,6 +198,7 @@ class LongTermMemory:
         Raises:
             TypeError: An item has an unknown key, no text, or a value of the wrong type. The message gives its number.
             ValueError: An item's text is blank or too long, or a number is out of range.
+            ReadOnlyError: The namespace is read-only.
             StoreError: The store could not commit them all. It is safe to repeat the call.
         """
         if isinstance(texts, str | bytes | Mapping):
@@ -215,8 +250,9 @@ class LongTermMemory:
 
         Args:
             id: The memory's id.
-            **fields: Any of `text`, `importance`, `category`, `metadata`, `ttl`, `at`, `pinned`, `source` and
-                `author`, as for `remember`. None removes an optional one. A new text moves the old one to `history`.
+            **fields: Any of `text`, `importance`, `category`, `metadata`, `ttl`, `at`, `pinned`, `source` and `author`,
+                as for `remember`. None removes an optional one, and `pinned=False` unpins. A new text moves the old one
+                to `history` and resets `uses`. It keeps `at`, unless you give that too.
 
         Returns:
             The memory as it now is, or None if there is none with this id.
@@ -224,6 +260,7 @@ class LongTermMemory:
         Raises:
             TypeError: A field is unknown or has the wrong type.
             ValueError: The text is blank or too long, or a number is out of range.
+            ReadOnlyError: The namespace is read-only.
             StoreError: The store could not commit it.
         """
         text = {"text": _checks.text(fields.pop("text"), "text")} if "text" in fields else {}
@@ -231,14 +268,20 @@ class LongTermMemory:
         return await self._facts.update(checks.key(id, "memory's id"), text | self._fields(**fields), ttl)
 
     async def history(self, id: Key) -> builtins.list[Memory]:
-        """What a memory replaced, through `replaces`, `update` or a write to the same id.
+        """Read what a memory replaced, through `replaces`, `update` or a write to the same id.
+
+        A history keeps the last 100 versions, or fewer if they exceed 500,000 characters. A version whose own `ttl` has
+        passed is no longer returned, and leaves the store when the memory is next written or removed.
 
         Args:
             id: The memory's id.
 
         Returns:
-            Up to the last 100 earlier versions, oldest first, each with the id that it had. The memory itself is not
+            The earlier versions, oldest first, each with the id that it had. The memory itself is not
             among them. The list is empty if there is no such memory.
+
+        Raises:
+            StoreError: The store failed.
         """
         return await self._facts.history(checks.key(id, "memory's id"))
 
@@ -254,24 +297,30 @@ class LongTermMemory:
         where: Mapping[Any, Any] | None = None,
         rerank: _models.Rerank | None = None,
     ) -> builtins.list[Memory]:
-        """Find the memories that bear on `query`. Those returned count as used. Filters apply before the top `k`.
+        """Find the memories that bear on a query.
+
+        Filters apply before the best `k` are chosen, and only those that are returned count as used. Earlier versions
+        in a `history` are not searched.
 
         Args:
-            query: A question, or some words.
+            query: A question or some words, as plain text.
             k: The most to return.
             min_score: Leave out those that score less, on a scale from 0 to 1.
             category: Only memories of this category.
-            after: Only memories whose `at` is this time or later.
+            after: Only memories whose `at` is this time or later, as a datetime or seconds since 1970.
             before: Only memories whose `at` is earlier than this time.
             where: Only memories whose metadata is a dict with all of these items.
-            rerank: A function that scores the best candidates again.
+            rerank: Scores the best 20 again, or four times `k` if that is more. It is either a cross-encoder, `async
+                (query, texts) -> scores`, or an `llm`, `async (prompt) -> str`. Its scores replace the first ones,
+                through a sigmoid unless they all lie from 0 to 1. If it fails, the first order stands.
 
         Returns:
             Up to `k` memories, best first.
 
         Raises:
-            TypeError: An argument has the wrong type.
+            TypeError: An argument has the wrong type, or the embedder or `rerank` is not async.
             ValueError: A number is out of range, or the query is too long.
+            StoreError: The store failed.
         """
         query, k = _checks.text(query, "query", may_be_blank=True), checks.count(k, "k")
         if not isinstance(min_score, Real) or not 0 <= float(min_score) <= 1:
@@ -294,10 +343,33 @@ class LongTermMemory:
         return await self._facts.read([hit for hit in ranked[:k] if hit[1] >= min_score], use=True)
 
     async def get(self, id: Key) -> Memory | None:
+        """Read one memory. This does not count as a use.
+
+        Args:
+            id: The memory's id.
+
+        Returns:
+            The memory, or None if it is absent or has expired.
+
+        Raises:
+            StoreError: The store failed.
+        """
         return next(iter(await self._facts.read([(checks.key(id, "memory's id"), 0.0)])), None)
 
     async def list(self, *, category: str | None = None, limit: int | None = None) -> builtins.list[Memory]:
-        """The most recently written first. This does not count as a use."""
+        """Read the memories without a query. This does not count as a use.
+
+        Args:
+            category: Only memories of this category.
+            limit: The most to return. By default all are.
+
+        Returns:
+            The memories, the most recently written first.
+
+        Raises:
+            ValueError: `limit` is negative.
+            StoreError: The store failed.
+        """
         category, now = _checks.category(category), self._facts.records.now()
         limit = None if limit is None else checks.count(limit, "limit")
 
@@ -320,12 +392,15 @@ class LongTermMemory:
             How many there were.
 
         Raises:
+            ReadOnlyError: The namespace is read-only.
             StoreError: The store could not commit it.
         """
         return len(await self._facts.forget(checks.keys(ids, "memory's id")))
 
     async def prune(self, keep: int | None = None) -> int:
         """Forget the least valuable memories. Pinned ones count towards `keep`, but never go.
+
+        A memory's value grows with its importance and its uses, and decays from its last use or write.
 
         Args:
             keep: How many to leave, by default `max_entries`.
@@ -335,6 +410,8 @@ class LongTermMemory:
 
         Raises:
             TypeError: There is neither `keep` nor `max_entries`.
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
         """
         keep = self._facts.max_entries if keep is None else checks.count(keep, "keep")
         if keep is None:
@@ -342,10 +419,24 @@ class LongTermMemory:
         return await self._facts.prune(keep)
 
     async def clear(self) -> None:
+        """Remove all the memories durably, with their history, pinned ones too.
+
+        Raises:
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
+        """
         async with self._facts.search.removing():
             await self._facts.records.clear(durable=True)
 
     async def stats(self) -> RecallStats:
+        """Measure the memory.
+
+        Returns:
+            The counts of its entries, and the size of its index.
+
+        Raises:
+            StoreError: The store failed.
+        """
         now = self._facts.records.now()
 
         def count(index: FactIndex) -> RecallStats:

@@ -98,9 +98,11 @@ def _check_length(file: Any, length: int) -> None:
 class FaissIndex:
     """A `VectorIndex` in this process's RAM, which works in threads. It starts empty, and is filled from the store.
 
+    It needs the `faiss` extra.
+
     Args:
-        probes: How many clusters a search reads. More is slower and more accurate. A scope of up to 16,000 vectors
-            is searched exactly.
+        probes: How many clusters a search reads. More is slower and more accurate. A scope of up to 16,000 vectors is
+            searched exactly.
 
     Raises:
         TypeError: `probes` is not an integer.
@@ -114,7 +116,16 @@ class FaissIndex:
         self._writer = ThreadPoolExecutor(1, "tieredmem-faiss")
 
     async def add(self, scope: str, ids: Sequence[int], vectors: Floats) -> None:
-        """Hold these vectors, one row for each id."""
+        """Hold some vectors. An id that the scope already has is held once.
+
+        Args:
+            scope: The 32 hexadecimal digits that stand for one long-term memory.
+            ids: Their ids.
+            vectors: A NumPy array with one row for each id.
+
+        Raises:
+            ValueError: There is not one row for each id, or the scope's vectors have another length.
+        """
         labels, rows = np.array(ids, np.int64), np.array(vectors, np.float32, order="C")
         if not len(labels):
             return
@@ -130,7 +141,12 @@ class FaissIndex:
         await asyncio.wrap_future(self._writer.submit(add))
 
     async def remove(self, scope: str, ids: Sequence[int]) -> None:
-        """Delete these vectors."""
+        """Delete some vectors. An unknown id or scope is no error.
+
+        Args:
+            scope: The 32 hexadecimal digits that stand for one long-term memory.
+            ids: Their ids.
+        """
         labels = np.array(ids, np.int64)
 
         def remove() -> None:
@@ -142,13 +158,32 @@ class FaissIndex:
         await asyncio.wrap_future(self._writer.submit(remove))
 
     async def search(self, scope: str, vector: Floats, k: int) -> list[int]:
-        """Return the ids of the `k` nearest vectors, best first."""
+        """Find the vectors that have the highest inner product with a query's.
+
+        Args:
+            scope: The 32 hexadecimal digits that stand for one long-term memory.
+            vector: The query's vector.
+            k: How many to find.
+
+        Returns:
+            The ids of the best `k`, or of all if there are fewer, best first.
+
+        Raises:
+            ValueError: The scope's vectors have another length.
+        """
         if (held := self._scopes.get(scope)) is None:
             return []
         return await asyncio.to_thread(held.search, np.array(vector, np.float32), k, self._probes)
 
     async def ids(self, scope: str) -> list[int]:
-        """Return every id in the scope."""
+        """List what a scope holds.
+
+        Args:
+            scope: The 32 hexadecimal digits that stand for one long-term memory.
+
+        Returns:
+            Every id in it, in any order. An unknown scope has none.
+        """
         if (held := self._scopes.get(scope)) is None:
             return []
 
@@ -159,5 +194,9 @@ class FaissIndex:
         return await asyncio.to_thread(read)
 
     async def scopes(self) -> list[str]:
-        """Return every scope that holds a vector."""
+        """List the scopes.
+
+        Returns:
+            Every scope that holds a vector, in any order.
+        """
         return list(self._scopes)

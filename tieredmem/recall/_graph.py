@@ -48,9 +48,13 @@ class Triple:
     """A relation between two entities."""
 
     subject: str
+    """The entity that it is about."""
     predicate: str
+    """The relation, such as "works at"."""
     object: str
+    """The entity at its other end."""
     source: str | None = field(repr=False)
+    """Where it came from, or None."""
     at: float
     """When it was last stated, by the memory's clock."""
 
@@ -137,7 +141,22 @@ def _size(triple: Triple) -> int:
 
 
 class KnowledgeGraph(Catalogue[_Triples]):
-    """Names and predicates match whatever their case. Cheap enough to make for every message; writes are durable."""
+    """Facts as triples of subject, predicate and object. All three match whatever their case.
+
+    It is cheap enough to make for every message, and its writes are durable. It is held whole in the tiers, at about
+    1.5 to 2.5 kB a record. The namespace's `erase` removes it, but the namespace's `clear` does not.
+
+    Args:
+        namespace: Whose it is. A `TieredMemory` is a namespace too.
+        name: Tells several of one namespace apart.
+        llm: An async function from a prompt to its answer, which `observe` needs.
+        prompt: Replaces the prompt of `observe`. It must have `{text}`, and may have `{known}`. It should ask for a
+            JSON list of objects with `subject`, `predicate`, `object` and `replaces`.
+
+    Raises:
+        TypeError: A setting has the wrong type.
+        ValueError: The prompt lacks `{text}`.
+    """
 
     __slots__ = ()
 
@@ -159,7 +178,9 @@ class KnowledgeGraph(Catalogue[_Triples]):
             replace: Whether it takes the place of all triples with that subject and predicate.
 
         Raises:
-            ValueError: A part is blank or too long.
+            ValueError: A part is blank, or has more than 500 characters.
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
         """
         parts = tuple(map(_checks.name, (subject, predicate, object), _PARTS))
         source = None if source is None else _checks.text(source, "source")
@@ -186,19 +207,58 @@ class KnowledgeGraph(Catalogue[_Triples]):
         return [Triple(subject, predicate, object, source, now) for subject, predicate, object in stored]
 
     async def about(self, entity: str, hops: int = 1, *, limit: int | None = None) -> list[Triple]:
-        """The triples within `hops` of an entity, in either direction: the nearest first, and then the newest."""
+        """Find the triples around an entity, following them in both directions.
+
+        Args:
+            entity: Its name, in any case.
+            hops: How many triples away to go, at least 1.
+            limit: The most to return. By default all are.
+
+        Returns:
+            The triples, the nearest first and then the newest.
+
+        Raises:
+            ValueError: The name is blank or too long, or a number is out of range.
+            StoreError: The store failed.
+        """
         name, hops = folded(_checks.name(entity, "entity")), checks.count(hops, "hops", least=1)
         limit = None if limit is None else checks.count(limit, "limit")
         return await self._look(lambda triples: triples.around([name], hops, limit))
 
     async def mentioned_in(self, text: str, hops: int = 1, *, limit: int | None = None) -> list[Triple]:
-        """`about`, for all the entities whose names are in `text`."""
+        """Find the triples around the entities whose names are in a text as whole words. This calls no model.
+
+        Args:
+            text: Any text of up to 100,000 characters, such as a user's message.
+            hops: How many triples away to go, at least 1.
+            limit: The most to return. By default all are.
+
+        Returns:
+            The triples, the nearest first and then the newest.
+
+        Raises:
+            ValueError: The text is too long, or a number is out of range.
+            StoreError: The store failed.
+        """
         text, hops = _checks.text(text, "text", may_be_blank=True), checks.count(hops, "hops", least=1)
         limit = None if limit is None else checks.count(limit, "limit")
         return await self._look(lambda triples: triples.around(triples.names.mentioned_in(text), hops, limit))
 
     async def path(self, a: str, b: str, *, max_hops: int = 6) -> list[Triple] | None:
-        """A shortest chain of triples from `a` to `b`, in either direction, or None."""
+        """Find how two entities are connected, following triples in both directions.
+
+        Args:
+            a: The name to start from.
+            b: The name to reach.
+            max_hops: The longest chain to look for.
+
+        Returns:
+            A shortest chain of triples from `a` to `b`, or None if there is none. If the two are the same, it is empty.
+
+        Raises:
+            ValueError: A name is blank or too long, or `max_hops` is below 1.
+            StoreError: The store failed.
+        """
         start, end = folded(_checks.name(a, "a")), folded(_checks.name(b, "b"))
         max_hops = checks.count(max_hops, "max_hops", least=1)
 
@@ -219,6 +279,8 @@ class KnowledgeGraph(Catalogue[_Triples]):
     async def observe(self, text: str, *, source: str | None = None) -> list[Triple]:
         """Have the model find triples in `text`, and store them.
 
+        It may replace any triple, those from `add` too. A triple whose object is not in the text is dropped.
+
         Args:
             text: What was said.
             source: Where it came from.
@@ -228,6 +290,9 @@ class KnowledgeGraph(Catalogue[_Triples]):
 
         Raises:
             ValueError: The text is blank or too long, or the graph has no `llm`.
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
+            Exception: Whatever the model raises.
         """
         source = None if source is None else _checks.text(source, "source")
         with suppress(Erased):
@@ -250,7 +315,22 @@ class KnowledgeGraph(Catalogue[_Triples]):
         return await self._put(stated, source, fence, by_program=False) if stated else []
 
     async def forget(self, entity: str, predicate: str | None = None, object: str | None = None) -> int:
-        """Remove every triple that names `entity`; or given more, those with it as subject that match. Counts them."""
+        """Remove triples durably.
+
+        Args:
+            entity: Given alone, every triple that has it at either end goes. With `predicate` or `object`, it must be
+                the subject.
+            predicate: Only triples with this predicate.
+            object: Only triples with this object.
+
+        Returns:
+            How many went.
+
+        Raises:
+            ValueError: An argument is blank or too long.
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
+        """
         name = folded(_checks.name(entity, "entity"))
         predicate = None if predicate is None else folded(_checks.name(predicate, "predicate"))
         object = None if object is None else folded(_checks.name(object, "object"))

@@ -24,7 +24,8 @@ _SCHEMA_LOCK = 0x746D_7665_6374  # IF NOT EXISTS alone fails when two processes 
 class PgvectorIndex:
     """A `VectorIndex` in PostgreSQL with pgvector 0.8 or later. Close it, or use it in `async with`.
 
-    It connects on first use, and then creates the extension, its table and an HNSW index if they are missing.
+    It needs the `pgvector` extra. It connects on first use, and then creates the extension, its table and an HNSW index
+    if they are missing. The errors of asyncpg pass through its methods, but never reach a caller of `LongTermMemory`.
 
     Args:
         url: The server, as `postgresql://user:password@host/database`.
@@ -94,7 +95,17 @@ class PgvectorIndex:
             self._made.add(name)
 
     async def add(self, scope: str, ids: Sequence[int], vectors: Floats) -> None:
-        """Hold these vectors, one row for each id."""
+        """Hold some vectors. An id that the scope already has is held once.
+
+        Args:
+            scope: The 32 hexadecimal digits that stand for one long-term memory.
+            ids: Their ids.
+            vectors: A NumPy array with one row for each id.
+
+        Raises:
+            ValueError: There is not one row for each id.
+            ClosedError: The index is closed.
+        """
         rows = np.asarray(vectors, np.float32)
         if not len(ids):
             return
@@ -115,12 +126,32 @@ class PgvectorIndex:
             )
 
     async def remove(self, scope: str, ids: Sequence[int]) -> None:
-        """Delete these vectors."""
+        """Delete some vectors. An unknown id or scope is no error.
+
+        Args:
+            scope: The 32 hexadecimal digits that stand for one long-term memory.
+            ids: Their ids.
+
+        Raises:
+            ClosedError: The index is closed.
+        """
         async with self._connection() as connection:
             await connection.execute(f"DELETE FROM {self._table} WHERE scope = $1 AND id = ANY($2)", scope, list(ids))
 
     async def search(self, scope: str, vector: Floats, k: int) -> list[int]:
-        """Return the ids of the `k` nearest vectors, best first."""
+        """Find the vectors that have the highest inner product with a query's.
+
+        Args:
+            scope: The 32 hexadecimal digits that stand for one long-term memory.
+            vector: The query's vector.
+            k: How many to find.
+
+        Returns:
+            The ids of the best `k`, or of all if there are fewer, best first.
+
+        Raises:
+            ClosedError: The index is closed.
+        """
         length, arguments = len(vector), (scope, np.asarray(vector, np.float32).tolist(), k)
         nearest = (
             f"SELECT id FROM {self._table} WHERE scope = $1 AND vector_dims(embedding) = {length} "
@@ -141,11 +172,28 @@ class PgvectorIndex:
         return [id for (id,) in found]
 
     async def ids(self, scope: str) -> list[int]:
-        """Return every id in the scope."""
+        """List what a scope holds.
+
+        Args:
+            scope: The 32 hexadecimal digits that stand for one long-term memory.
+
+        Returns:
+            Every id in it, in any order. An unknown scope has none.
+
+        Raises:
+            ClosedError: The index is closed.
+        """
         async with self._connection() as connection:
             return await connection.fetchval(f"SELECT array_agg(id) FROM {self._table} WHERE scope = $1", scope) or []
 
     async def scopes(self) -> list[str]:
-        """Return every scope that holds a vector."""
+        """List the scopes.
+
+        Returns:
+            Every scope that holds a vector, in any order.
+
+        Raises:
+            ClosedError: The index is closed.
+        """
         async with self._connection() as connection:
             return [scope for (scope,) in await connection.fetch(f"SELECT DISTINCT scope FROM {self._table}")]

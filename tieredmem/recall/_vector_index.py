@@ -19,16 +19,47 @@ class VectorIndex(Protocol):
     """
 
     async def add(self, scope: str, ids: Sequence[int], vectors: Floats) -> None:
-        """Hold these vectors, one row for each id. An id that the scope already has is held once."""
+        """Hold some vectors. An id that the scope already has is held once.
+
+        Args:
+            scope: The 32 hexadecimal digits that stand for one long-term memory.
+            ids: Their ids.
+            vectors: A NumPy array with one row for each id.
+        """
 
     async def remove(self, scope: str, ids: Sequence[int]) -> None:
-        """Delete these vectors. An unknown id or scope is no error."""
+        """Delete some vectors. An unknown id or scope is no error.
+
+        Args:
+            scope: The 32 hexadecimal digits that stand for one long-term memory.
+            ids: Their ids.
+        """
 
     async def search(self, scope: str, vector: Floats, k: int) -> Sequence[int]:
-        """Return the ids of the `k` vectors with the highest inner product, best first, or all if there are fewer."""
+        """Find the vectors that have the highest inner product with a query's.
+
+        Args:
+            scope: The 32 hexadecimal digits that stand for one long-term memory.
+            vector: The query's vector.
+            k: How many to find.
+
+        Returns:
+            The ids of the best `k`, or of all if there are fewer, best first.
+        """
 
     async def ids(self, scope: str) -> Sequence[int]:
-        """Return every id in the scope, in any order."""
+        """List what a scope holds.
+
+        Args:
+            scope: The 32 hexadecimal digits that stand for one long-term memory.
+
+        Returns:
+            Every id in it, in any order. An unknown scope has none.
+        """
 
     async def scopes(self) -> Sequence[str]:
-        """Return every scope that holds a vector, in any order."""
+        """List the scopes.
+
+        Returns:
+            Every scope that holds a vector, in any order.
+        """
