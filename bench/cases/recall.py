@@ -4,6 +4,9 @@ The embedder is a look-up, so embedding is left out. The floor is numpy's produc
 largest collection outgrows the default budgets, and is measured in a fresh process with them and with a raised one.
 A query's vector is one memory's plus noise, at a cosine of about 0.6, and "found" is the share of queries that return
 that memory. "The same cost" is taken to mean within 1.25 times.
+
+The process that stores the memories finishes its background work before it closes, and so leaves a snapshot of the
+index. That is of no use under another budget, so the first process with the raised one builds the index from scratch.
 """
 
 from contextlib import AsyncExitStack
@@ -57,6 +60,7 @@ async def measure(plan: Plan) -> Report:
     for size, path in paths.items():
         async with TieredMemory(path) as memory:
             await LongTermMemory(memory, embedder=_Embedder(0)).remember_many(map(_text, range(size)))
+            await memory.drain()  # a large memory's snapshot is written in the background
     embedder, fresh = _Embedder(usual), map(_text, count(large))
     matrix = np.array([_vector(_text(number)) for number in range(usual)])
 
@@ -83,9 +87,11 @@ async def measure(plan: Plan) -> Report:
         remembers = await interleaved(
             {size: partial(_remember, each, fresh) for size, each in facts.items()}, 3 * plan.rounds
         )
+    raised = f"l2_bytes={_RAISED // MiB} MiB"
     grown = {
         "default budgets": await alone(partial(_at_scale, paths[large], large, 64 * MiB)),
-        f"l2_bytes={_RAISED // MiB} MiB": await alone(partial(_at_scale, paths[large], large, _RAISED)),
+        f"{raised}, no snapshot": await alone(partial(_at_scale, paths[large], large, _RAISED)),
+        raised: await alone(partial(_at_scale, paths[large], large, _RAISED)),
     }
     return Report(
         [
@@ -119,11 +125,13 @@ async def _at_scale(path: Path, size: int, l2_bytes: int) -> dict[str, float]:
     async with TieredMemory(path, l2_bytes=l2_bytes) as memory:
         facts, before, started = LongTermMemory(memory, embedder=embedder), process.memory_info().rss, perf_counter()
         await facts.recall(next(iter(embedder.queries)))
+        first = perf_counter() - started
+        await memory.drain()
         built = perf_counter()
         found = [text in [hit.text for hit in await facts.recall(query)] for query, text in embedder.sought.items()]
         ended, stats = perf_counter(), await facts.stats()
         return {
-            "first recall, s": built - started,
+            "first recall, s": first,
             "recall, ms": (ended - built) / len(found) * 1e3,
             "found, %": 100 * sum(found) / len(found),
             "index, MiB": stats.index_bytes / MiB,

@@ -3,8 +3,9 @@
 from time import perf_counter
 
 from .._codec import paths
+from .._core.index import SNAPSHOT, SNAPSHOT_TAG
 from .._engine.engine import Engine
-from .._model import Erase
+from .._model import Clear, Erase
 
 
 async def erase(engine: Engine, path: bytes, scrub: bool) -> None:
@@ -32,5 +33,19 @@ async def scrub(engine: Engine) -> None:
         await engine.sweeper.sweep()
         await engine.warmer.forget()
         await engine.writer.commit(sync=True)
+        await _delete_snapshots(engine)  # only now, so that one that is begun afterwards sees our deletions
         await engine.runtime.ready()
         await engine.scrubber.scrub(None)
+
+
+async def _delete_snapshots(engine: Engine) -> None:
+    """An index's snapshot may hold traces of what has been deleted since it was made."""
+    after: bytes | None = None
+    while True:
+        await engine.runtime.ready()
+        found, after = await engine.store.tagged(paths.ROOT, SNAPSHOT_TAG, after)
+        clears = [Clear(path) for path in found if path.endswith(SNAPSHOT)]
+        if clears and (committed := engine.writer.write_all(clears, durable=True)) is not None:
+            await committed
+        if after is None:
+            return

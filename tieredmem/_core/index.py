@@ -3,9 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, Protocol
 
+from .._codec import paths
 from .freshness import ALL_KEYS, Role, Watch
 
 Row = tuple[str, Any, float]  # a key, its value or None if it is gone, and its expiry
+
+SNAPSHOT = paths.BOOKKEEPING + b"snapshot\0"  # under the keys' path: a stored copy of their index
+SNAPSHOT_TAG = "index snapshot"  # on each entry there, so that a scrub can find them
 
 _CHANGE_BYTES = 120
 

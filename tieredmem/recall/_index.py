@@ -6,7 +6,7 @@
 - `v` and the id: the embedder's name, the checksum of the text that it embedded, and the unit vector as float32.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import groupby
 from sys import getsizeof
 from typing import Any
@@ -18,13 +18,15 @@ from .._codec.paths import to_bytes
 from .._layers import Row
 from ..errors import LimitError
 from . import _terms
-from ._keywords import Array, Keywords
+from ._keywords import Array, Keywords, term_hash
 from ._labels import Labels
+from ._packing import pack_list, unpack_list
 from ._speakers import Speakers
 from ._vectors import STORED, Vectors, grown
 from ._vocabulary import Vocabulary
 
 MEMORY, USES, VECTOR = "m", "u", "v"
+LAYOUT = 1  # of a snapshot. It must change with the arrays, and with the way that terms, labels or speakers are found
 
 _COLUMNS = {
     "expires": np.float64,  # 0 once it is gone
@@ -54,6 +56,26 @@ def checksum(text: str) -> int:
     return crc32(to_bytes(text))
 
 
+class _Vocabulary(Vocabulary):
+    """With the hashes that `Keywords` uses."""
+
+    def __missing__(self, word: bytes) -> int:
+        term = self[word] = term_hash(_terms.of_word(word.decode(), self._language))
+        return term
+
+
+class _Speakers(Speakers):
+    """Speakers who can be put in a snapshot."""
+
+    def to_array(self) -> Array:
+        return pack_list(self._names[1:])
+
+    def from_array(self, packed: Array) -> None:
+        for name in unpack_list(packed):
+            self._numbers[name] = len(self._names)
+            self._names.append(name)
+
+
 class FactIndex:
     """The index of one long-term memory: a row of numbers for each text, with its terms and vector."""
 
@@ -65,13 +87,13 @@ class FactIndex:
         self._awaited: dict[str, list[int]] = {}  # by a turn's id: rows that follow it, but came first
         self._names_bytes = 4000
         self._gone = 0
-        self._vocabulary = Vocabulary(language)  # of the rows that came since the last `tidy`
+        self._vocabulary = _Vocabulary(language)  # of the rows that came since the last `tidy`
         self.ids: list[str] = []
         self.rows: dict[str, int] = {}
         self.categories: dict[str | None, int] = {None: 0}
         self.keywords = Keywords()
         self.labels = Labels()
-        self.speakers = Speakers(language)
+        self.speakers = _Speakers(language)
         self.vectors = None if dimensions is None else Vectors(dimensions)
         self.linked = False
         self.misfit = False  # its vectors are of another size than the embedder's now are
@@ -108,9 +130,52 @@ class FactIndex:
 
     def tidy(self) -> None:
         self._vocabulary.clear()
-        for keywords in (self.keywords, self.labels.items, self.speakers.names):
+        for keywords in self._keyword_indexes.values():
             if keywords.untidy:
                 keywords.tidy()
+
+    def has_dead(self, now: float) -> bool:
+        """Whether it has rows of memories that are gone or have expired."""
+        return not self.alive(now).all()
+
+    @property
+    def _keyword_indexes(self) -> dict[str, Keywords]:
+        return {"text": self.keywords, "label": self.labels.items, "name": self.speakers.names}
+
+    def to_arrays(self) -> dict[str, Array]:
+        """For a snapshot. They are not copies, and the index must have no row that is gone."""
+        arrays = self._columns | {
+            "ids": pack_list(self.ids),
+            "categories": pack_list(list(self.categories)),
+            "awaited": pack_list(list(self._awaited.items())),
+            "speakers": self.speakers.to_array(),
+            "numbers": np.array([self._names_bytes, self.labels.count, self.linked], np.int64),
+        }
+        for name, keywords in self._keyword_indexes.items():
+            arrays |= keywords.to_arrays(name)
+        if self.vectors is not None:
+            arrays |= {"vectors": self.vectors.rows, "dimensions": np.array([self.vectors.dimensions])}
+        return arrays
+
+    def from_arrays(self, arrays: Mapping[str, Array]) -> None:
+        """Fill a new index from a snapshot. Raises ValueError if its vectors are of another size."""
+        if "vectors" in arrays:
+            dimensions = int(arrays["dimensions"][0])
+            if self.vectors is not None and self.vectors.dimensions != dimensions:
+                raise ValueError("the snapshot's vectors are of another size")
+            self.vectors = Vectors(dimensions)
+            self.vectors.rows, self.vectors.exact = arrays["vectors"], arrays["vectors"].dtype == np.float32
+        self._columns = {name: arrays[name] for name in _COLUMNS}
+        self.ids = list(unpack_list(arrays["ids"]))
+        self.rows = {id: row for row, id in enumerate(self.ids)}
+        self.categories = {name: code for code, name in enumerate(unpack_list(arrays["categories"]))}
+        self._awaited = dict(unpack_list(arrays["awaited"]))
+        self.speakers.from_array(arrays["speakers"])
+        self._names_bytes, self.labels.count, linked = arrays["numbers"].tolist()
+        self.linked = bool(linked)
+        for name, keywords in self._keyword_indexes.items():
+            keywords.from_arrays(name, arrays)
+        self._reserve_vectors()
 
     def apply(self, rows: Iterable[Row]) -> None:
         for kind, group in groupby(rows, lambda row: row[0][0]):
@@ -165,6 +230,8 @@ class FactIndex:
             raise LimitError(f"one LongTermMemory can search at most {_MOST_ROWS:,} entries")
         if end > len(columns["expires"]):
             columns.update({name: grown(column, end) for name, column in columns.items()})
+        if self.linked:
+            self._relink({self.rows[id]: row for row, id in enumerate(ids, first) if id in self.rows})
         self.ids += ids
         self.rows.update(zip(ids, range(first, end), strict=True))
         self._names_bytes += _ID_BYTES * len(ids) + sum(map(str.__sizeof__, ids))
@@ -175,6 +242,13 @@ class FactIndex:
                 columns["previous"][self._awaited.pop(id)] = self.rows[id]
             if not self._awaited:
                 self._awaited = {}  # which frees its table
+
+    def _relink(self, moved: dict[int, int]) -> None:
+        """A turn whose text has changed has a new row, which the turn after it must follow."""
+        if moved:
+            previous = self["previous"]
+            followers = np.flatnonzero(np.isin(previous, list(moved)))
+            previous[followers] = [moved[row] for row in previous[followers].tolist()]
 
     def _add_terms(self, first: int, texts: list[str]) -> None:
         lengths, together = self._columns["length"], []

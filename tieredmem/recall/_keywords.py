@@ -5,6 +5,7 @@ Terms are kept as their 64-bit hashes, so a large vocabulary takes no Python obj
 
 from array import array
 from collections.abc import Callable, Iterable, Mapping
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,11 @@ Array = NDArray[Any]
 _K1, _B = 1.2, 0.75  # BM25's customary values
 _COUNT_BITS = 8  # a posting is a row and, in its low bits, how often the term is in it
 _TAIL_LEAST, _TAIL_SHARE = 2048, 16
+
+
+def term_hash(term: str) -> int:
+    """The same in every process, as a snapshot needs, and never negative."""
+    return int.from_bytes(blake2b(term.encode("utf-8", "surrogatepass"), digest_size=8).digest()) >> 1
 
 
 class Keywords:
@@ -36,7 +42,7 @@ class Keywords:
         return len(self._tail_terms) > _TAIL_LEAST + len(self._postings) // _TAIL_SHARE
 
     def add(self, row: int, counts: Mapping[str, int]) -> None:
-        self._tail_terms.extend(map(hash, counts))
+        self._tail_terms.extend(map(term_hash, counts))
         self._tail_postings.extend([row << _COUNT_BITS | min(count, 255) for count in counts.values()])
 
     def add_occurrences(self, terms: Array, rows: Array) -> None:
@@ -58,9 +64,18 @@ class Keywords:
         self._terms, self._starts = terms[firsts], np.append(firsts, len(terms))
         self._tail_terms, self._tail_postings = array("q"), array("I")
 
+    def to_arrays(self, name: str) -> dict[str, Array]:
+        if self._tail_terms:
+            self.tidy()
+        return {f"{name} terms": self._terms, f"{name} starts": self._starts, f"{name} postings": self._postings}
+
+    def from_arrays(self, name: str, arrays: Mapping[str, Array]) -> None:
+        self._terms, self._starts = arrays[f"{name} terms"], arrays[f"{name} starts"]
+        self._postings = arrays[f"{name} postings"]
+
     def holders(self, terms: Iterable[str]) -> Array:
         """The rows that have them, each once for every term that it has."""
-        wanted = np.sort(np.fromiter(map(hash, terms), np.int64))
+        wanted = np.sort(np.fromiter(map(term_hash, terms), np.int64))
         rows: Array = np.concatenate([self._postings[:0], *self._postings_of(wanted)]) >> _COUNT_BITS
         return rows
 
@@ -90,7 +105,7 @@ class Keywords:
 
     def _matches(self, query: Mapping[str, float], live: Array) -> tuple[list[Array], Array]:
         """For each term, its live postings and its weight, which is higher the rarer it is."""
-        wanted = np.fromiter(map(hash, query), np.int64, len(query))
+        wanted = np.fromiter(map(term_hash, query), np.int64, len(query))
         order = np.argsort(wanted)
         by_term, total = self._postings_of(wanted[order]), int(np.count_nonzero(live))
         if total < len(live):

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 from typing import TypeVar
 
@@ -18,6 +19,7 @@ from ._index import MEMORY, VECTOR, FactIndex, checksum
 from ._keywords import Array
 from ._models import Embedder
 from ._replica import Replica
+from ._snapshots import Snapshots, note_writes
 from ._vectors import STORED, cosines
 
 logger = logging.getLogger("tieredmem")
@@ -43,17 +45,19 @@ class Search:
     half_life: float
     replica: Replica | None = None
 
+    def __post_init__(self) -> None:
+        self.records.on_write = partial(
+            note_writes, self.language, None if self.embedder is None else self.embedder.name
+        )
+
     def removing(self) -> AbstractAsyncContextManager[None]:
         """Around a deletion of memories, so that their vectors leave the vector index too."""
         return nullcontext() if self.replica is None else self.replica.removing()
 
     async def index(self, query: Callable[[FactIndex], T], dimensions: int | None = None) -> T:
         name = None if self.embedder is None else self.embedder.name
-        return await self.records.query(
-            f"{self.language} {name or ''}",
-            lambda: FactIndex(self.language, name, dimensions, self.records.room),
-            query,
-        )
+        snapshots = Snapshots(self.records, self.language, name, dimensions)
+        return await self.records.query(f"{self.language} {name or ''}", snapshots.new_index, query, snapshots)
 
     async def find(
         self, query: str, count: int, filter: Filter, apart: tuple[str, int] | None = None

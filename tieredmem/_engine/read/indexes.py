@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from ..._codec import paths
 from ..._core.cache import Cache
@@ -20,6 +20,16 @@ T = TypeVar("T")
 Queries = list[tuple[Callable[[Any], Any], asyncio.Future[Any]]]
 
 _ON_THE_LOOP, _BYTES_ON_THE_LOOP = 64, 64 * 1024  # a hop to a thread costs more than applying this much
+
+
+class Keeper(Protocol):
+    """May have a stored copy of an index."""
+
+    async def restore(self) -> Index | None:
+        """An index that shows every write from before this call, if that is quicker than building one."""
+
+    def built(self, records: int) -> None:
+        """The index had to be built from that many records."""
 
 
 class IndexReader:
@@ -40,7 +50,9 @@ class IndexReader:
         for queries in self._waiting.values():
             fail((answer for _, answer in queries), ClosedError("the memory was closed during this call"))
 
-    async def query(self, path: bytes, name: str, make: Callable[[], Index], query: Callable[[Any], T]) -> T:
+    async def query(
+        self, path: bytes, name: str, make: Callable[[], Index], query: Callable[[Any], T], keeper: Keeper | None = None
+    ) -> T:
         """Call `query` with the index, once it shows every earlier write. Nothing changes the index meanwhile."""
         if not self._gate.lets_in():
             await self._gate.wait()
@@ -54,7 +66,7 @@ class IndexReader:
             self._cache.tiers.discard(path + paths.DERIVED, name)
             self._cache.freshness.add(cached.watch)
             queries = self._waiting[path, name] = []
-            task = self._runtime.spawn(self._serve(path, name, cached, make, queries))
+            task = self._runtime.spawn(self._serve(path, name, cached, make, keeper, queries))
             task.add_done_callback(lambda _: self._finish(path, name, cached, queries) if task.cancelled() else None)
         answer: asyncio.Future[T] = self._runtime.loop.create_future()
         queries.append((query, answer))
@@ -70,18 +82,19 @@ class IndexReader:
             if record is UNKNOWN or (size := size + len(record.data if record else b"")) > _BYTES_ON_THE_LOOP:
                 return False
             found.append((key, record))
-        self._apply(index, found)
+        self.apply(index, found)
         cached.changed.clear()
         return True
 
     async def _serve(
-        self, path: bytes, name: str, cached: CachedIndex, make: Callable[[], Index], queries: Queries
-    ) -> None:
+        self, path: bytes, name: str, cached: CachedIndex, make: Callable[[], Index], keeper: Keeper | None,
+        queries: Queries,
+    ) -> None:  # fmt: skip
         """A round answers those who asked before it began, so steady writes cannot keep anyone waiting."""
         while any(not answer.done() for _, answer in queries):
             asked = len(queries)
             try:
-                await self._refresh(path, cached, make)
+                await self._refresh(path, cached, make, keeper)
             except Exception as error:
                 fail((answer for _, answer in queries), error)
                 cached.watch.broken = True
@@ -98,23 +111,40 @@ class IndexReader:
             self._keep(path, name, cached)
         self._finish(path, name, cached, queries)
 
-    async def _refresh(self, path: bytes, cached: CachedIndex, make: Callable[[], Index]) -> None:
+    async def _refresh(
+        self, path: bytes, cached: CachedIndex, make: Callable[[], Index], keeper: Keeper | None
+    ) -> None:
         index, changed = cached.index, sorted(cached.changed)
         cached.changed.clear()
         if index is None or cached.watch.broken or index.worn:
             index = cached.index = make()
             cached.watch.broken = False
-            async for page in self._scans.pages(path, "", values=True):
-                if page:
-                    await asyncio.to_thread(self._apply, index, page)
+            index = cached.index = await self._fill(path, index, keeper)
         else:
             for start in range(0, len(changed), PAGE):
                 records = await self._keys.peek_many(path, changed[start : start + PAGE])
-                await asyncio.to_thread(self._apply, index, sorted(records.items()))
+                await asyncio.to_thread(self.apply, index, sorted(records.items()))
         if index.untidy:
             await asyncio.to_thread(index.tidy)
 
-    def _apply(self, index: Index, records: Sequence[tuple[str, Record | None]]) -> None:
+    async def _fill(self, path: bytes, index: Index, keeper: Keeper | None) -> Index:
+        """Records that fit in one page are spared the look for a stored copy."""
+        page, after = await self._scans.page(path, "", None, True)
+        if after is not None and keeper is not None and (restored := await keeper.restore()) is not None:
+            return restored
+        records = 0
+        while True:
+            if page:
+                await asyncio.to_thread(self.apply, index, page)
+                records += len(page)
+            if after is None:
+                break
+            page, after = await self._scans.page(path, "", after, True)
+        if keeper is not None:
+            keeper.built(records)
+        return index
+
+    def apply(self, index: Index, records: Sequence[tuple[str, Record | None]]) -> None:
         decode = self._cache.decode
         index.apply([(key, decode(each.data), each.expires) if each else (key, None, 0.0) for key, each in records])
 
