@@ -2,7 +2,7 @@
 -- columns mean for each kind.
 
 CREATE TYPE @.step AS (
-    kind text, part bytea, rest bytea, shard int, whole bigint, bound bigint, expires float8, other float8,
+    kind text, part bytea, rest bytea, slot int, whole bigint, bound bigint, expires float8, other float8,
     stale float8, rank float8, tags bytea, value bytea, number bigint
 );
 
@@ -11,41 +11,48 @@ CREATE FUNCTION @.as_numbers(marks bytea) RETURNS SETOF bigint IMMUTABLE LANGUAG
     FROM generate_series(1, length(marks), 8) AS at
 $$;
 
--- Returns where each append starts.
-CREATE FUNCTION @.apply_to_logs(steps @.step[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
+-- Returns where each append starts. A step's `slot` is its partition's place in `locks`.
+CREATE FUNCTION @.apply_to_logs(steps @.step[], locks bigint[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     step @.step;
     head @.logs;
     item @.items;
     unwritten @.items[] := '{}';
     positions bigint[] := '{}';
-    counters bigint[] := array_fill(NULL::bigint, ARRAY[1024]);
+    counters bigint[] := array_fill(NULL::bigint, ARRAY[cardinality(locks)]);
     issued_before bigint[] := counters;
     gone bigint;
+    this_era bigint := (SELECT era FROM @.eras);
+    fenced boolean := EXISTS (SELECT FROM @.fences);
 BEGIN
     FOREACH step IN ARRAY steps || NULL::@.step LOOP
         IF step.kind IS NULL OR (step.part, step.rest) IS DISTINCT FROM (head.part, head.rest) THEN
             IF head.size > 0 THEN
                 INSERT INTO @.logs VALUES (head.*) ON CONFLICT (part, rest) DO UPDATE
-                    SET id = head.id, version = head.version, size = head.size, expires = head.expires;
+                    SET id = head.id, version = head.version, size = head.size, expires = head.expires, era = head.era;
             END IF;
             EXIT WHEN step.kind IS NULL;
-            SELECT * INTO head FROM @.logs WHERE part = step.part AND rest = step.rest;
+            SELECT * INTO head FROM @.live_logs WHERE part = step.part AND rest = step.rest;
             IF NOT FOUND THEN
-                head := (step.part, step.rest, step.shard, 0, 0, 0, 'infinity');
+                IF fenced THEN -- a hidden log may be in the way
+                    WITH hidden AS (DELETE FROM @.logs WHERE part = step.part AND rest = step.rest RETURNING part, id)
+                    INSERT INTO @.orphans SELECT * FROM hidden;
+                END IF;
+                head := (step.part, step.rest, 0, 0, 0, 'infinity', 0);
             END IF;
+            head.era := this_era;
             head.version := pg_current_xact_id()::text::bigint;
-            IF counters[step.shard] IS NULL THEN
-                counters[step.shard] := (SELECT issued FROM @.shards WHERE id = step.shard);
-                issued_before[step.shard] := counters[step.shard];
+            IF counters[step.slot] IS NULL THEN
+                counters[step.slot] := @.issued(locks[step.slot]);
+                issued_before[step.slot] := counters[step.slot];
             END IF;
         END IF;
 
         IF step.kind = 'item' THEN
-            counters[step.shard] := counters[step.shard] + 1;
-            head.id := coalesce(nullif(head.id, 0), counters[step.shard]);
+            counters[step.slot] := counters[step.slot] + 1;
+            head.id := coalesce(nullif(head.id, 0), counters[step.slot]);
             head.size := head.size + 1;
-            item := (step.part, head.id, counters[step.shard], step.shard, step.value);
+            item := (step.part, head.id, counters[step.slot], step.value);
             unwritten := unwritten || item;
             CONTINUE;
         END IF;
@@ -53,7 +60,7 @@ BEGIN
         IF head.size > 0 AND (step.kind != 'append' OR head.expires <= step.other) THEN
             INSERT INTO @.items SELECT * FROM unnest(unwritten);
             unwritten := '{}';
-            IF step.kind = 'append' OR (step.kind = 'trim' AND (step.whole = 0 OR step.bound > issued_before[step.shard]))
+            IF step.kind = 'append' OR (step.kind = 'trim' AND (step.whole = 0 OR step.bound > issued_before[step.slot]))
             THEN
                 DELETE FROM @.items WHERE part = head.part AND log = head.id;
                 head.size := 0;
@@ -67,7 +74,7 @@ BEGIN
                         ORDER BY position OFFSET head.size - step.whole - 1 LIMIT 1);
                     head.size := step.whole;
                 END IF;
-            ELSIF step.bound IS NULL OR step.bound <= issued_before[step.shard] THEN
+            ELSIF step.bound IS NULL OR step.bound <= issued_before[step.slot] THEN
                 DELETE FROM @.items WHERE part = head.part AND log = head.id AND position = coalesce(
                     step.bound, (SELECT max(position) FROM @.items WHERE part = head.part AND log = head.id));
                 GET DIAGNOSTICS gone = ROW_COUNT;
@@ -81,15 +88,15 @@ BEGIN
         END IF;
 
         IF step.kind = 'append' THEN
-            positions := positions || counters[step.shard] + 1;
+            positions := positions || counters[step.slot] + 1;
             IF head.size + step.whole > 0 THEN
                 head.expires := coalesce(step.expires, head.expires);
             END IF;
         END IF;
     END LOOP;
     INSERT INTO @.items SELECT * FROM unnest(unwritten);
-    UPDATE @.shards SET issued = counter FROM unnest(counters) WITH ORDINALITY AS changed (counter, shard)
-        WHERE counter IS NOT NULL AND id = shard AND issued != counter;
+    UPDATE @.partitions SET issued = counter FROM unnest(locks, counters, issued_before) AS changed (lock, counter, before)
+        WHERE counter != before AND id = lock;
     RETURN positions;
 END $$;
 
@@ -100,18 +107,21 @@ BEGIN
     CASE kind_of_run
     WHEN 'put' THEN
         INSERT INTO @.entries
-            SELECT part, rest, shard, whole, expires, other, stale, rank, substr(tags, 8 * bound::int + 1),
-                CASE WHEN bound > 0 THEN ARRAY(SELECT @.as_numbers(substr(tags, 1, 8 * bound::int))) END, value
+            SELECT part, rest, whole, expires, other, stale, rank, substr(tags, 8 * bound::int + 1),
+                CASE WHEN bound > 0 THEN ARRAY(SELECT @.as_numbers(substr(tags, 1, 8 * bound::int))) END, value,
+                (SELECT era FROM @.eras)
             FROM unnest(steps)
         ON CONFLICT (part, rest) DO UPDATE SET version = excluded.version, expires = excluded.expires,
             importance = excluded.importance, stale = excluded.stale, rank = excluded.rank, tags = excluded.tags,
-            marks = excluded.marks, value = excluded.value;
+            marks = excluded.marks, value = excluded.value, era = excluded.era;
     WHEN 'delete' THEN
         DELETE FROM @.entries AS e USING unnest(steps) AS s WHERE (e.part, e.rest) = (s.part, s.rest)
             AND (s.whole IS NULL OR e.version = s.whole) AND (s.other IS NULL OR e.expires + e.stale <= s.other);
     WHEN 'sweep log' THEN
-        DELETE FROM @.logs AS l USING unnest(steps) AS s WHERE (l.part, l.rest) = (s.part, s.rest)
-            AND l.expires <= s.other;
+        WITH gone AS (
+            DELETE FROM @.logs AS l USING unnest(steps) AS s WHERE (l.part, l.rest) = (s.part, s.rest)
+                AND l.expires <= s.other RETURNING l.part, l.id)
+        DELETE FROM @.items USING gone WHERE items.part = gone.part AND log = gone.id;
     WHEN 'touch' THEN
         UPDATE @.entries AS e SET expires = s.expires FROM unnest(steps) AS s
             WHERE (e.part, e.rest) = (s.part, s.rest) AND e.expires > s.other;
@@ -126,36 +136,37 @@ BEGIN
         END LOOP;
     WHEN 'range' THEN
         FOREACH step IN ARRAY steps LOOP
-            DELETE FROM @.entries WHERE part = step.part AND rest >= step.rest AND rest < step.value;
-            DELETE FROM @.logs WHERE part = step.part AND rest >= step.rest AND rest < step.value;
+            PERFORM @.erase_range(step.part, step.rest, step.part, step.value);
         END LOOP;
     WHEN 'partitions' THEN
         FOREACH step IN ARRAY steps LOOP
-            DELETE FROM @.entries WHERE part >= step.part AND part < step.value;
-            DELETE FROM @.logs WHERE part >= step.part AND part < step.value;
+            PERFORM @.erase_range(step.part, '', step.value, '');
         END LOOP;
     END CASE;
 END $$;
 
 -- The planner's settings keep plans that were made while the tables were empty from scanning them when they are not.
-CREATE FUNCTION @.commit(
-    me bigint, commit_number bigint, my_ring bytea, noted bigint, locks int[], seen text, seen_epoch text,
-    guards bytea, claim float8, expectations int, run_ends int[],
-    kinds text[], parts bytea[], rests bytea[], shard_ids int[], wholes bigint[], bounds bigint[], expiries float8[],
+CREATE FUNCTION @.apply_commit(
+    me bigint, commit_number bigint, my_ring bytea, noted bigint, locks bigint[], wide boolean,
+    seen text, seen_epoch text, guards bytea, guarded bigint[], claim float8, expectations int, run_ends int[],
+    kinds text[], parts bytea[], rests bytea[], slots int[], wholes bigint[], bounds bigint[], expiries float8[],
     others float8[], stales float8[], ranks float8[], tag_lists bytea[], starts int[], lengths int[],
-    stored_values bytea, my_changes bytea, my_marks bytea, dropped bytea,
+    stored_values bytea,
+    changed bigint[], record_writers bigint[], record_starts int[], mark_lengths int[], record_lengths int[],
+    records bytea,
     OUT verdict int, OUT numbers bigint[], OUT behind boolean)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = '8s' AS $$
 DECLARE
     steps @.step[] := ARRAY(
         SELECT (a, b, c, d, e, f, g, h, i, j, k, substr(stored_values, start, length), number)::@.step
-        FROM unnest(kinds, parts, rests, shard_ids, wholes, bounds, expiries, others, stales, ranks, tag_lists, starts,
+        FROM unnest(kinds, parts, rests, slots, wholes, bounds, expiries, others, stales, ranks, tag_lists, starts,
             lengths) WITH ORDINALITY AS given (a, b, c, d, e, f, g, h, i, j, k, start, length, number));
     earlier @.writers;
     done int := expectations;
     run_end int;
 BEGIN
+    PERFORM @.on_primary();
     numbers := '{}';
     behind := false;
     IF current_setting('transaction_isolation') != 'read committed' THEN
@@ -171,64 +182,78 @@ BEGIN
         numbers := earlier.positions;
         RETURN;
     END IF;
-    PERFORM FROM @.shards WHERE id = ANY (locks) ORDER BY id FOR NO KEY UPDATE;
+    PERFORM @.lock_partitions(locks, wide);
 
     IF expectations > 0 THEN
-        IF EXISTS (SELECT FROM unnest(steps[:expectations]) AS s JOIN @.shards ON id = s.shard
+        IF EXISTS (SELECT FROM unnest(steps[:expectations]) AS s JOIN @.partitions ON id = locks[s.slot]
                    WHERE claimant NOT IN (0, me) AND claimed_until > clock_timestamp()) THEN
             verdict := 2;
             RETURN;
         END IF;
-        UPDATE @.shards SET claimant = 0 WHERE id = ANY (locks) AND claimant = me;
+        UPDATE @.partitions SET claimant = 0 WHERE id = ANY (locks) AND claimant = me;
         numbers := ARRAY(
             SELECT s.number - 1 FROM unnest(steps[:expectations]) AS s
-                LEFT JOIN @.entries AS e ON s.kind = 'expect' AND (e.part, e.rest) = (s.part, s.rest)
-                LEFT JOIN @.logs AS l ON s.kind = 'expect log' AND (l.part, l.rest) = (s.part, s.rest)
+                LEFT JOIN LATERAL (SELECT version, expires FROM @.live_entries
+                    WHERE s.kind = 'expect' AND part = s.part AND rest = s.rest LIMIT 1) AS e ON true
+                LEFT JOIN LATERAL (SELECT version FROM @.live_logs
+                    WHERE s.kind = 'expect log' AND part = s.part AND rest = s.rest LIMIT 1) AS l ON true
             WHERE (coalesce(e.version, l.version), e.expires) IS DISTINCT FROM (s.whole, s.expires));
     END IF;
     IF guards != '' THEN
         behind := NOT @.reaches(seen::pg_snapshot, seen_epoch) OR EXISTS (
             SELECT substr(f.marks, at, 8) FROM @.unseen(seen::pg_snapshot, me) AS f,
-                generate_series(1, length(f.marks), 8) AS at
+                generate_series(1, length(f.marks), 8) AS at WHERE f.partition = ANY (guarded)
             INTERSECT SELECT substr(guards, at, 8) FROM generate_series(1, length(guards), 8) AS at);
     END IF;
     -- A refusal is for good, or a delayed copy of this commit could apply beside its successor.
     IF numbers != '{}' OR behind OR earlier.refused >= commit_number THEN
         UPDATE @.writers SET refused = greatest(refused, commit_number) WHERE id = me;
-        UPDATE @.shards SET claimant = me, claimed_until = clock_timestamp() + make_interval(secs => claim)
-            WHERE claim > 0 AND id = ANY (ARRAY(SELECT shard FROM unnest(steps[:expectations])));
+        UPDATE @.partitions SET claimant = me, claimed_until = clock_timestamp() + make_interval(secs => claim)
+            WHERE claim > 0 AND id = ANY (ARRAY(SELECT locks[slot] FROM unnest(steps[:expectations])));
         PERFORM set_config('synchronous_commit', 'off', true);
         verdict := 1;
         RETURN;
     END IF;
-    IF my_changes != '' AND noted != (SELECT generation FROM @.meta) THEN
+    IF me = ANY (record_writers) AND noted != (SELECT generation FROM @.meta) THEN
         verdict := 3;
         RETURN;
     END IF;
 
     FOREACH run_end IN ARRAY run_ends LOOP
         IF (steps[run_end]).kind IN ('append', 'item', 'trim', 'remove') THEN
-            numbers := numbers || @.apply_to_logs(steps[done + 1 : run_end]);
+            numbers := numbers || @.apply_to_logs(steps[done + 1 : run_end], locks);
         ELSE
             PERFORM @.apply_to_entries((steps[run_end]).kind, steps[done + 1 : run_end]);
         END IF;
         done := run_end;
     END LOOP;
-    INSERT INTO @.feed (writer, marks, changes) SELECT * FROM (VALUES (me, my_marks, my_changes), (0, '', dropped))
-        AS records WHERE column3 != '';
+    INSERT INTO @.feed (partition, writer, marks, changes)
+        SELECT p, w, substr(records, start, marks), substr(records, start + marks, length)
+        FROM unnest(changed, record_writers, record_starts, mark_lengths, record_lengths) AS r (p, w, start, marks, length);
     UPDATE @.writers SET number = commit_number, positions = numbers, ring = my_ring WHERE id = me;
     verdict := 0;
 END $$;
 
-ALTER TABLE @.feed ALTER COLUMN marks SET STORAGE EXTERNAL; -- or each `substr` would decompress it
-
-CREATE FUNCTION @.rewrite(locks int[], parts bytea[], rests bytea[], positions bigint[], olds bytea[], news bytea[])
+CREATE FUNCTION @.rewrite_values(
+    locks bigint[], parts bytea[], rests bytea[], positions bigint[], olds bytea[], news bytea[])
 RETURNS void LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 SET jit = off AS $$
 BEGIN
-    PERFORM FROM @.shards WHERE id = ANY (locks) ORDER BY id FOR NO KEY UPDATE;
+    PERFORM @.lock_partitions(locks, false);
     UPDATE @.entries SET value = after FROM unnest(parts, rests, positions, olds, news) AS given (p, r, at, before, after)
         WHERE at IS NULL AND part = p AND rest = r AND value = before;
     UPDATE @.items SET value = after FROM unnest(parts, rests, positions, olds, news) AS given (p, r, at, before, after)
         WHERE part = p AND log = (SELECT id FROM @.logs WHERE part = p AND rest = r) AND position = at AND value = before;
+END $$;
+
+-- With every partition's lock, so that no commit that saw the old record is still under way.
+CREATE FUNCTION @.swap_keys(before bytea, after bytea) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM @.meta WHERE keys = before FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM @.lock_partitions('{}', true);
+    UPDATE @.meta SET keys = after, generation = generation + 1;
+    RETURN true;
 END $$;

@@ -1,15 +1,20 @@
-"""One connection. Every call is a single statement that leaves no state behind, so a pooler may stand in between."""
+"""One connection. Every call is a single statement that leaves no state behind, so a pooler may stand in between.
+
+A statement has no name on the server. asyncpg asks for its types once for each connection, and from then on sends its
+text and its arguments together, in one round trip.
+"""
 
 import asyncio
 from contextlib import suppress
 from typing import Any
 
 import asyncpg
+from asyncpg.prepared_stmt import PreparedStatement
 
 from ...errors import StoreError
-from ..servers.urls import ServerURL
 
 _CONNECTION_TROUBLE = ("08", "57P", "58", "XX")  # SQLSTATEs after which a statement's outcome is not known
+_READ_ONLY = "25006"
 
 _cancelling: set[asyncio.Task[None]] = set()
 
@@ -22,20 +27,17 @@ def _as_argument(value: Any) -> Any:
     return "{" + ",".join(items) + "}"
 
 
+class NotPrimaryError(ConnectionError):
+    """The server has done nothing, and its connection is of no more use."""
+
+
 class Connection:
     """An asyncpg connection, as the pool needs it."""
 
     def __init__(self, connection: "asyncpg.Connection[Any]") -> None:
         self._connection = connection
+        self._statements: dict[str, PreparedStatement[Any]] = {}
         self._read_given_up = False
-
-    @classmethod
-    async def open(cls, url: ServerURL) -> "Connection":
-        try:
-            made = await asyncpg.connect(url.for_driver("postgresql"), statement_cache_size=0, timeout=url.timeout + 1)
-        except ValueError:  # it would quote the URL
-            raise StoreError("asyncpg does not accept its URL") from None
-        return cls(made)
 
     async def fetch(self, sql: str, arguments: tuple[Any, ...] | None, writes: bool) -> list[Any]:
         """Without `arguments`, `sql` is a script, which runs as one transaction."""
@@ -43,16 +45,20 @@ class Connection:
             if arguments is None:
                 await self._connection.execute(sql)
                 return []
-            return await self._connection.fetch(sql, *map(_as_argument, arguments))
+            if (statement := self._statements.get(sql)) is None:
+                statement = self._statements[sql] = await self._connection.prepare(sql, name="")
+            return await statement.fetch(*map(_as_argument, arguments))
         except asyncio.CancelledError:
             self._read_given_up = not writes
             raise
         except asyncpg.PostgresError as error:
             state = getattr(error, "sqlstate", None) or "XX"
             message = f"{getattr(error, 'message', None) or type(error).__name__} ({state})"  # its detail quotes rows
+            if state == _READ_ONLY:
+                raise NotPrimaryError(message) from None
             raise (ConnectionError if state.startswith(_CONNECTION_TROUBLE) else StoreError)(message) from None
 
-    async def is_open(self) -> bool:
+    def is_open(self) -> bool:
         return not self._connection.is_closed()
 
     async def close(self) -> None:

@@ -1,15 +1,17 @@
 """A part as the columns that `commit.sql` takes."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 from zlib import crc32
 
 from ..._codec import paths
-from ..._model import Address, Append, Cause, Clear, Erase, Invalidate, Op, Put, Touch, Trim
+from ..._model import Address, Append, Cause, Clear, Commit, Erase, Invalidate, Op, Put, Touch, Trim, is_wide
 from ..protocol import pack_tags
 from ..servers.shard_commits import ShardCommit, mark, sealed, tag_marks
 
-LOCKS = 1024  # rows of `shards`. Part of the stored format
+EVERY_PARTITION = 0
 
 _LOG_KINDS = frozenset({"append", "item", "trim", "remove"})
 
@@ -20,7 +22,7 @@ class Step(NamedTuple):
     kind: str
     part: bytes
     rest: bytes
-    shard: int
+    partition: int
     whole: int | None = None  # a version; a tag's mark; how many items are appended, or kept
     bound: int | None = None  # a position; how many tags a put has
     expires: float | None = None
@@ -52,25 +54,35 @@ def place_of_bound(bound: bytes) -> tuple[bytes, bytes]:
     return bound[:end], bound[end:]
 
 
-def lock_of(path: bytes) -> int:
-    return crc32(paths.partition(path)) % LOCKS + 1
+def partition_id(path: bytes) -> int:
+    """A digest, whose lowest ten bits choose the row of `floors`. Part of the stored format."""
+    partition = paths.partition(path)
+    return int.from_bytes(paths.digest(partition), "big", signed=True) & ~1023 | crc32(partition) & 1023
 
 
-def _at(path: bytes, key: str) -> tuple[bytes, bytes, int]:
-    return *place((path, key)), lock_of(path)
+class _Paths(dict[bytes, tuple[bytes, bytes, int]]):
+    """For one commit: each path's part, the start of its keys' rest, and its partition."""
+
+    def __missing__(self, path: bytes) -> tuple[bytes, bytes, int]:
+        found = self[path] = *place((path, "")), partition_id(path)
+        return found
+
+    def at(self, path: bytes, key: str) -> tuple[bytes, bytes, int]:
+        part, start, partition = self[path]
+        return part, start + paths.to_bytes(key), partition
 
 
-def _steps_for(op: Op) -> list[Step]:
+def _steps_for(op: Op, known: _Paths) -> list[Step]:
     if isinstance(op, Erase) and part_of(op.path + b"x\0") != part_of(op.path):
-        return [Step("partitions", op.path, b"", lock_of(op.path), value=op.path + paths.END)]
+        return [Step("partitions", op.path, b"", known[op.path][2], value=op.path + paths.END)]
     if isinstance(op, Erase | Clear):
         part = part_of(op.path)
         rest = op.path[len(part) :] + (b"\0" if isinstance(op, Clear) else b"")
-        return [Step("range", part, rest, lock_of(op.path), value=rest + paths.END)]
+        return [Step("range", part, rest, known[op.path][2], value=rest + paths.END)]
     if isinstance(op, Invalidate):
         tag = int.from_bytes(mark(Cause.INVALIDATED, op.path, op.tag), "big", signed=True)
-        return [Step("invalidate", b"", b"", lock_of(op.path), tag, value=op.path + b"\0")]
-    at = _at(op.path, op.key)
+        return [Step("invalidate", b"", b"", known[op.path][2], tag, value=op.path + b"\0")]
+    at = known.at(op.path, op.key)
     if isinstance(op, Put):
         if op.record is None:
             return [Step("delete", *at)]
@@ -106,27 +118,59 @@ def _in_runs(steps: list[Step]) -> list[list[Step]]:
     return list(filter(None, runs))
 
 
-def arguments(part: ShardCommit) -> tuple[list[int], list[Any]]:
-    """The rows to lock; and the number of expectations, where each run of steps ends, and the steps' columns."""
+def _records(part: ShardCommit, writer: int, known: _Paths) -> Iterator[tuple[int, int, bytes, bytes]]:
+    """The feed's rows: a partition, a writer, marks and changes."""
+    shares: defaultdict[int, ShardCommit] = defaultdict(ShardCommit)
+    for op in part.ops:
+        shares[EVERY_PARTITION if is_wide(op) else known[op.path][2]].ops.append(op)
+    for sweep in part.sweeps:
+        shares[known[sweep.address[0]][2]].sweeps.append(sweep)
+    for candidate in part.evict:
+        shares[known[candidate.path][2]].evict.append(candidate)
+    for partition, share in shares.items():
+        if share.ops:
+            changes, marks = share.record()
+            yield partition, writer, marks, changes
+        if share.sweeps or share.evict:
+            yield partition, 0, b"", share.dropped()
+
+
+def _record_columns(part: ShardCommit, writer: int, known: _Paths) -> list[Any]:
+    rows = list(_records(part, writer, known))
+    partitions, writers, marks, changes = zip(*rows, strict=True) if rows else [()] * 4
+    records = list(map(bytes.__add__, marks, changes))
+    starts = list(accumulate(map(len, records), initial=1))[:-1]
+    return [partitions, writers, starts, list(map(len, marks)), list(map(len, changes)), b"".join(records)]
+
+
+def arguments(commit: Commit, part: ShardCommit) -> list[Any]:
+    """Those of `apply_commit`, from `locks` on."""
+    known = _Paths()
     steps = [
-        *(Step("expect", *_at(*at), r and r.version, expires=r and r.expires) for at, r in part.expected),
-        *(Step("expect log", *_at(*at), version or None) for at, version in part.expected_logs),
+        *(Step("expect", *known.at(*at), r and r.version, expires=r and r.expires) for at, r in part.expected),
+        *(Step("expect log", *known.at(*at), version or None) for at, version in part.expected_logs),
     ]
     expectations, ends = len(steps), []
     upkeep = (
-        [Step("delete", *_at(*each.address), other=each.before) for each in part.sweeps if not each.is_log],
-        [Step("sweep log", *_at(*each.address), other=each.before) for each in part.sweeps if each.is_log],
-        [Step("delete", *_at(each.path, each.key), each.version) for each in part.evict],
-        [Step("rerank", *_at(each.path, each.key), each.version, rank=each.rank) for each in part.rerank],
+        [Step("delete", *known.at(*each.address), other=each.before) for each in part.sweeps if not each.is_log],
+        [Step("sweep log", *known.at(*each.address), other=each.before) for each in part.sweeps if each.is_log],
+        [Step("delete", *known.at(each.path, each.key), each.version) for each in part.evict],
+        [Step("rerank", *known.at(each.path, each.key), each.version, rank=each.rank) for each in part.rerank],
     )
-    for run in (*_in_runs([step for op in part.ops for step in _steps_for(op)]), *filter(None, upkeep)):
+    for run in (*_in_runs([step for op in part.ops for step in _steps_for(op, known)]), *filter(None, upkeep)):
         steps += run
         ends.append(len(steps))
     wide = any(type(op) is Erase and paths.spans_partitions(op.path) for op in part.ops)
-    locks = range(1, LOCKS + 1) if wide else {step.shard for step in steps}
+    slots = {partition: slot for slot, partition in enumerate({step.partition for step in steps}, 1)}
+    guarded = list({EVERY_PARTITION, *(known[guard.path][2] for guard in part.guards)})
     # Values go end to end as one argument, since arrays are sent as text.
-    columns = list(zip(*steps, strict=True))[:-1] if steps else [()] * (len(Step._fields) - 1)
+    columns: list[Any] = list(zip(*steps, strict=True))[:-1] if steps else [()] * (len(Step._fields) - 1)
+    columns[3] = [slots[partition] for partition in columns[3]]
     values = [step.value or b"" for step in steps]
     lengths = list(map(len, values))
     starts = list(accumulate(lengths, initial=1))[:-1]
-    return list(locks), [expectations, ends, *columns, starts, lengths, b"".join(values)]
+    return [
+        *(list(slots), wide, *(commit.seen if part.guards else ("", "")), part.guard_marks(), guarded),
+        *(min(commit.claim, 2.0), expectations, ends, *columns, starts, lengths, b"".join(values)),
+        *_record_columns(part, commit.writer, known),
+    ]

@@ -1,0 +1,66 @@
+"""Connecting to whichever of a URL's hosts is the primary."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any, Literal
+
+import asyncpg
+
+from ...errors import StoreError
+from ..servers.urls import ServerURL
+
+_NO_PRIMARY = "the server is a standby, or read-only; the URL must lead to the primary"
+_IS_READ_ONLY = "SELECT current_setting('transaction_read_only')::boolean"
+_UNFIT = (OSError, asyncpg.OperatorInterventionError, asyncpg.PostgresConnectionError)  # another host may do
+
+
+class Hosts:
+    """asyncpg picks the primary from the list. If it cannot, or picks wrongly, each host is asked by itself.
+
+    That is needed because asyncpg spends all its time on a host that is silent, and believes what a server says of
+    itself on greeting, which PgBouncer goes on repeating after the server has died or been promoted.
+    """
+
+    def __init__(self, url: ServerURL) -> None:
+        self._url = url
+        self._hosts = url.hosts.split(",")
+        self._found: str | None = None  # by asking, so asyncpg would miss it again
+        share = url.timeout / (len(self._hosts) + 2) if len(self._hosts) > 1 else url.timeout + 1
+        self._patience = share if url.connect_timeout == url.timeout else url.connect_timeout
+
+    async def connect(self) -> "asyncpg.Connection[Any]":
+        if (found := self._found) is not None:
+            with suppress(*_UNFIT):
+                return await self._connect(found, "any")
+            self._found = None
+        try:
+            return await self._connect(self._url.hosts, "read-write")
+        except asyncpg.TargetServerAttributeNotMatched:
+            failure: Exception = StoreError(_NO_PRIMARY)
+        except _UNFIT as error:
+            if len(self._hosts) == 1:
+                raise
+            failure = error
+        for host in self._hosts[::-1]:  # the first is the likeliest to have been the silent one
+            with suppress(*_UNFIT):
+                made = await self._connect(host, "any")
+                self._found = host
+                return made
+        raise failure
+
+    async def _connect(self, hosts: str, wanted: Literal["any", "read-write"]) -> "asyncpg.Connection[Any]":
+        address = self._url.for_driver("postgresql", hosts)
+        try:
+            async with asyncio.timeout(self._patience):
+                made = await asyncpg.connect(address, statement_cache_size=0, timeout=3600, target_session_attrs=wanted)
+                try:
+                    if (wanted == "any" or len(self._hosts) > 1) and await made.fetchval(_IS_READ_ONLY):
+                        raise ConnectionError(_NO_PRIMARY)
+                except BaseException:
+                    made.terminate()
+                    raise
+                return made
+        except TimeoutError:
+            raise ConnectionError(f"it did not accept a connection within {self._patience:.3g} s") from None
+        except ValueError:  # it would quote the URL
+            raise StoreError("asyncpg does not accept its URL") from None

@@ -1,0 +1,78 @@
+-- Counting the bytes in use, trimming what is no longer needed, and taking turns to sweep.
+
+-- A table's size on disk does not fall when rows go, so what is in use is counted.
+CREATE FUNCTION @.count_bytes() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    change bigint := 0;
+BEGIN
+    IF TG_OP != 'DELETE' THEN
+        change := (SELECT coalesce(sum(length(value) + 150), 0) FROM added);
+    END IF;
+    IF TG_OP != 'INSERT' THEN
+        change := change - (SELECT coalesce(sum(length(value) + 150), 0) FROM removed);
+    END IF;
+    IF change != 0 THEN
+        INSERT INTO @.usage VALUES (pg_backend_pid(), change)
+            ON CONFLICT (process) DO UPDATE SET bytes = usage.bytes + change;
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER added AFTER INSERT ON @.entries REFERENCING NEW TABLE AS added EXECUTE FUNCTION @.count_bytes();
+CREATE TRIGGER removed AFTER DELETE ON @.entries REFERENCING OLD TABLE AS removed EXECUTE FUNCTION @.count_bytes();
+CREATE TRIGGER changed AFTER UPDATE ON @.entries REFERENCING NEW TABLE AS added OLD TABLE AS removed
+    EXECUTE FUNCTION @.count_bytes();
+CREATE TRIGGER added AFTER INSERT ON @.items REFERENCING NEW TABLE AS added EXECUTE FUNCTION @.count_bytes();
+CREATE TRIGGER removed AFTER DELETE ON @.items REFERENCING OLD TABLE AS removed EXECUTE FUNCTION @.count_bytes();
+CREATE TRIGGER changed AFTER UPDATE ON @.items REFERENCING NEW TABLE AS added OLD TABLE AS removed
+    EXECUTE FUNCTION @.count_bytes();
+
+-- Every worker calls it about once a second, and one of them does what is due.
+CREATE FUNCTION @.tidy(every float8, OUT used_bytes bigint, OUT hiding boolean) LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    batch CONSTANT int := 100000;
+    due @.meta;
+    gone int;
+BEGIN
+    PERFORM @.on_primary();
+    SET LOCAL synchronous_commit = off;
+    SELECT * INTO due FROM @.meta WHERE noted_at < now() - make_interval(secs => every) FOR UPDATE SKIP LOCKED;
+    IF FOUND THEN
+        DELETE FROM @.feed WHERE ctid = ANY (ARRAY(SELECT ctid FROM @.feed
+            WHERE xid < pg_snapshot_xmax(due.noted) AND pg_visible_in_snapshot(xid, due.noted) LIMIT batch));
+        GET DIAGNOSTICS gone = ROW_COUNT;
+        UPDATE @.meta SET trimmed_by = noted_by;
+        IF gone < batch THEN
+            UPDATE @.meta SET noted_by = pg_current_xact_id(), noted = pg_current_snapshot(), noted_at = now();
+        END IF;
+        DELETE FROM @.writers WHERE seen < now() - interval '7 days';
+        PERFORM @.drop_readers(ARRAY(
+            SELECT id FROM @.readers WHERE seen < now() - interval '2 min' FOR UPDATE SKIP LOCKED));
+        WITH ended AS (DELETE FROM @.usage WHERE process IN (
+            SELECT process FROM @.usage WHERE process != 0 AND process NOT IN (SELECT pid FROM pg_stat_activity)
+            FOR UPDATE SKIP LOCKED) RETURNING bytes)
+        INSERT INTO @.usage SELECT 0, coalesce(sum(bytes), 0) FROM ended
+            ON CONFLICT (process) DO UPDATE SET bytes = usage.bytes + excluded.bytes;
+    END IF;
+    PERFORM @.retire_partitions();
+    used_bytes := (SELECT coalesce(sum(bytes), 0) FROM @.usage);
+    hiding := EXISTS (SELECT FROM @.fences) OR EXISTS (SELECT FROM @.orphans);
+END $$;
+
+CREATE UNLOGGED TABLE @.sweeper (id int PRIMARY KEY DEFAULT 1, holder bigint NOT NULL, until timestamptz NOT NULL);
+
+-- Takes or extends the turn, unless another has it.
+CREATE FUNCTION @.take_turn(me bigint, seconds float8) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO @.sweeper VALUES (1, me, now() + make_interval(secs => seconds)) ON CONFLICT (id)
+        DO UPDATE SET holder = me, until = excluded.until WHERE sweeper.holder = me OR sweeper.until < now();
+    RETURN FOUND;
+END $$;
+
+CREATE FUNCTION @.leave(writer bigint, me bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    SET LOCAL synchronous_commit = local;
+    UPDATE @.writers SET ring = NULL WHERE id = writer;
+    PERFORM @.drop_readers(ARRAY[writer]);
+    DELETE FROM @.sweeper WHERE holder = me;
+END $$;
