@@ -28,11 +28,15 @@ class MessageEntry:
     """A message, with what is stored beside it."""
 
     id: str
+    """The id that `add` returned for it."""
     at: float
-    """The time given to `add`, or else when it was added, by the memory's clock."""
+    """In seconds since 1970: the time given to `add`, or else when it was added, by the memory's clock."""
     author: str | None
+    """The author given to `add`, as text, or None."""
     importance: float
+    """The importance given to `add`."""
     message: Message = field(repr=False)
+    """The message, in the format in which it was added."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,16 +44,57 @@ class ChatStats:
     """The size of a conversation, and of its window."""
 
     messages: int
-    """In the history."""
+    """How many messages the history has."""
     window_messages: int
+    """The length of the list that `window` would return."""
     tokens: int
-    """In the window, with the system prompt and the summary."""
+    """How many tokens the window takes, with the system prompt and the summary."""
     budget_share: float | None
-    """`tokens` over `max_tokens`."""
+    """`tokens` divided by `max_tokens`, or None if there is no such budget."""
 
 
 class Conversation:
-    """A history of messages, and windows of it to send to a model. It holds no state, so make one for every message."""
+    """A history of messages, and windows of it to send to a model.
+
+    Making one does no I/O, so make one for every message. The settings belong to the handle and are not stored.
+    `max_messages` and `max_tokens` bound the window, never the history.
+
+    Args:
+        namespace: Whose conversation this is. Its `erase` and `export` cover the messages, but its `clear` does not.
+        name: Tells the conversations of one namespace apart.
+        system: A prompt that leads every window.
+        format: The shape of the messages that you add and get in windows: `"openai"` for chat completions,
+            `"openai-responses"`, `"anthropic"` or `"gemini"`.
+        max_messages: The most messages in a window, beside the system prompt and the summary. With 0, a window has
+            only those two.
+        max_tokens: A budget for the whole window, with the system prompt and the summary.
+        count_tokens: A function from a text to its number of tokens. It is called once for each message, and the count
+            is stored. Each message costs 4 tokens more, and each image, file or sound 1,600. The default is an
+            estimate from the text's bytes.
+        select: A function that takes copies of the newest messages and returns those to keep, changed or not. For one
+            window it may be called again with more of the history, and with the important messages. Its result is
+            made valid and cut to the limits. It does not filter the system prompt, or what `llm` reads.
+        cut_step: The share of its messages, from 0 to below 1, that a window may drop at once. Its start then seldom
+            moves, and a provider's prompt cache keeps hitting. It has no effect together with `select`.
+        llm: An async function from a prompt to its answer, which summarises the turns that leave the window. Only
+            what follows the last `</think>` of an answer is stored, with or without an opening tag.
+        summary_tokens: The most tokens in a summary that `llm` writes. It is also cut to a third of `max_tokens`.
+        summary_prompt: Replaces the prompt that `llm` gets. It must contain `{summary}`, the summary so far, and
+            `{messages}`, the next messages. It may contain `{words}`, the length to ask for.
+        summary_role: Whether the summary is a `"system"` or a `"user"` message. For Anthropic and Gemini it is always
+            a user's.
+        retention: How long a message lasts after its `add`, in seconds or as a `timedelta`. An older one is gone from
+            every answer at once. It leaves the store in the background after an `add`, at the latest when it is twice
+            as old. Its expiry discards a summary that covers it, so a summary that starts afresh skips messages in the
+            last quarter of their time.
+        idle_ttl: The whole conversation expires this long after its last `add`. An `add` through a handle without this
+            setting lifts the expiry.
+
+    Raises:
+        TypeError: An argument is of the wrong type.
+        ValueError: A setting is out of range, or `summary_prompt` lacks a placeholder.
+        LimitError: `name` takes more than 256 bytes.
+    """
 
     __slots__ = ("_chat",)
     _chat: Chat
@@ -115,23 +160,29 @@ class Conversation:
         at: float | datetime | None = None,
         durable: bool | None = None,
     ) -> list[str]:
-        """Append messages, next to each other: all of them, or if one is malformed, none.
+        """Append messages, next to each other. If one is malformed, none is stored.
+
+        Images, reasoning and unknown fields are kept. The history is in the order of commits, whatever the clock does.
 
         Args:
             *messages: Dicts or SDK objects in the conversation's format, or one list of them.
-            importance: From 0 to 1. Above 0.5, the messages outlast ordinary ones in windows.
+            importance: Above 0 and at most 1. Above 0.5, the messages outlast ordinary ones in windows.
             id: An id that the messages share. By default each gets its own.
-            author: Who wrote them.
-            at: The time of messages that are brought in from elsewhere, as a datetime or seconds since 1970. It
-                changes neither their order nor when `retention` removes them.
-            durable: Whether to wait until they are in the store.
+            author: Who wrote them, for `transcript` and `delete`.
+            at: The time of messages that are brought in from elsewhere, as a datetime or seconds since 1970. `entries`
+                reports it and `before` goes by it. It changes neither their order nor when `retention` removes them.
+            durable: Whether to wait until they are on disk. By default they are written behind, unless their importance
+                makes them durable, as with `Namespace.set`.
 
         Returns:
-            The messages' ids.
+            An id for each message.
 
         Raises:
-            ValueError: A message is not valid in the format, or `at` is not finite.
+            ValueError: A message is not valid in the format, `importance` is out of range, or `at` is not finite.
             TypeError: A message or an argument is of the wrong type.
+            EncodeError: A message holds a value that cannot be stored.
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
         """
         if len(messages) == 1 and type(messages[0]) in (list, tuple):
             messages = tuple(messages[0])
@@ -155,10 +206,31 @@ class Conversation:
         return [id_of(record) for record in records]
 
     async def window(self) -> Window:
-        """The system prompt, the summary and the newest turns that fit, valid to send as they are.
+        """Choose the messages to send to the model: the system prompt, the summary and the newest turns that fit.
+
+        A *round* is one answer of the model with its reasoning, its tool calls and their results. A *turn* is a user's
+        message and the rounds after it.
+
+        - A window starts at a turn, or at the bot's opening if the bot spoke first and that still fits. For Anthropic
+          and Gemini, the opening is there only once a user has spoken, and without its tool calls.
+        - A round is never split. A result moves up to its call, and a call or a result without the other is left out.
+        - `system` always stays, and so do system messages that were added before the user's first.
+        - Room goes to the newest turn, then the summary, then important messages, then earlier turns from the newest
+          back. So the summary is left out if the newest turn leaves it no room.
+        - An important message stays together with its user's message and its round. Such messages take up to half of
+          the room left, the most important first, from among the newest 128 of them.
+        - If the newest turn does not fit, the window has its user's message and its newest whole rounds. That message
+          and the system prompt stay even if they alone exceed the budget.
+        - A tool's result that exceeds `max_tokens` is cut to half of that, and ends with a mark that says so. The
+          newest results are also cut if their round would not fit otherwise. The history keeps them whole.
+        - What a provider returns but will not take back, such as an empty answer or a Responses item's `created_by`,
+          stays in the history only.
 
         Returns:
             A list of your own, in the conversation's format. Messages that were added in another are converted.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
         """
         chosen = await draft(self._chat.history, self._chat.shape)
         if chosen.choice.cut:
@@ -168,7 +240,20 @@ class Conversation:
         return render(chosen, self._chat.shape, thinking=True)
 
     async def history(self, limit: int | None = None, before: Key | float | datetime | None = None) -> list[Message]:
-        """The newest `limit` messages as they were added, oldest first. `before` is an id, or a time."""
+        """Read the newest messages as they were added, whatever the window's limits.
+
+        Args:
+            limit: The most messages to read. By default, all of them.
+            before: Read only what came before this. A `datetime` or a `float` is a time, and anything else, an `int`
+                too, is a message's id.
+
+        Returns:
+            The messages, oldest first.
+
+        Raises:
+            KeyError: `before` is an id that no message has.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         limit = None if limit is None else checks.count(limit, "limit")
         if before is None:
             return await self._chat.history.newest(limit, lambda record: record["message"])
@@ -189,18 +274,46 @@ class Conversation:
         return found[::-1]
 
     async def entries(self, *, reverse: bool = False) -> AsyncIterator[MessageEntry]:
-        """Every message with its id, time, author and importance, read a page at a time."""
+        """Go through every message with its id, time, author and importance, reading a page at a time.
+
+        Args:
+            reverse: Whether to start at the newest message instead of the oldest.
+
+        Yields:
+            An entry for each message.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         async with aclosing(cast(Any, self._chat.history.live_entries(reverse))) as entries:
             async for _, record in entries:
                 importance = record.get("importance", ORDINARY)
                 yield MessageEntry(id_of(record), time_of(record), record.get("author"), importance, record["message"])
 
     async def transcript(self, limit: int | None = None) -> str:
-        """The newest `limit` messages as plain text, without reasoning, and with control characters escaped."""
+        """Give the newest messages as plain text, for a person to read.
+
+        Args:
+            limit: The most messages to include. By default, all of them.
+
+        Returns:
+            The text, oldest message first, without reasoning and with control characters escaped.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         records = await self._chat.history.newest(None if limit is None else checks.count(limit, "limit"))
         return "\n".join(filter(None, (_content.describe(each["message"], each.get("author")) for each in records)))
 
     async def stats(self) -> ChatStats:
+        """Measure the history, and the window that this handle would give now.
+
+        Returns:
+            Their sizes.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         shape = self._chat.shape
         chosen = await draft(self._chat.history, shape)
         total = spent(chosen, shape)
@@ -212,11 +325,28 @@ class Conversation:
         )
 
     async def summary(self) -> str | None:
+        """Read the summary, without waiting for one that is being written.
+
+        Returns:
+            Its text, or None if there is none.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         summary = self._chat.history.summary_in(await self._chat.history.head())
         return None if summary is None else cast(str, summary["text"])
 
     async def set_summary(self, text: str | None) -> None:
-        """Replace the summary's text, or if there is none, seed one that covers no message. None discards it."""
+        """Replace the summary's text, durably. If there is no summary, this seeds one that covers no message.
+
+        Args:
+            text: The new text. None or a blank text discards the summary.
+
+        Raises:
+            TypeError: `text` is neither a str nor None.
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         if text is not None and not isinstance(text, str):
             raise TypeError(f"a summary must be a str or None, not {type(text).__name__}")
 
@@ -233,9 +363,22 @@ class Conversation:
         await self._chat.history.change(plan, durable=True)
 
     async def compact(self, keep: int | None = None) -> str | None:
-        """Summarise now all but the newest turns that fit in `keep` messages, and return the summary.
+        """Summarise the older turns now, and wait for the result. The history keeps them.
 
-        By default the newest turn stays; with 0, nothing does.
+        Errors that `llm` raises pass through.
+
+        Args:
+            keep: The newest turns that fit in this many messages are not summarised. By default that is the newest turn
+                alone. With 0, everything is summarised.
+
+        Returns:
+            The summary, or None if there is none and there was nothing to summarise.
+
+        Raises:
+            ValueError: The conversation was made without `llm`.
+            ModelError: The model answered nothing, or took over 120 s.
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
         """
         if self._chat.summariser is None:
             raise ValueError("compact needs a Conversation made with llm=")
@@ -251,7 +394,24 @@ class Conversation:
         author: Key | None = None,
         before: float | datetime | None = None,
     ) -> int:
-        """Remove the messages that match all that is given, and any summary that covers one. Returns how many."""
+        """Durably remove the messages that match all that is given. This reads the whole history.
+
+        A summary that covers one of them is discarded too, also one that is being written. Traces stay in the files,
+        which only `Namespace.erase` wipes.
+
+        Args:
+            id: A message's id, or several ids.
+            author: The author that was given to `add`.
+            before: A time, as a `datetime` or seconds since 1970. Unlike in `history`, it is never an id.
+
+        Returns:
+            How many messages were removed.
+
+        Raises:
+            TypeError: None of the three is given.
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         if id is None and author is None and before is None:
             raise TypeError("delete needs id=, author= or before=; clear() removes everything")
         ids = None if id is None else set(checks.keys([id] if isinstance(id, Key) else id, "message's id"))
@@ -268,17 +428,47 @@ class Conversation:
         return removed
 
     async def pop(self) -> Message | None:
-        """Atomically remove and return the newest message."""
+        """Remove the newest message, durably, and atomically across tasks and processes.
+
+        Returns:
+            The message, or None if the history is empty.
+
+        Raises:
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         record = await self._chat.history.pop()
         return None if record is None else cast(Message, record["message"])
 
     async def clear(self) -> None:
-        """Remove every message, and the summary."""
+        """Durably remove every message, and the summary.
+
+        Raises:
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         self._chat.shown = None
         await self._chat.history.space.clear(durable=True)
 
     def turn(self, *, ttl: Duration = 30, timeout: Duration | None = None) -> AbstractAsyncContextManager[Lease]:
-        """A lock, so that one task in one process at a time reads the window, asks the model and adds its answer."""
+        """Lock this conversation in an `async with` block, against other tasks and processes that call `turn`.
+
+        Hold it while you add the user's message, read the window, ask the model and add its answer.
+
+        Args:
+            ttl: How long others wait if the holder dies or stalls. The lease is renewed while the block runs.
+            timeout: How long to wait for the lock. With 0 it tries once, and with None it waits for good.
+
+        Returns:
+            A context manager, which gives a `Lease`.
+
+        Raises:
+            LockTimeoutError: On entering: the lock was not free within `timeout`.
+            LockLostError: On leaving: the lease ran out, or was erased, while the lock was held.
+            RuntimeError: This task already holds the lock.
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         return self._chat.history.space.lock("turn", ttl=ttl, timeout=timeout)
 
 

@@ -11,7 +11,17 @@ _PLAIN_FIELDS = frozenset({"role", "content", "parts", "type"})
 
 
 def drop_near_duplicates(messages: list[Message]) -> list[Message]:
-    """For `select=`: of plain-text messages in one role that say nearly the same, only the newest stays."""
+    """Keep only the newest of messages that say nearly the same. Pass it to `Conversation` as `select`.
+
+    It compares plain-text messages of one role, each with the next 50 that stay. A text of under 16 characters, such as
+    "yes", is dropped only if the very next message is the same.
+
+    Args:
+        messages: The messages, oldest first.
+
+    Returns:
+        Those that stay, in the same order.
+    """
     kept: list[Message] = []
     later: deque[tuple[str, frozenset[str]]] = deque(maxlen=_LOOK_AHEAD)
     for message in reversed(messages):

@@ -24,12 +24,12 @@ _FIRST_DEPTH = 32
 
 
 class Window(list[Message]):
-    """The messages to send, as a list of your own."""
+    """The messages to send to a model. It is a plain list of your own, with two more attributes."""
 
     system: str | None = None
-    """For Anthropic and Gemini, which take it apart from the messages: the system prompt."""
+    """The system prompt for Anthropic and Gemini, which take it apart from the messages. Otherwise it is None."""
     overflowed: bool = False
-    """The newest turn did not fit: rounds of it are left out, a result is cut, or its user's message is too long."""
+    """True if the newest turn did not fit: rounds are left out, a result is cut, or the user's message is too long."""
 
 
 @dataclass(slots=True)

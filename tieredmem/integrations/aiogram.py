@@ -20,10 +20,22 @@ __all__ = ["TieredEventIsolation", "TieredStorage"]
 
 
 class TieredStorage(BaseStorage):
-    """`Dispatcher(storage=TieredStorage(mem))`. A user's states and data lie below `("user", user_id)`.
+    """Keeps aiogram's states and data. Pass it to `Dispatcher` as `storage`.
 
-    A state expires `state_ttl` after it was last written, and data `data_ttl` after; reading renews neither.
-    With `durable=False`, `update_data` skips the sync, and the other writes are written behind.
+    Every field of a `StorageKey` is part of the key. Reading renews neither of the two expiries. A write of a value
+    that cannot be stored raises `EncodeError`.
+
+    Args:
+        namespace: The memory, or one of its namespaces. A user's states and data lie below `("user", user_id)` in it.
+        state_ttl: How long a state lasts after `set_state`, in seconds or as a `timedelta`. By default it stays.
+        data_ttl: How long data lasts after `set_data` or `update_data`. By default it stays.
+        durable: Whether writes wait until they are on disk. If false, `update_data` skips the sync and other writes
+            are written behind. Several workers then need `TieredEventIsolation`, which commits a handler's writes
+            before the next handler starts.
+
+    Raises:
+        TypeError: A TTL is neither a number nor a `timedelta`.
+        ValueError: A TTL is not above zero.
     """
 
     def __init__(
@@ -56,7 +68,20 @@ class TieredStorage(BaseStorage):
         return await self._read(key, "data") or {}
 
     async def update_data(self, key: StorageKey, data: Mapping[str, Any]) -> dict[str, Any]:
-        """Atomic across tasks and processes."""
+        """Merge new items into the stored data, atomically across tasks and processes.
+
+        Args:
+            key: Whose data to change.
+            data: The items to add or replace.
+
+        Returns:
+            All of the data, after the change.
+
+        Raises:
+            DataNotDictLikeError: `data` is not a mapping.
+            EncodeError: A value cannot be stored.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         changes = _as_dict(data)
         home, name, ttl = _home(self._namespace, key), _name(key, "data"), self._ttls["data"]
         # `update` keeps an entry's expiry. Renewing it first leaves no moment at which the new data has the old one.
@@ -67,7 +92,7 @@ class TieredStorage(BaseStorage):
         return updated
 
     async def close(self) -> None:
-        """Leaves the memory open for its owner to close."""
+        """Do nothing. The memory stays open for its owner to close."""
 
     async def _read(self, key: StorageKey, part: str) -> Any:
         await catch_up(self._namespace)
@@ -82,7 +107,13 @@ class TieredStorage(BaseStorage):
 
 
 class TieredEventIsolation(BaseEventIsolation):
-    """Handles one update at a time for each key, across processes. `ttl` and `timeout` are those of a lock."""
+    """Handles one update at a time for each key, across processes. Pass it to `Dispatcher` as `events_isolation`.
+
+    Args:
+        namespace: The namespace that `TieredStorage` was given.
+        ttl: How long others wait if a worker dies or stalls in a handler. The lease is renewed while a handler runs.
+        timeout: How long an update waits for its turn. With 0 it tries once, and with None it waits for good.
+    """
 
     def __init__(self, namespace: Namespace, *, ttl: Duration = 30, timeout: Duration | None = None) -> None:
         self._namespace = namespace
@@ -91,11 +122,24 @@ class TieredEventIsolation(BaseEventIsolation):
 
     @asynccontextmanager
     async def lock(self, key: StorageKey) -> AsyncGenerator[None, None]:
+        """Hold a key's lock in an `async with` block. The dispatcher does this around each update.
+
+        Args:
+            key: Whose updates to exclude.
+
+        Yields:
+            Nothing, once the lock is held.
+
+        Raises:
+            LockTimeoutError: On entering: the lock was not free within `timeout`.
+            LockLostError: On leaving: the lease ran out, or something else erased the user meanwhile.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         async with _home(self._namespace, key).lock(_name(key, "event"), ttl=self._ttl, timeout=self._timeout):
             yield
 
     async def close(self) -> None:
-        """Leaves the memory open for its owner to close."""
+        """Do nothing. The memory stays open for its owner to close."""
 
 
 def _home(namespace: Namespace, key: StorageKey) -> Namespace:

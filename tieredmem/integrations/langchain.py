@@ -26,7 +26,23 @@ _SALT = "salt"
 
 
 class TieredCache(BaseCache):
-    """Responses expire after `ttl`, in seconds or as a `timedelta`. With `durable=False` they are written behind."""
+    """Caches a LangChain model's responses. Pass it to a model as `cache`, or to `set_llm_cache`.
+
+    Responses come back as LangChain's own message classes. One that holds a provider's own types is stored in its JSON
+    form. Structured output is stored as the data from which its pydantic class builds an equal object, whatever aliases
+    the fields have.
+
+    Another worker sees a new response as soon as it is committed, and a replaced or cleared one within about 100 ms.
+
+    Args:
+        namespace: The memory, or one of its namespaces. The responses lie in its child `"llm-cache"`.
+        ttl: How long a response lasts, in seconds or as a `timedelta`. By default it does not expire.
+        durable: Whether a write waits until it is on disk. If false, it is written behind.
+
+    Raises:
+        TypeError: An argument is of the wrong type.
+        ValueError: `ttl` is not above zero.
+    """
 
     def __init__(self, namespace: Namespace, ttl: Duration | None = None, *, durable: bool = True) -> None:
         self._space = checked(namespace).namespace("llm-cache")

@@ -25,16 +25,20 @@ _LOOK_BACK = 32  # items before a cut among which the reasoning of the answer th
 
 
 class TieredSession:
-    """`Runner.run(agent, text, session=TieredSession(mem.namespace("user", 42)))`. Cheap to make for every message.
+    """Keeps the history of the OpenAI Agents SDK. Pass it to `Runner.run` as `session`.
 
-    The `Runner` passes `wrapper`, which identifies its run. A run that began before an erasure stores nothing after it.
-    A write that has begun is finished before its caller's cancellation is raised, so a retry finds it in place.
+    Making one does no I/O, so make one for every message. Items are stored exactly as they were added, in the log
+    `session_id` of the child namespace `"openai-agents"`.
+
+    A write that has begun is finished before a cancellation reaches its caller, so a retried run stores each item once.
+    A store that is slow to answer therefore delays the cancellation.
 
     Args:
-        namespace: Whose session this is. Its erasure and export cover the items.
+        namespace: Whose session this is. Its `erase` and `export` cover the items.
         session_id: Tells the sessions of one namespace apart.
-        session_settings: The SDK's settings, whose `limit` is how many items a run is given.
-        durable: If false, a run's writes skip the sync, and those made outside a run are written behind.
+        session_settings: The SDK's settings, or a dict of them. Their `limit` is how many items a run is given.
+        durable: Whether writes wait until they are on disk. If false, a run's writes are committed without a sync, and
+            your own calls of `add_items` and `clear_session` are written behind.
     """
 
     def __init__(
@@ -61,7 +65,8 @@ class TieredSession:
         Args:
             limit: How many to read, or a negative number for all. Without it the session's own limit applies, and
                 its cut is mended so that a provider accepts the items.
-            wrapper: The run that is reading. The history that a run starts from is mended in the same way.
+            wrapper: The run that is reading, which the `Runner` passes. The history that a run starts from is mended
+                in the same way.
 
         Returns:
             The items, oldest first. A caller that gives `limit` gets fewer only if the session has no more.

@@ -26,9 +26,20 @@ _READ_TOGETHER = 256  # at start-up; reads that arrive together share a query
 
 
 class TieredPersistence(BasePersistence[Any, Any, Any]):
-    """`ApplicationBuilder().persistence(TieredPersistence(mem))`. A user's data lies below `("user", user_id)`.
+    """Keeps python-telegram-bot's data and conversation states. Pass it to `ApplicationBuilder.persistence`.
 
-    `context_types` must be the application's, if that has its own. With `durable=False`, commits skip the sync.
+    As with `PicklePersistence`, an empty `user_data` or `chat_data` is stored too. So a restarted application lists
+    everyone whose update it has handled, until you drop or erase them.
+
+    Args:
+        namespace: The memory, or one of its namespaces. A user's data lies below `("user", user_id)` in it. Give each
+            bot a namespace of its own.
+        store_data: Which kinds of data to store. By default, all of them.
+        update_interval: The seconds between the application's saves. That is what a crash can lose, and how late other
+            workers see a change.
+        context_types: The application's `ContextTypes`, if it has its own. Of a mapping the items are stored, and of
+            any other object its `__dict__`.
+        durable: Whether a save waits until it is on disk. If false, it is committed without a sync.
     """
 
     def __init__(
@@ -134,7 +145,11 @@ class TieredPersistence(BasePersistence[Any, Any, Any]):
         await self._replica("chat_data", chat_id).drop()
 
     async def flush(self) -> None:
-        """Try again the writes that the store failed. Leaves the memory open for its owner to close."""
+        """Try again the saves that the store failed. The application calls this at shutdown, and the memory stays open.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         for subject, retry in list(self._failed.items()):
             if self._failed.get(subject) is retry:
                 await self._attempt(subject, "data that had failed to be saved", retry, retry)

@@ -31,7 +31,20 @@ _KIND = "thread"
 
 
 class TieredSaver(BaseCheckpointSaver[str]):
-    """Every write is committed before it returns, and unless `durable` is false, synced."""
+    """Keeps a LangGraph graph's checkpoints. Pass it to `compile` as `checkpointer`.
+
+    A channel's value may take up to 64 MiB. One above 256 bytes is stored once for as long as its channel does not
+    change. Each async call has a synchronous twin without the leading `a`.
+
+    Args:
+        namespace: The memory, or one of its namespaces. Each thread lies in its child `"thread:<id>"`.
+        durable: Whether a write waits until it is on disk. If false, it is still committed before it returns, so it
+            survives a crash of the process, but a power cut may lose the last second.
+        serde: The serializer for the values. By default it is LangGraph's own.
+
+    Raises:
+        TypeError: `namespace` is not a memory or a namespace.
+    """
 
     def __init__(self, namespace: Namespace, *, durable: bool = True, serde: SerializerProtocol | None = None) -> None:
         super().__init__(serde=serde)
@@ -39,7 +52,16 @@ class TieredSaver(BaseCheckpointSaver[str]):
         self._durable = durable
 
     def thread_namespace(self, thread_id: object) -> Namespace:
-        """Where a thread is kept, to export it or to import into it."""
+        """Find the namespace that holds a thread, to export it, import into it or take a lock in it.
+
+        Import into a new or a deleted thread, or else the two histories mix.
+
+        Args:
+            thread_id: The thread's id, which stands for its text.
+
+        Returns:
+            The namespace, whether or not the thread exists.
+        """
         return child(self._space, _KIND, str(thread_id))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -137,19 +159,64 @@ class TieredSaver(BaseCheckpointSaver[str]):
                 return histories
 
     async def adelete_thread(self, thread_id: str) -> None:
+        """Erase a thread. Its traces stay in the files until a scrub.
+
+        Stop its runs first, because one that is still going saves its state again.
+
+        Args:
+            thread_id: The thread to erase.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         await self.thread_namespace(thread_id).erase(scrub=False)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Remove the checkpoints of some runs. This reads every thread.
+
+        As with `aprune`, the state at a checkpoint that stays never changes.
+
+        Args:
+            run_ids: A checkpoint is removed if its metadata has one of these as its `run_id`.
+
+        Raises:
+            TypeError: `run_ids` is one str, and not a list of them.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         if runs := set(_ids(run_ids)):
             await catch_up(self._space)
             for _, thread in await self._threads():
                 await upkeep.retain(thread, lambda points: [point for point in points if point["run"] not in runs])
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Copy a thread's whole history to another thread, in one commit.
+
+        Args:
+            source_thread_id: The thread to copy.
+            target_thread_id: The thread that gets the copy.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         await catch_up(self._space)
         await upkeep.copy(self._thread(source_thread_id), self._thread(target_thread_id), str(target_thread_id))
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """Remove old checkpoints.
+
+        The state at a checkpoint that stays never changes. The writes and the snapshot that a `DeltaChannel` is rebuilt
+        from are kept, unlisted, until nothing needs them.
+
+        Args:
+            thread_ids: The threads to prune.
+            strategy: `"keep_latest"` keeps the latest checkpoint of the graph and of each subgraph run. `"delete"`
+                erases the threads, as `adelete_thread` does.
+
+        Raises:
+            ValueError: `strategy` is neither of the two.
+            TypeError: `thread_ids` is one str, and not a list of them.
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
         if strategy not in ("keep_latest", "delete"):
             raise ValueError(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}")
         await catch_up(self._space)

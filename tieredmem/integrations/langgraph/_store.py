@@ -52,7 +52,24 @@ class _Record(TypedDict):
 
 
 class TieredStore(BaseStore):
-    """Every write is committed before it returns, and unless `durable` is false, synced."""
+    """Keeps LangGraph's long-term items. Pass it to `compile` as `store`.
+
+    `aput`, `aget`, `asearch` and the other calls are those of LangGraph's `BaseStore`. Patterns and scores are those of
+    `InMemoryStore`, and prefixes match whole labels. Results come by score, then newest first, and items without
+    vectors follow those with them. A put replaces an item with its vectors and both of its times.
+
+    Args:
+        namespace: The memory, or one of its namespaces. An item lies in its child `"store:<first label>"`.
+        index: LangGraph's `IndexConfig`, with `embed`, `dims` and `fields`, for search by meaning.
+        ttl: LangGraph's `TTLConfig`, such as `{"default_ttl": 60}`, which is in minutes. A get or a search starts an
+            item's TTL again, unless the call's `refresh_ttl` or this `refresh_on_read` is false. An expired item is
+            never returned, and needs no sweeper.
+        durable: Whether a write waits until it is on disk. If false, it is still committed before it returns, so it
+            survives a crash of the process, but a power cut may lose the last second.
+
+    Raises:
+        TypeError: `namespace` is not a memory or a namespace, or `ttl` is not a dict.
+    """
 
     supports_ttl = True
 
@@ -74,7 +91,17 @@ class TieredStore(BaseStore):
         self.ttl_config = ttl
 
     def label_namespace(self, label: str) -> Namespace:
-        """Where the items under a first label are kept, to erase or export them."""
+        """Find the namespace that holds all the items under a first label, to erase or export them.
+
+        Args:
+            label: The first label of the items' namespaces, such as `"user-42"` of `("user-42", "facts")`.
+
+        Returns:
+            The namespace, whether or not it holds anything.
+
+        Raises:
+            TypeError: `label` is not a str.
+        """
         if not isinstance(label, str):
             raise TypeError(f"a label must be a str, not {type(label).__name__}")
         return child(self._space, _KIND, label)
@@ -84,6 +111,8 @@ class TieredStore(BaseStore):
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         """Run several operations. As in `InMemoryStore`, a batch's reads do not see its writes.
+
+        The writes are atomic for each first label.
 
         Args:
             ops: The gets, searches, listings and puts.
