@@ -18,6 +18,7 @@ tests:
           - exp_labels: {severity: critical, job: tieredmem, instance: bad}
             exp_annotations:
               summary: "bad does not answer scrapes."
+              runbook_url: docs/alerts.md#tieredmemdown
 
   - name: one slow commit does not count
     interval: 1m
@@ -33,6 +34,7 @@ tests:
           - exp_labels: {severity: critical, cache: bad}
             exp_annotations:
               summary: "bad: writes are not reaching the store, and a crash would lose them."
+              runbook_url: docs/alerts.md#tieredmemwritesstuck
 
   - name: one slow poll does not count
     interval: 1m
@@ -48,6 +50,7 @@ tests:
           - exp_labels: {severity: critical, cache: bad}
             exp_annotations:
               summary: "bad: other processes' changes are not arriving."
+              runbook_url: docs/alerts.md#tieredmemfeedlagging
 
   - name: a dip does not hide it, and a closed memory does not count
     interval: 1m
@@ -67,6 +70,7 @@ tests:
           - exp_labels: {severity: warning, cache: bad}
             exp_annotations:
               summary: "bad: the write buffer is nearly full, so writers wait for the store."
+              runbook_url: docs/alerts.md#tieredmembufferfull
 
   - name: one burst and old errors do not count
     interval: 1m
@@ -82,6 +86,7 @@ tests:
           - exp_labels: {severity: warning, cache: bad, kind: commit}
             exp_annotations:
               summary: "bad: commit errors keep occurring."
+              runbook_url: docs/alerts.md#tieredmemerrors
 
   - name: a rare slow commit and an idle memory do not count
     interval: 1m
@@ -103,6 +108,7 @@ tests:
           - exp_labels: {severity: warning, cache: bad}
             exp_annotations:
               summary: "bad: over 1% of commits take more than a second."
+              runbook_url: docs/alerts.md#tieredmemslowcommits
 
   - name: a few failures and an idle loader do not count
     interval: 1m
@@ -121,6 +127,7 @@ tests:
           - exp_labels: {severity: warning, cache: bad}
             exp_annotations:
               summary: "bad: over 10% of loader calls raise."
+              runbook_url: docs/alerts.md#tieredmemloadsfailing
 
   - name: two gaps do not count
     interval: 1m
@@ -135,6 +142,7 @@ tests:
           - exp_labels: {severity: warning, cache: bad}
             exp_annotations:
               summary: "bad: the tiers keep being emptied after falling behind the feed."
+              runbook_url: docs/alerts.md#tieredmemfeedgaps
 
   - name: a passing excess does not count
     interval: 1m
@@ -149,3 +157,4 @@ tests:
           - exp_labels: {severity: warning, cache: bad}
             exp_annotations:
               summary: "bad: entries that may not be evicted exceed disk_bytes."
+              runbook_url: docs/alerts.md#tieredmemstoreoverbudget
