@@ -1,29 +1,23 @@
-"""Needs a package index, for the build backend."""
+"""Needs a package index, for the build backend and the dependencies."""
 
-import os
+import json
+import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
 import pytest
 
 from tests.lowest import bounds, smoke
+from tests.lowest.__main__ import as_pip_is_configured
 from tests.processes.scripts import ROOT, needs
+from tieredmem._version import VERSION
 
-PROGRAM = """
-import asyncio, tieredmem, tieredmem.testing
-
-async def main():
-    async with tieredmem.TieredMemory("bot.db") as mem:
-        await mem.set("greeting", ("hello", 17))
-    async with tieredmem.TieredMemory("bot.db") as mem:
-        print(await mem.get("greeting"))
-
-asyncio.run(main())
-print(tieredmem.__file__)
-"""
+STRAYS = ("notes.txt", "bot.db", "build/left.py", "tieredmem/bot.db-wal", "tieredmem/_api/cached.py.orig")
+WHERE = "import importlib.metadata as m, tieredmem; print(m.version('tieredmem')); print(tieredmem.__file__)"
 
 
 def run(*command, **options):
@@ -32,26 +26,50 @@ def run(*command, **options):
     return done.stdout
 
 
-def pip(verb, *arguments):
-    run(sys.executable, "-m", "pip", verb, "--no-deps", "--disable-pip-version-check", *arguments)
-
-
-def assert_works_when_installed_from(source, folder):
-    target = folder / "installed"
-    pip("install", "--no-compile", "--target", target, source)
-    output = run(sys.executable, "-W", "error", "-c", PROGRAM, cwd=folder, env=os.environ | {"PYTHONPATH": str(target)})
-    value, module = output.splitlines()
-    assert value == "('hello', 17)"
-    assert Path(module).is_relative_to(target)
-    assert (target / "tieredmem" / "py.typed").is_file()
+def git(folder, *arguments):
+    return run(needs("git"), "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.invalid", *arguments)
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    pip("wheel", "--wheel-dir", folder, ROOT)
-    (wheel,) = folder.glob("tieredmem-*-py3-none-any.whl")
-    return wheel
+def environment():
+    return {name: value for name, value in as_pip_is_configured().items() if name != "PYTHONPATH"}
+
+
+@pytest.fixture(scope="module")
+def uv(environment):
+    return lambda *arguments: run(sys.executable, "-m", "uv", "--quiet", *arguments, env=environment)
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The files as they are now, committed or not, under the real ignore rules, with strays lying among them."""
+    folder = tmp_path_factory.mktemp("repository")
+    shutil.copytree(ROOT / "tieredmem", folder / "tieredmem")
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    git(folder, "init")
+    git(folder, "add", ".")
+    git(folder, "commit", "--no-gpg-sign", "--message", "Snapshot")
+    for name in STRAYS:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text("stray")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def package(repository):
+    return set(git(repository, "ls-files", "tieredmem").splitlines())
+
+
+@pytest.fixture(scope="module")
+def sources(repository, uv, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    uv("build", "--sdist", "--wheel", "--python", sys.executable, "--out-dir", folder, repository)
+    return {
+        "wheel": folder / f"tieredmem-{VERSION}-py3-none-any.whl",
+        "sdist": folder / f"tieredmem-{VERSION}.tar.gz",
+        "git": f"git+{repository.as_uri()}",
+    }
 
 
 @pytest.mark.parametrize("extra", bounds.EXTRAS)
@@ -65,27 +83,37 @@ def test_all_is_every_extra():
     assert {bounds.CORE, *everything.removeprefix("tieredmem[").removesuffix("]").split(",")} == set(bounds.EXTRAS)
 
 
-def test_wheel_holds_the_whole_package_and_nothing_else(wheel):
-    with zipfile.ZipFile(wheel) as archive:
+def test_the_wheel_holds_the_whole_package_and_nothing_else(sources, package):
+    with zipfile.ZipFile(sources["wheel"]) as archive:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert shipped >= {file.relative_to(ROOT).as_posix() for file in (ROOT / "tieredmem").rglob("*.py")}
-    assert {name.split("/")[0] for name in shipped} == {"tieredmem"}
+    assert shipped == package
+    assert {Path(name).suffix for name in shipped} == {".py", ".sql", ".lua", ".typed"}
 
 
-def test_installs_from_a_wheel_and_runs_outside_the_checkout(wheel, tmp_path):
-    assert_works_when_installed_from(wheel, tmp_path)
+def test_the_sdist_holds_what_builds_the_wheel_and_nothing_else(sources, package):
+    with tarfile.open(sources["sdist"]) as archive:
+        shipped = {name.partition("/")[2] for name in archive.getnames()}
+    assert shipped == package | {"pyproject.toml", "README.md", "PKG-INFO", ".gitignore"}
 
 
-def test_installs_from_a_git_url_and_runs_outside_the_checkout(tmp_path):
-    # A repository of its own tests the files as they are now, committed or not, under the real ignore rules.
-    repository = tmp_path / "repository"
-    shutil.copytree(ROOT / "tieredmem", repository / "tieredmem")
-    for file in ROOT.iterdir():
-        if file.is_file() and file.name != ".git":
-            shutil.copy(file, repository)
-    git = (needs("git"), "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
-    run(*git, "init")
-    run(*git, "add", ".")
-    run(*git, "commit", "--no-gpg-sign", "--message", "Snapshot")
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_the_quick_start_and_the_command_work_when_installed_from(source, sources, uv, environment, tmp_path):
+    programs = tmp_path / "venv" / "bin"
+    uv("venv", "--python", sys.executable, programs.parent)
+    uv("pip", "install", "--python", programs / "python", sources[source])
 
-    assert_works_when_installed_from(f"git+{repository.as_uri()}", tmp_path)
+    def outside(program, *arguments, **options):
+        return run(programs / program, *arguments, cwd=tmp_path, env=environment, **options)
+
+    version, module = outside("python", "-c", WHERE).splitlines()
+    assert version == VERSION
+    assert Path(module).is_relative_to(programs.parent)
+
+    quick_start = re.search(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S | re.M)[1]
+    (tmp_path / "bot.py").write_text(quick_start, encoding="utf-8")
+    assert outside("python", "-W", "error", "bot.py") == "It is sunny in Lima.\n"
+
+    outside("tieredmem", "check", "bot.db")
+    exported = outside("tieredmem", "export", "bot.db")
+    assert any(json.loads(line).get("value") == "It is sunny in Lima." for line in exported.splitlines())
+    assert outside("python", "-m", "tieredmem", "ls", "bot.db") == outside("tieredmem", "ls", "bot.db")
