@@ -41,3 +41,14 @@ async def test_a_released_store_on_a_server_opens_whole(request, kind, make):
     mem = make(f"{server.url}?prefix=format_1")
     everything.register(mem)
     await everything.check(mem.namespace("user", 42))
+
+
+@pytest.mark.parametrize("kind", ["postgres"])
+async def test_format_2_on_postgresql_opens_whole_with_a_clear_half_done(postgres, make):
+    db = await asyncpg.connect(postgres.url)
+    await db.execute(lzma.decompress((HERE / "postgres-2.sql.xz").read_bytes()).decode())
+    await db.close()
+    mem = make(f"{postgres.url}?prefix=format_2")
+    everything.register(mem)
+    assert await mem.namespace("user", 43).count() == 0
+    await everything.check(mem.namespace("user", 42))
