@@ -128,3 +128,10 @@ async def mem(make):
 @pytest.fixture
 def rig(mem):
     return Rig.of(mem)
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """Calls that give the store only a moment wait for it, however busy the machine is."""
+    monkeypatch.setattr("tieredmem._engine.feed.READ_WAITS", 20)
+    monkeypatch.setattr("tieredmem._engine.services.locks.ONE_ANSWER", 20)

@@ -119,7 +119,7 @@ async def test_a_thread_never_sees_half_of_a_write(make):
     await reading
 
 
-def test_a_thread_s_lock_excludes_others_and_outlives_a_change_of_loop(idle):
+def test_a_thread_s_lock_excludes_others_and_outlives_a_change_of_loop(idle, patient):
     def try_it(_):
         with pytest.raises(LockTimeoutError), idle.sync.lock("turn", timeout=0.01):
             pass

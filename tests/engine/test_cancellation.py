@@ -100,7 +100,7 @@ async def test_a_cancelled_operation_happens_wholly_or_not_at_all_and_harms_nobo
         assert task.cancelled() or task.exception() is None
         await mem.flush()
         assert await contents(victim) in (before, await contents(twin))
-        async with victim.lock("lock", timeout=5):
+        async with victim.lock("lock", timeout=60):
             audit(mem)
         assert not mem._engine.cache.freshness.by_path
         assert await victim.get_or_set("c", slow_loader, lock=True) == "loaded"

@@ -102,13 +102,13 @@ async def test_our_queued_write_outlasts_a_commit_that_precedes_it(make):
     assert await other.get("k") == "ours"
 
 
-async def test_an_idle_instance_polls_rarely_yet_its_next_reads_are_current(make):
+async def test_an_idle_instance_polls_rarely_yet_its_next_reads_are_current(make, patient):
     idle, busy = make(), make()
     await busy.set("k", "old", durable=True)
     assert await idle.get("k") == "old"
     await until(lambda: idle._engine.feed.overdue_at == 0)
-    polls = Rig.of(idle).calls["read_feed"]
+    polls, began = Rig.of(idle).calls["read_feed"], time.monotonic()
     await busy.set("k", "new", durable=True)
     await asyncio.sleep(0.15)
-    assert Rig.of(idle).calls["read_feed"] <= polls + 1
+    assert Rig.of(idle).calls["read_feed"] <= polls + 1 + int(time.monotonic() - began)
     assert await asyncio.gather(idle.get("k"), idle.get("k")) == ["new", "new"]

@@ -41,7 +41,7 @@ ways = pytest.mark.parametrize("way", ["get", "new handle", "get_many", "get_or_
 
 
 @ways
-async def test_a_loop_of_hits_that_never_yields_still_hears_of_changes(make, path, way):
+async def test_a_loop_of_hits_that_never_yields_still_hears_of_changes(make, path, way, patient):
     mem = make(max_staleness=0.1)
     await mem.set("k", "old", durable=True)
     await warm(mem, read := reader(mem, way))

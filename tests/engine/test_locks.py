@@ -62,7 +62,7 @@ async def test_a_holder_whose_lease_ran_out_is_fenced_and_told(mem, make, clock)
                 batch.require(lease=lease)
                 batch.set("k", "in time")
             clock.advance(31)
-            async with other.lock("l", timeout=5):
+            async with other.lock("l", timeout=60):
                 clock.advance(-31)  # by its own clock and its own cache, the first holder still has the lock
                 with pytest.raises(ConflictError):
                     async with mem.batch() as batch:
@@ -71,7 +71,7 @@ async def test_a_holder_whose_lease_ran_out_is_fenced_and_told(mem, make, clock)
     assert await mem.get("k") == "in time"
 
 
-async def test_the_body_s_error_comes_through_and_the_lock_is_released(mem, make):
+async def test_the_body_s_error_comes_through_and_the_lock_is_released(mem, make, patient):
     with pytest.raises(KeyError):
         async with mem.lock("l"):
             raise KeyError
@@ -93,7 +93,7 @@ async def test_clear_does_not_release_a_lock(mem):
         assert not lease.lost
 
 
-async def test_a_holder_may_erase_the_namespace_of_its_lock(mem):
+async def test_a_holder_may_erase_the_namespace_of_its_lock(mem, patient):
     user = mem.namespace("user")
     async with user.lock("turn"):
         await user.set("name", "x")

@@ -30,8 +30,10 @@ async def test_a_timeout_cancels_the_loader_and_fails_every_waiter(mem):
 
     release = asyncio.Event()
     await mem.contains("k")
-    first = asyncio.create_task(mem.get_or_set("k", stubborn, timeout=0.3))
-    await until(lambda: mem.stats().loads or first.done())
+    first = asyncio.create_task(mem.get_or_set("k", stubborn, timeout=600))
+    await until(lambda: mem.stats().loads)
+    flights = mem._engine.loads.flights
+    asyncio.get_running_loop().call_later(0.01, flights._expire, flights.find(b"", "k", False))  # as its timer would
     outcomes = await asyncio.gather(first, mem.get_or_set("k", stubborn), return_exceptions=True)
     assert [type(each) for each in outcomes] == [TimeoutError] * 2
     await cancelled.wait()

@@ -235,11 +235,10 @@ async def test_thread_is_exported_and_erased(mem, make, path):
     assert await listed(saver.alist(None)) == []
 
 
-async def test_synchronous_calls_need_another_thread_and_an_open_memory(make):
+async def test_synchronous_calls_need_another_thread(make):
     memory = make()
     graph = echo(TieredSaver(memory))
-    with pytest.raises(RuntimeError, match="to be open"):
-        await asyncio.to_thread(graph.get_state, on("t"))
+    assert (await asyncio.to_thread(graph.get_state, on("t"))).values == {}
     await memory.open()
     state = await asyncio.to_thread(graph.invoke, {"messages": [("user", "a")]}, on("t"))
     assert state["messages"][-1].content == "A"

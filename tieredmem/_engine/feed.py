@@ -21,6 +21,7 @@ from .waiting import at_most, fail, release
 from .write.flusher import Flusher
 
 POLL_EVERY = 0.05  # half of the 100 ms in which a commit should be seen; each poll wakes two threads
+READ_WAITS = 0.05  # for a poll that is overdue, while the tiers can still be trusted
 _OVERDUE = 0.2
 _QUIET_POLLS = 10  # after this many with no read between them, polls slow down, and the next read waits for one
 _DOZE = 1.0
@@ -98,12 +99,12 @@ class Feed:
         limit = self._max_staleness
         self.quiet = 0
         if self.lag <= limit and not self.overdue_at:  # it was dozing, so every reader waits
-            await at_most(POLL_EVERY, self.poll(REACHABLE))
+            await at_most(READ_WAITS, self.poll(REACHABLE))
             self.overdue_at = self.overdue_at or monotonic()
         elif self.lag <= limit:
             self.overdue_at = min(monotonic() + self.lag, self.stale_at)
             if self._failure is None:
-                await at_most(POLL_EVERY, self.poll(REACHABLE))
+                await at_most(READ_WAITS, self.poll(REACHABLE))
         elif not await at_most(_LAST_CHANCE, self.poll(REACHABLE)):
             cause = self._failure or "the store is not answering"
             raise StoreError(f"other processes' changes have been out of reach for over {limit:g} s: {cause}")

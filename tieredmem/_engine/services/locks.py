@@ -25,6 +25,7 @@ from ..write.writer import Writer
 
 _ASK_FIRST, _ASK_LONGEST = 0.002, 0.04  # seconds between looks at a lock that another process holds
 _BOOKING = 0.5  # a booking lapses after this much real time unless renewed, in case its process has died
+ONE_ANSWER = 1.0  # seconds past the timeout, so that even timeout=0 gets an answer from the store
 _LEASE_IMPORTANCE = 0.1
 
 
@@ -110,7 +111,7 @@ class Hold:
         try:
             self._line = await self._lines.join(self.address, deadline)
             self._line.hold = self
-            async with asyncio.timeout_at(deadline and deadline + 1):  # even timeout=0 gets one answer from the store
+            async with asyncio.timeout_at(deadline and deadline + ONE_ANSWER):
                 pause = _ASK_FIRST
                 while not (expires := await self._submit(self._take)):
                     if deadline is not None and loop.time() >= deadline:
