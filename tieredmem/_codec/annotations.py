@@ -7,7 +7,7 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from ..errors import DecodeError
@@ -15,6 +15,13 @@ from ..errors import DecodeError
 Check = Callable[[Any], bool]
 
 _UNIONS = (Union, types.UnionType)
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format, get_annotations
+
+    _annotations_of = partial(get_annotations, format=Format.FORWARDREF)  # names may come later
+else:
+    from inspect import get_annotations as _annotations_of
 
 
 def checker(annotation: Any) -> Check | None:
@@ -84,7 +91,8 @@ class Fields:
         elif hasattr(cls, "model_construct"):
             self.unresolved = {name: field.annotation for name, field in cls.model_fields.items()}
         else:
-            self.unresolved = {name: cls.__annotations__.get(name, Any) for name in cls._fields}
+            annotations = _annotations_of(cls)
+            self.unresolved = {name: annotations.get(name, Any) for name in cls._fields}
         self.names = frozenset(self.unresolved)
         self._checks: tuple[tuple[str, Check], ...] = ()
         self.used = False
