@@ -1,14 +1,16 @@
 PYTHON ?= python3
 MICROMAMBA ?= micromamba
 BIN := .venv/bin
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
+NEW_SQLITE := 3.54
 
-.PHONY: docs demo test lint lowest bench pgvector
+.PHONY: docs demo test lint lowest newest bench pgvector
 
 demo: .venv/.core
 	@$(BIN)/python examples/demo.py
 
 test: .venv/.with-test .venv/.with-bench
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
 
 lint: .venv/.with-lint
 	$(BIN)/ruff check .
@@ -21,6 +23,24 @@ docs: .venv/.with-docs
 
 lowest: .venv/.with-lowest
 	$(BIN)/python -m tests.lowest $(ARGS)
+
+# The core's tests, on SQLite alone. Two files also use `recall`, whose PyStemmer has no wheel for Python 3.15 yet.
+CORE_TESTS := tests/api tests/codec tests/core tests/engine tests/stores tests/processes/test_exit.py tests/processes/test_fork.py
+WITH_RECALL := tests/stores/test_contract.py tests/stores/test_encryption.py
+ON_SQLITE := -m pytest $(PARALLEL) -k 'not postgres and not redis and not cluster'
+
+newest: build/conda/python3.15/.ready build/conda/python3.14/.ready
+	$(call require_new,3.15)
+	$(call require_new,3.14)
+	build/conda/python3.15/bin/python $(ON_SQLITE) $(CORE_TESTS) $(addprefix --ignore=,$(WITH_RECALL)) $(ARGS)
+	build/conda/python3.14/bin/python $(ON_SQLITE) $(WITH_RECALL) $(ARGS)
+
+# It asks the interpreter, which could have loaded the system's SQLite in place of conda-forge's.
+require_new = @build/conda/python$(1)/bin/python -c 'import sqlite3, sys; \
+	print("Python", sys.version.split()[0], "with SQLite", sqlite3.sqlite_version); \
+	new = lambda found, least: found >= tuple(map(int, least.split("."))); \
+	new(sys.version_info, "$(1)") and new(sqlite3.sqlite_version_info, "$(NEW_SQLITE)") \
+	or sys.exit("Python $(1) and SQLite $(NEW_SQLITE), or newer, are needed: delete build/conda/python$(1)")'
 
 bench: .venv/.with-bench
 	$(BIN)/python -m bench suite $(ARGS)
@@ -44,6 +64,8 @@ bench: .venv/.with-bench
 
 # A program from conda-forge gets a folder of its own. To add one, list its packages here and depend on its `.made`.
 CONDA_pgvector := postgresql 'pgvector>=0.8'
+CONDA_python3.14 := python=3.14 'libsqlite>=$(NEW_SQLITE)' 'pip>=25.1'
+CONDA_python3.15 := python=3.15 'libsqlite>=$(NEW_SQLITE)' 'pip>=25.1'
 
 pgvector: build/conda/pgvector/.made
 
@@ -51,4 +73,11 @@ build/conda/%/.made:
 	@command -v $(MICROMAMBA) >/dev/null || { echo 'micromamba is needed: install it, or set MICROMAMBA=' >&2; exit 1; }
 	rm -rf '$(@D)' && mkdir -p build/conda
 	$(MICROMAMBA) create --yes --quiet --prefix "$$(cd build/conda && pwd -P)/$*" --override-channels --channel conda-forge $(CONDA_$*)
+	@touch $@
+
+EXTRAS_python3.14 := encryption,postgresql,redis,recall
+EXTRAS_python3.15 := encryption,postgresql,redis
+
+build/conda/python3.14/.ready build/conda/python3.15/.ready: build/conda/%/.ready: pyproject.toml build/conda/%/.made
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action=ignore --group newest --editable '.[$(EXTRAS_$*)]'
 	@touch $@
