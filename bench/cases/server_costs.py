@@ -1,7 +1,8 @@
 """What one worker's calls cost, on servers at 127.0.0.1 that sync each write: time, and the CPU of both sides.
 
 A commit's writes each go to a partition of their own. "Hearing" is another worker's poll that brings one such commit of
-100 writes. The cluster has three primaries and 12 shards, and its CPU is their sum.
+100 writes, all to partitions that it has cached. "Passing over" is its poll after 5,000 writes to others. The cluster
+has three primaries and 12 shards, and its CPU is their sum.
 """
 
 from collections.abc import Awaitable, Callable
@@ -56,6 +57,15 @@ async def _costs(server: Any, calls: int) -> dict[str, dict[str, float]]:
         }
         async with TieredMemory(server.url) as reader:
             feed = reader._engine.cache.freshness
+
+            async def hear() -> None:
+                await reader.catch_up()
+                feed.position = position  # so that the next poll covers the same commits
+
+            await reader.catch_up()
+            position = feed.position
+            await commit(5 * calls)
+            rows["passing over"] = await timed(hear, calls // 5)
             first = next(users) + 1
             for user in range(first, first + 100):  # a worker hears only of partitions that it has cached
                 await reader.namespace("user", user % 10_000).set("other", 0)
@@ -63,10 +73,5 @@ async def _costs(server: Any, calls: int) -> dict[str, dict[str, float]]:
             await reader.catch_up()
             position = feed.position
             await commit(100)
-
-            async def hear() -> None:
-                await reader.catch_up()
-                feed.position = position  # so that the next poll brings the same commit
-
             rows["hearing"] = await timed(hear, calls)
     return rows
