@@ -26,9 +26,10 @@ OLD_COMMIT = """SELECT verdict, numbers::text[], behind FROM commit(
 OLD_CALLS = [
     (OLD_POLL, "1:1:", "", 7),
     (OLD_COMMIT, 7, 1, b"", 1, "{}", "", "", b"", 0, 0, *["{}"] * 14, *[b""] * 4),
+    ("SELECT FROM shards WHERE id = 1 FOR NO KEY UPDATE",),  # the next step of a commit that the migration held up
 ]
 LAYOUT = """SELECT table_name::text, column_name || ' ' || udt_name || is_nullable || coalesce(column_default, '')
-    FROM information_schema.columns WHERE table_schema = $1
+    FROM information_schema.columns WHERE table_schema = $1 AND table_name != 'shards'
     UNION ALL SELECT tablename, replace(indexdef, $1, '') FROM pg_indexes WHERE schemaname = $1 ORDER BY 1, 2"""
 
 

@@ -33,9 +33,10 @@ CREATE FUNCTION @.within(address bytea, low bytea, high bytea) RETURNS boolean I
     SELECT address >= low AND address < high
 $$;
 
--- The range is either some of one part, or whole parts. Up to 500 rows and 4 MB are deleted on the spot.
+-- The range is either some of one part, or whole parts. Up to 500 rows and 4 MB are deleted on the spot. A bitmap
+-- scan would read the whole range before it gave its first row.
 CREATE FUNCTION @.erase_range(low_part bytea, low_rest bytea, high_part bytea, high_rest bytea) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_bitmapscan = off AS $$
 DECLARE
     entry_rows tid[];
     log_rows tid[];

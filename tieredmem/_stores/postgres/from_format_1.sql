@@ -33,16 +33,18 @@ ALTER TABLE @.entries DROP shard, ADD era bigint NOT NULL DEFAULT 0;
 ALTER TABLE @.logs DROP shard, ADD era bigint NOT NULL DEFAULT 0;
 ALTER TABLE @.items DROP shard;
 
--- What a worker that knows only format 1 calls to poll and to commit.
-CREATE FUNCTION @.news(text, text, bigint, OUT snapshot text, OUT epoch text, OUT applied bigint, OUT records bytea[])
-LANGUAGE plpgsql AS $$ BEGIN
+CREATE FUNCTION @.refuse_format_1() RETURNS boolean STABLE LANGUAGE plpgsql AS $$ BEGIN
     RAISE 'a newer release has moved it to format 2; upgrade tieredmem';
 END $$;
+
+-- What a worker that knows only format 1 uses to poll and to commit. A commit that was waiting meets the view.
+CREATE VIEW @.shards AS SELECT id, issued, 0 AS bytes FROM @.floors WHERE @.refuse_format_1();
+
+CREATE FUNCTION @.news(text, text, bigint, OUT snapshot text, OUT epoch text, OUT applied bigint, OUT records bytea[])
+LANGUAGE plpgsql AS $$ BEGIN PERFORM @.refuse_format_1(); END $$;
 
 CREATE FUNCTION @.commit(
     bigint, bigint, bytea, bigint, int[], text, text, bytea, float8, int, int[], text[], bytea[], bytea[], int[],
     bigint[], bigint[], float8[], float8[], float8[], float8[], bytea[], int[], int[], bytea, bytea, bytea, bytea,
     OUT verdict int, OUT numbers bigint[], OUT behind boolean)
-LANGUAGE plpgsql AS $$ BEGIN
-    RAISE 'a newer release has moved it to format 2; upgrade tieredmem';
-END $$;
+LANGUAGE plpgsql AS $$ BEGIN PERFORM @.refuse_format_1(); END $$;

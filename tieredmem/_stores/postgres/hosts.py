@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 import asyncpg
 
@@ -48,11 +48,13 @@ class Hosts:
                 return made
         raise failure
 
-    async def _connect(self, hosts: str, wanted: Literal["any", "read-write"]) -> "asyncpg.Connection[Any]":
+    async def _connect(self, hosts: str, wanted: Any) -> "asyncpg.Connection[Any]":
         address = self._url.for_driver("postgresql", hosts)
         try:
             async with asyncio.timeout(self._patience):
-                made = await asyncpg.connect(address, statement_cache_size=0, timeout=3600, target_session_attrs=wanted)
+                made: asyncpg.Connection[Any] = await asyncpg.connect(
+                    address, statement_cache_size=0, timeout=3600, target_session_attrs=wanted
+                )
                 try:
                     if (wanted == "any" or len(self._hosts) > 1) and await made.fetchval(_IS_READ_ONLY):
                         raise ConnectionError(_NO_PRIMARY)
