@@ -91,3 +91,14 @@ async def test_closing_takes_the_set_away(mem, db):
     assert tuple(await db.fetchrow(count)) == (1, 1)
     await mem.close()
     assert tuple(await db.fetchrow(count)) == (0, 0)
+
+
+async def test_an_erasure_finds_its_names_beyond_pages_of_records_that_only_look_alike(mem, db):
+    for number in range(600):
+        await mem.namespace("other", number, "user", "MARKER").set("k", 1)
+    await mem.flush()
+    for number in range(3):
+        await mem.namespace("user", "MARKER").set_many({f"SECRET{number}{n:0900}": 1 for n in range(300)}, durable=True)
+    await mem.namespace("user", "MARKER").erase()
+    naming = "SELECT count(*) FROM feed WHERE position($1 IN changes) > 0"
+    assert (await db.fetchval(naming, b"SECRET"), await db.fetchval(naming, b"MARKER")) == (0, 600)

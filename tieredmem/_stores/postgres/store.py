@@ -10,7 +10,7 @@ from typing import Any
 from ..._codec import paths
 from ..._model import NEVER, Address, Candidate, Commit, FeedPage, Following, Item, LogPage, Record, Rewrite, Survey
 from ...errors import ClosedError, OutcomeUnknownError, StoreError
-from ..changes import unpack_records
+from ..changes import unpack_records, without
 from ..keyuse import KeyUse, Ring, pack_ring, unpack_ring
 from ..protocol import unpack_tags
 from ..servers.shard_commits import Outcome, ShardCommit, Sweep, Verdict, sealed, unsealed
@@ -26,6 +26,7 @@ TURN = 5.0  # seconds after a sweeper's last step before another may take over
 _SCHEMA = re.compile(r"@(?=[.;])")
 _RECORD = "part || rest, version, expires, importance, stale, tags, rank"
 _LAST = 2**63 - 1
+_SCRUB_BYTES = 2**18
 _COMMIT = """SELECT verdict, numbers::text[], behind, @.this_server() FROM @.apply_commit(
     $1, $2, $3, $4, $5::text::bigint[], $6, $7, $8, $9, $10::text::bigint[], $11, $12, $13::text::int[],
     $14::text::text[], $15::text::bytea[], $16::text::bytea[], $17::text::int[], $18::text::bigint[],
@@ -207,7 +208,7 @@ class PostgresStore(ServerStore):
     async def survey(self, expired_before: float) -> Survey:
         """It is asked for about once a second, which is also when the feed is trimmed and erasures are finished."""
         if not expired_before:  # someone is only looking
-            return await super().survey(expired_before)
+            return Survey(await self._used_bytes(), False, False)
         ((used, hiding),) = await self._fetch("read", "SELECT * FROM @.tidy($1)", TRIM_EVERY)
         if hiding:
             while await self._take_turn() and await self._delete_hidden(paths.ROOT):
@@ -231,7 +232,22 @@ class PostgresStore(ServerStore):
     async def forget(self, erased: bytes) -> None:
         while await self._delete_hidden(erased):
             pass
-        await super().forget(erased)
+        await self._scrub_feed(erased)
+
+    async def _scrub_feed(self, erased: bytes) -> None:
+        """A page at a time, since unpacking the names of a million writes at once would stall the loop."""
+        sql = f"""SELECT xid::text, partition, writer, changes FROM (
+                      SELECT *, sum(length(changes)) OVER (ORDER BY xid, partition, writer) AS total FROM @.feed
+                      WHERE (xid, partition, writer) > ($2::text::xid8, $3, $4) AND xid < $5::text::xid8
+                          AND position($1::bytea IN changes) > 0 ORDER BY xid, partition, writer LIMIT 500) AS page
+                  WHERE total - length(changes) < {_SCRUB_BYTES} ORDER BY page.xid, partition, writer"""
+        ((end,),) = await self._fetch("scrub", "SELECT pg_snapshot_xmax(pg_current_snapshot())::text")
+        after = ["0", 0, 0]
+        while page := await self._fetch("scrub", sql, erased, *after, end):
+            if changed := [(*at, old, new) for *at, old in page if (new := without(old, erased)) != old]:
+                await self._replace_records(changed)  # another erasure may get there first, so the page is read again
+            else:
+                *after, _ = page[-1]
 
     async def candidates(self, limit: int) -> list[Candidate]:
         sql = """SELECT part || rest, version, rank, length(value) FROM @.live_entries WHERE rank IS NOT NULL
@@ -241,11 +257,8 @@ class PostgresStore(ServerStore):
             return []
         return [Candidate(*paths.address_of(at), version, rank, size, size + 150) for at, version, rank, size in rows]
 
-    async def _records_naming(self, path: bytes) -> list[tuple[Any, bytes]]:
-        sql = "SELECT xid::text, partition, writer, changes FROM @.feed WHERE position($1::bytea IN changes) > 0"
-        return [(tuple(at), changes) for *at, changes in await self._fetch("scrub", sql, path)]
-
-    async def _replace_records(self, changed: Sequence[tuple[Any, bytes, bytes]]) -> None:
+    async def _replace_records(self, changed: Sequence[tuple[Any, ...]]) -> None:
+        """Each is a record's key, what must still be there, and its successor."""
         # Locked in order, so that two erasures cannot deadlock.
         sql = """UPDATE @.feed SET changes = chosen.new FROM (
                      SELECT xid, partition, writer, new FROM unnest($1::text::text[], $2::text::bigint[],
@@ -253,7 +266,7 @@ class PostgresStore(ServerStore):
                      JOIN @.feed ON xid = x::xid8 AND partition = p AND writer = w AND changes = old
                      ORDER BY xid, partition, writer FOR UPDATE OF feed) AS chosen
                  WHERE (feed.xid, feed.partition, feed.writer) = (chosen.xid, chosen.partition, chosen.writer)"""
-        await self._fetch("scrub", sql, *zip(*((*at, old, new) for at, old, new in changed), strict=True))
+        await self._fetch("scrub", sql, *zip(*changed, strict=True))
 
     async def _key_use(self) -> tuple[KeyUse, int]:
         ((keys, generation),) = await self._select("SELECT keys, generation FROM @.meta")

@@ -278,8 +278,8 @@ class ServerStore(ABC):
     @abstractmethod
     async def _expired(self, before: float, limit: int) -> list[Sweep]: ...
 
-    async def _used_bytes(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    async def _used_bytes(self) -> int: ...
 
     async def _records_naming(self, path: bytes) -> list[tuple[Any, bytes]]:
         """The feed's records that hold these bytes, each with its place."""
