@@ -28,7 +28,7 @@ async def measure(plan: Plan) -> Report:
             urls = {"PostgreSQL": f"{postgres.url}?prefix=erase", "Redis": f"{redis.url}?prefix=erase"}
             await processes.together(*(partial(_fill, url, entries) for url in urls.values()))
             postgres.ask("ANALYZE")
-            rows = {name: await _erase(url, plan.pick(1, 0.05)) for name, url in urls.items()}
+            rows = {name: await _erase(url, plan.pick(3, 0.05)) for name, url in urls.items()}
     except servers.Missing as missing:
         raise Skipped(str(missing)) from None
     checks = [
@@ -65,12 +65,14 @@ async def _erase(url: str, calm: float) -> dict[str, float]:
         await eraser.drain()
 
     async with TieredMemory(url, registry=None) as eraser, TieredMemory(url, registry=None) as other:
-        usual = median((await beside(asyncio.ensure_future(asyncio.sleep(calm))))[0])
+        before, _ = await beside(asyncio.ensure_future(asyncio.sleep(calm)))
+        usual = median(before)
         began = perf_counter()
         own, others = await beside(asyncio.ensure_future(erase()))
         return {
             "the erase, s": perf_counter() - began,
             "usual write, ms": 1e3 * usual,
+            "longest delay before it, ms": 1e3 * (max(before) - usual),
             "own delay, ms": 1e3 * (max(own) - usual),
             "other's delay, ms": 1e3 * (max(others) - usual),
         }
