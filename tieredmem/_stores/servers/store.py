@@ -13,7 +13,6 @@ from zlib import crc32
 from ..._codec import paths
 from ..._model import Address, Append, Commit, Committed, Conflict, Record, Survey
 from ...errors import EncryptionKeyError, OutcomeUnknownError, StoreError
-from ..changes import without
 from ..keyuse import PLAIN, KeyUse, Ring
 from .shard_commits import Outcome, ShardCommit, Sweep, Verdict, split
 from .urls import ServerURL
@@ -222,14 +221,6 @@ class ServerStore(ABC):
     async def scrub(self, erased: Sequence[bytes] | None) -> None:  # noqa: B027
         """The server's files and logs are its own affair."""
 
-    async def forget(self, erased: bytes) -> None:
-        while True:
-            found = await self._records_naming(erased)
-            changed = [(at, old, new) for at, old in found if (new := without(old, erased)) != old]
-            if not changed:
-                return
-            await self._replace_records(changed)
-
     async def key_use(self) -> KeyUse:
         return (await self._key_use())[0]
 
@@ -280,14 +271,6 @@ class ServerStore(ABC):
 
     @abstractmethod
     async def _used_bytes(self) -> int: ...
-
-    async def _records_naming(self, path: bytes) -> list[tuple[Any, bytes]]:
-        """The feed's records that hold these bytes, each with its place."""
-        raise NotImplementedError
-
-    async def _replace_records(self, changed: Sequence[tuple[Any, bytes, bytes]]) -> None:
-        """Each is a place, the record that must still be there, and its successor."""
-        raise NotImplementedError
 
     @abstractmethod
     async def _key_use(self) -> tuple[KeyUse, int]:
