@@ -50,8 +50,8 @@ end
 function query.follow(position, seen_epoch, me, added, late, since, dropped, afresh, poll, lasts, shards, may_evict)
     ensure(shards, may_evict)
     local id, lapses, emptied, last_poll = reader_row(me)
-    if id and poll < last_poll then return end -- a delayed copy, for which nobody waits
-    if afresh then
+    if id and poll < last_poll then error({err = 'ERR a later poll has overtaken this one'}) end -- nobody waits for it
+    if afresh and poll ~= last_poll then -- a second copy must not throw away the inbox of the first
         retire(me)
         id, lapses, emptied = eight(call('HINCRBY', meta, 'followers', 1)), 0, 0
     end

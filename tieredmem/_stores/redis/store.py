@@ -230,6 +230,8 @@ class RedisStore(ServerStore):
 
     async def survey(self, expired_before: float) -> Survey:
         """What has expired counts only where it is our turn to sweep. Taking the turn deletes a fenced batch."""
+        if not expired_before:  # someone is only looking
+            return await super().survey(expired_before)
         self._clock_offset = expired_before - monotonic()
         found, me = await self._query_all("survey", repr(float(expired_before)), live=True), eight(self._sweeper)
         untidy = {shard for shard, (_, work, _) in found.items() if work}
@@ -239,6 +241,9 @@ class RedisStore(ServerStore):
         self._turns = {shard for shard in wanted if taken[shard] is True}
         self._left_to_others = untidy - self._turns
         return Survey(sum(used for used, _, _ in found.values()), bool(self._turns), False)
+
+    async def _used_bytes(self) -> int:
+        return sum(used for used, _, _ in (await self._query_all("survey", "0", live=True)).values())
 
     async def _expired(self, before: float, limit: int) -> list[Sweep]:
         with suppress(StoreError):  # the commit that this rides on says what is down
