@@ -58,8 +58,8 @@ def connect_reader(path: str) -> sqlite3.Connection:
     return db
 
 
-def connect_memory(name: str) -> WritingConnection:
-    db: WritingConnection = _connect(f"file:{name}?mode=memory&cache=shared", factory=WritingConnection)
+def connect_memory(name: str, factory: type[WritingConnection] = WritingConnection) -> WritingConnection:
+    db: WritingConnection = _connect(f"file:{name}?mode=memory&cache=shared", factory=factory)
     _make_schema(db)
     db.execute("PRAGMA temp_store = MEMORY")
     return db
@@ -76,7 +76,7 @@ def _uri(path: str, query: str) -> str:
 
 
 def _connect(uri: str, **options: Any) -> Any:
-    return sqlite3.connect(uri, PATIENCE, isolation_level=None, check_same_thread=False, uri=True, **options)
+    return sqlite3.connect(uri, timeout=PATIENCE, isolation_level=None, check_same_thread=False, uri=True, **options)
 
 
 def _create_private(path: str) -> None:

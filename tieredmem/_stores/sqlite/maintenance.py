@@ -96,7 +96,9 @@ def copy(db: sqlite3.Connection, target: str) -> None:
 
 
 def copy_file(path: str, target: str) -> None:
-    with closing(sqlite3.connect(Path(path).as_uri() + "?mode=ro", PATIENCE, isolation_level=None, uri=True)) as db:
+    with closing(
+        sqlite3.connect(Path(path).as_uri() + "?mode=ro", timeout=PATIENCE, isolation_level=None, uri=True)
+    ) as db:
         copy(db, target)
 
 

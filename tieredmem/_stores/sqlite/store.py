@@ -44,7 +44,7 @@ class SQLiteStore:
         self._scrubbing = False
         self._whereabouts: Whereabouts | None = None
         self._memory_name = uuid4().hex
-        self._memory_keeper: _Keeper | None = None
+        self._memory_keeper: WritingConnection | None = None
 
     def shard_of(self, path: bytes) -> int:
         return 0
@@ -83,7 +83,7 @@ class SQLiteStore:
 
     def _connect_writer(self) -> WritingConnection:
         if self._path is None:
-            self._memory_keeper = self._memory_keeper or _Keeper(files.connect_memory(self._memory_name))
+            self._memory_keeper = self._memory_keeper or files.connect_memory(self._memory_name, _Keeper)
             return files.connect_memory(self._memory_name)
         # SQLite puts its side files beside a link's target, and every process must agree on the lock's place.
         self._path = os.path.realpath(self._path)
@@ -238,11 +238,9 @@ class SQLiteStore:
         return kind(f"cannot {verb} the store {self._path or ':memory:'}: {cause}")
 
 
-class _Keeper:
+class _Keeper(WritingConnection):
     """An in-memory database lasts as long as a connection to it, and this one lasts as long as the store."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
-
     def __del__(self) -> None:
-        self._db.close()
+        # A mere holder could be finalised after its connection, which from Python 3.13 warns that it was left open.
+        self.close()
