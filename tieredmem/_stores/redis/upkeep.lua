@@ -12,7 +12,7 @@ function query.delete_fenced(path)
             if fence.start:sub(1, #path) == path then return fence, at end
         end
     end
-    budget = BATCH
+    budget = BATCH / 4 -- every other write waits for one of these, as long as the deletion lasts
     while budget > 0 and next_fence() do
         local fence, at = next_fence()
         fences_changed = true
