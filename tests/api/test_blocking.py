@@ -213,6 +213,14 @@ def test_a_call_for_a_loop_that_stands_still_fails_and_is_not_made_later(path):
     loop.close()
 
 
+def test_a_script_makes_a_backup(path, tmp_path):
+    with TieredMemory(path, registry=None).sync as mem:
+        mem.set("k", 1)
+        mem.backup(tmp_path / "copy.db")
+    with TieredMemory(tmp_path / "copy.db", registry=None).sync as copy:
+        assert copy.get("k") == 1
+
+
 def test_a_script_that_never_closes_keeps_its_writes_and_exits(path):
     program = "print(TieredMemory(sys.argv[1]).sync.get_or_set('k', os.getpid))"
     assert output_of(program, path) == output_of(program, path)

@@ -205,7 +205,7 @@ class TieredMemory(Namespace):
         """Copy a SQLite store as it is at one moment, with every write issued so far, while others go on writing.
 
         Args:
-            path: The file to write.
+            path: The file to write. One that is there already is replaced.
 
         Raises:
             StoreError: The store is a server, or the copy failed.
@@ -328,6 +328,7 @@ class SyncMemory(SyncNamespace):
     catch_up = blocking(TieredMemory.catch_up)
     drain = blocking(TieredMemory.drain)
     scrub = blocking(TieredMemory.scrub)
+    backup = blocking(TieredMemory.backup)
 
     def __enter__(self) -> Self:
         self.open()

@@ -139,7 +139,7 @@ class Runtime:
 
     def _check_not_closed(self) -> None:
         if self.state is State.CLOSING or self.state is State.CLOSED:
-            raise ClosedError("the memory is closed; await open() to use it again")
+            raise ClosedError("the memory is closed; open() it to use it again")
 
     async def ready(self) -> None:
         """On return, and until the caller next yields, the memory is serving."""
