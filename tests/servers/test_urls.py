@@ -30,3 +30,8 @@ def test_what_is_neither_a_file_nor_a_usable_url_is_refused_without_its_password
 @pytest.mark.parametrize("name", ["./localhost:6379", "bot@home.db", "data/user=1.db", "12:30.db", "it's.db"])
 def test_an_odd_name_of_a_file_is_still_a_file(name):
     assert TieredMemory(name)._engine.backend.file.endswith(name.removeprefix("./"))
+
+
+@pytest.mark.parametrize("url", ["redis://:pw@db:6379", "postgresql://bot:pw@db:5432/bots", "valkey://db:6379/0"])
+def test_a_whole_url_is_not_taken_for_a_mistake(url):
+    assert TieredMemory(url)._engine.backend.file is None
