@@ -147,6 +147,32 @@ async def test_an_erasure_that_waits_as_a_shard_goes_down_holds_nobody_up(mem, r
     assert written is None
 
 
+async def test_an_erasure_that_finds_a_shard_down_reaches_it_later_and_holds_nobody_up(
+    mem, make, ids, shards, live, dead
+):
+    for user in (live, dead):
+        await user.set("old", 1, durable=True)
+    shards.down[1] = False
+    with pytest.raises(StoreError):
+        await mem.namespace("user").erase()
+    await live.set("new", 1, durable=True)
+    await dead.set("new", 1)
+    await make().namespace("user", ids[0]).set("new", 2, durable=True)
+    async with live.lock("catching up"):
+        assert await live.get_many(["old", "new"]) == {"new": 2}
+    shards.down.clear()
+    await mem.flush()
+    assert [await make().namespace("user", n).get_many(["old", "new"]) for n in ids[:2]] == [{"new": 2}, {"new": 1}]
+
+
+async def test_a_user_can_be_erased_while_the_shard_of_the_warm_list_is_down(rig, live):
+    await live.set("k", 1)
+    rig.failing.add("read")
+    await live.erase()
+    rig.heal()
+    assert await live.get("k") is None
+
+
 async def test_the_others_go_on_though_the_buffer_was_full_when_a_shard_went_down(make, ids, monkeypatch):
     mem = make(max_pending_bytes=100_000)
     await mem.open()

@@ -19,6 +19,8 @@ from tieredmem import TieredMemory
         "postgresql+psycopg://bot:hunter2@db",
         "postgresql://bot:hun/ter2@db/bots",
         "redis://:hunter2@db?replicas=some",
+        "redis://db/0,password=hunter2",
+        "postgresql://bot%3Ahunter2@db/bots",
     ],
 )
 def test_what_is_neither_a_file_nor_a_usable_url_is_refused_without_its_password(store):

@@ -71,7 +71,13 @@ class Warmer:
 
     async def forget(self) -> None:
         """Delete every memory's list, durably."""
-        if await self._store.read([_MARK]) and (committed := self._writer.write_all([Clear(paths.WARM)], True)):
+        try:
+            marked = await self._store.read([_MARK])
+        except StoreError:
+            if self._prefix is not None or self._store.shards == 1:
+                raise
+            return  # a shard that is down must not stop erasures on the others for a list that nobody is likely to keep
+        if marked and (committed := self._writer.write_all([Clear(paths.WARM)], True)):
             await committed
 
     async def save(self) -> None:

@@ -233,8 +233,9 @@ class Flusher:
                 self._meter.commit(len(plan.commit.ops), perf_counter() - started)
             self._settle(plan, outcome)
             return None
-        if outcome.down and any(type(op) is Erase and is_wide(op) for op in plan.commit.ops):  # it cannot be parted
-            raise OutcomeUnknownError(*next(iter(outcome.down.values())).args)
+        if outcome.down and any(type(op) is Erase and is_wide(op) for op in plan.commit.ops):
+            self._leave_erasure_to_outages(plan, outcome)
+            return None
         if outcome.landed:
 
             def landed(path: bytes) -> bool:
@@ -244,10 +245,21 @@ class Flusher:
         self._buffer.sent = None
         if outcome.down:
             self.outages.begin(plan.commit, outcome.down)
+            self.outages.divert(outcome.down)
         self._cache.counts.conflicts += bool(outcome.entries or outcome.logs or not outcome.down)
         for path, key in (*outcome.entries, *outcome.logs):
             self._cache.invalidate(Change(Cause.DROPPED, path, (key,)), foreign=True)
         return outcome
+
+    def _leave_erasure_to_outages(self, plan: Plan, outcome: Conflict) -> None:
+        """An erasure of many partitions cannot be parted by its path. But it commits alone, so no shard refuses it."""
+        commit, error = plan.commit, OutcomeUnknownError(*next(iter(outcome.down.values())).args)
+        if len(commit.ops) > 1 or commit.expected or commit.expected_logs or commit.guards:
+            raise error
+        assert self._buffer.sealed is not None
+        fail(self._buffer.sealed.waiters, error)
+        self.outages.begin(commit, outcome.down)
+        self._settle(plan, Committed((), None))
 
     def _settle(self, plan: Plan, committed: Committed | None, only: Callable[[bytes], bool] | None = None) -> None:
         """With `only`, just those paths' part has been applied, and the rest stays sealed."""

@@ -41,7 +41,6 @@ class Outages:
             logger.warning("shard %d is down; its writes stay queued and will be retried: %s", shard, error)
             sent = replace(commit, shards=frozenset({shard}), sync=True, tidy=None)
             self._buffer.stranded[shard] = Stranded(sent, error, self._buffer.since or monotonic())
-        self.divert(down)
 
     def divert(self, just_sent: Iterable[int] = ()) -> None:
         """Take all that concerns those shards out of the sealed segment."""

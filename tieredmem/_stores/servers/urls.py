@@ -19,6 +19,8 @@ class ServerURL:
         login, _, self.hosts = parts.netloc.rpartition("@")
         stray = "@" in parts.path + "".join(value for name, value in self._options.items() if name not in _LOGIN)
         stray |= any("@" in name for name in self._options)
+        if "password=" in unquote(parts.path).lower() or "%3a" in login.partition(":")[0].lower():
+            raise ValueError("the store's URL has a password out of place; write user:password@host, or ?password=")
         if stray or "#" in url or not re.fullmatch(r"(?:(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d{1,5})?(?:,|$))+", self.hosts):
             raise ValueError("the store's URL is malformed; percent-encode any of / ? # @ in its password")
         self.scheme = parts.scheme.replace("valkey", "redis")
