@@ -151,7 +151,10 @@ class _RedisReplicated(Replicated[Redis]):
     def _await_replica(self) -> None:
         for node in (self.primary, self.replica):
             node.ask("CONFIG", "SET", "masterauth", PASSWORD)
-        wait_until(lambda: _follows(self.replica, self.primary), "starting a replica")
+        wait_until(self._replicates, "starting a replica")
+
+    def _replicates(self) -> bool:
+        return _follows(self.replica, self.primary)
 
 
 class RedisPair(_RedisReplicated):
@@ -194,7 +197,7 @@ class Sentinel(Redis):
         (self.folder / "sentinel.conf").write_text(
             f"bind 127.0.0.1\nport {self.port}\nrequirepass {PASSWORD}\nsentinel announce-ip 127.0.0.1\n"
             f"sentinel monitor main 127.0.0.1 {primary.port} 2\nsentinel auth-pass main {PASSWORD}\n"
-            "sentinel down-after-milliseconds main 700\nsentinel failover-timeout main 2000\n"
+            "sentinel down-after-milliseconds main 1500\nsentinel failover-timeout main 3000\n"
         )
         self.command = [self.command[0], "sentinel.conf", "--sentinel"]
 
@@ -253,6 +256,17 @@ class Sentinels(RedisPair):
     def cut_replication(self) -> None:
         self.settle()
         super().cut_replication()
+
+    def _replicates(self) -> bool:
+        """On a busy machine the Sentinels may fail over once more, or turn the promoted node back. They decide."""
+        named = {int(each.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main")[1]) for each in self.sentinels}
+        if named == {self.replica.port}:
+            self._swap()
+        if named == {self.primary.port} and not _is_primary(self.primary) and not _is_primary(self.replica):
+            self.primary.ask("REPLICAOF", "NO", "ONE")
+        if named == {self.primary.port} and _is_primary(self.primary):
+            self.replica.ask("REPLICAOF", "127.0.0.1", self.primary.port)
+        return super()._replicates()
 
     def _await_promotion(self) -> None:
         port = str(self.replica.port).encode()
