@@ -259,6 +259,8 @@ class Sentinels(RedisPair):
 
     def _replicates(self) -> bool:
         """On a busy machine the Sentinels may fail over once more, or turn the promoted node back. They decide."""
+        if any(map(_is_dead, self.sentinels)):  # they have yet to start
+            return super()._replicates()
         named = {int(each.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main")[1]) for each in self.sentinels}
         if named == {self.replica.port}:
             self._swap()
