@@ -185,6 +185,7 @@ class RedisPair(_RedisReplicated):
             self.replica.command = [*command, "--replicaof", "127.0.0.1", str(self.primary.port)]
             self.replica.start()
             self.replica.command = command
+        wait_until(self.replica.is_ready, "loading")
         self.replica.ask("REPLICAOF", "127.0.0.1", self.primary.port)
         self._await_replica()
 
@@ -259,15 +260,18 @@ class Sentinels(RedisPair):
 
     def _replicates(self) -> bool:
         """On a busy machine the Sentinels may fail over once more, or turn the promoted node back. They decide."""
+        import redis
+
         if any(map(_is_dead, self.sentinels)):  # they have yet to start
             return super()._replicates()
         named = {int(each.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main")[1]) for each in self.sentinels}
         if named == {self.replica.port}:
             self._swap()
-        if named == {self.primary.port} and not _is_primary(self.primary) and not _is_primary(self.replica):
-            self.primary.ask("REPLICAOF", "NO", "ONE")
-        if named == {self.primary.port} and _is_primary(self.primary):
-            self.replica.ask("REPLICAOF", "127.0.0.1", self.primary.port)
+        with suppress(redis.BusyLoadingError):
+            if named == {self.primary.port} and not _is_primary(self.primary) and not _is_primary(self.replica):
+                self.primary.ask("REPLICAOF", "NO", "ONE")
+            if named == {self.primary.port} and _is_primary(self.primary) and _is_primary(self.replica):
+                self.replica.ask("REPLICAOF", "127.0.0.1", self.primary.port)
         return super()._replicates()
 
     def _await_promotion(self) -> None:
