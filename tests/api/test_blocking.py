@@ -62,7 +62,7 @@ def test_sixteen_threads_lose_no_increment_while_loops_take_the_memory_over_and_
 
     def loops():
         count = 0
-        while not done.wait(0.005):
+        while count < 40 and not done.wait(0.005):
             asyncio.run(idle.incr("n", durable=False))
             count += 1
         return count

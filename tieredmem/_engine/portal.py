@@ -212,7 +212,7 @@ class Portal:
             if standby is None or standby.ending or not standby.thread.is_alive():
                 if standby is not None:
                     standby.end()
-                standby = runtime.standby = Standby(self._may_end)
+                standby = runtime.standby = Standby(self._may_end, runtime.guests)
             return standby.loop
 
     def _may_end(self, standby: Standby) -> bool:
