@@ -67,7 +67,8 @@ async def test_an_erasure_by_any_process_removes_the_user_s_names_for_good(make,
     monkeypatch.setattr(warmer, "_SAVE_EVERY", 0.01)
     mem, eraser = await warm(make), make()
     await mem.namespace("user", "secret-name").set("secret-key", 1, durable=True)
-    await until(lambda: mem.stats().writes > 3)
+    writes = mem.stats().writes
+    await until(lambda: mem.stats().writes > writes)
     await mem.flush()
     assert b"secret-name" in await stored_names(eraser)
     Rig.of(mem).failing.add("read_feed")  # so it goes on listing the user
