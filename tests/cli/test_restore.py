@@ -19,7 +19,8 @@ CRASH = """
 
 # The command, which sends itself a signal once the copy has passed SQLite's cache and reached the disk.
 INTERRUPTED = """
-    import contextlib, itertools
+    import contextlib, itertools, signal
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it ignored
     from tieredmem._cli import main, terminal
     number, steps = int(sys.argv.pop(1)), itertools.count(1)
     def progress(_bytes):
