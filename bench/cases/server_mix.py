@@ -51,7 +51,7 @@ async def measure(plan: Plan) -> Report:
     return Report(
         [Table("A skewed workload on a server (higher is better)", by_row({"per second": rates}), ["per second"])],
         [
-            Check(f"speed against {peer}", rates[f"{server}: tieredmem"] / rates[f"{server}: {peer}"], ">=", 5, "x")
+            Check(f"speed against {peer}", rates[f"{server}: tieredmem"] / rates[f"{server}: {peer}"], ">=", 10, "x")
             for server, peer in (("Redis", "redis-py"), ("PostgreSQL", "asyncpg"))
         ],
         {"keys": keys, "operations": count, "rounds": rounds},

@@ -73,7 +73,12 @@ class Rates(Keys):
         entry = self._entries.get(key) if type(key) is str else self._entries.get(checks.key(key))
         if entry is None or (state := tiers.hit(entry)) is MISS:
             state = await self.get(key, _UNUSED)
-        verdict = _judge(state, tiers.clock(), limit, per, cost)
+        now = tiers.clock()
+        if type(state) is tuple and len(state) == 3 and cost >= 1:  # `_judge`'s usual refusal, inlined for speed
+            tag, since, used = state
+            if tag == _TAG and now >= since and (free := limit - used + (now - since) * limit / per) < 0.99:
+                return _new(RateLimit, (False, 0, (cost - free) * per / limit))
+        verdict = _judge(state, now, limit, per, cost)
         if type(verdict) is RateLimit:
             return verdict
         return await self._admit(checks.key(key), limit, per, cost)

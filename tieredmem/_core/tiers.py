@@ -30,6 +30,7 @@ MISS: Final[Any] = object()
 _READS_COUNTED: Final = 2048  # of a run of hits
 _TEMPLATE_AFTER: Final = 16  # uses: making a template costs about as much as that many hits then save
 _TEMPLATE_BYTES: Final = 8 * 1024  # of values, at a time: well under a millisecond
+_BUSY: Final = 4  # times as soon and as many, after a run so long that most of its uses go uncounted
 _PURGE_STEP: Final = 512  # entries: a millisecond or two
 _TUNE_EVERY: Final = 16  # admissions
 _SAME_WORTH: Final = 0.78  # a rewrite that keeps this share of its importance for each byte keeps its place in L1
@@ -118,7 +119,9 @@ class Tiers:
 
     def count_reads(self, templates: bool = False) -> None:
         """Empty the read buffer. With `templates` it may make some, and so may evict."""
-        count, l1, spare = len(self.reads), self.l1, _TEMPLATE_BYTES * templates
+        count, l1 = len(self.reads), self.l1
+        busy = _BUSY if count > _READS_COUNTED else 1
+        spare, enough = _TEMPLATE_BYTES * templates * busy, _TEMPLATE_AFTER // busy
         entries = self.reads[max(0, count - _READS_COUNTED) : count]
         del self.reads[:count]
         self._hits += count
@@ -128,7 +131,7 @@ class Tiers:
             entry.uses += 1
             if entry.sampled:
                 self._sample(entry, _hash(entry), entry.size, entry.importance, HIT)
-            if spare > 0 and entry.payload is entry.data and entry.uses >= _TEMPLATE_AFTER and entry.data:
+            if spare > 0 and entry.payload is entry.data and entry.uses >= enough and entry.data:
                 spare -= len(entry.data)
                 l1.resize(entry, entry.size + payloads.make_template(self._codec, entry, l1.bytes, l1.max_bytes))
         self.tick = tick
