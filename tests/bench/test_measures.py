@@ -51,7 +51,7 @@ async def test_the_replays_large_l2_does_not_flatter_l1(tmp_path, trace):
     keys = traces.read(trace)
     hits = await replay.through_l1(tmp_path / "a.db", keys, lambda _: ("value", 0.5), l1_entries=50)
     ratio = await replay.l1_hit_ratio(tmp_path / "c.db", keys, lambda _: ("value", 0.5), l1_entries=50)
-    assert ratio == pytest.approx(sum(hits) / len(keys), rel=0.05)
+    assert ratio == sum(hits) / len(keys)
     async with TieredMemory(tmp_path / "b.db", l1_entries=50, l2_bytes=0, registry=None) as memory:
         for key in keys:
             if await memory.get(key) is None:
