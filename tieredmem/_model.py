@@ -167,6 +167,10 @@ def is_wide(op: Op) -> bool:
     """Whether it concerns partitions other than its own, so that every shard and every reader must get it."""
     if type(op) is Invalidate and op.path.endswith(paths.BELOW):
         return paths.spans_partitions(paths.parent(op.path))
+    return is_wide_erase(op)
+
+
+def is_wide_erase(op: Op) -> bool:
     return type(op) is Erase and paths.spans_partitions(op.path)
 
 

@@ -117,9 +117,8 @@ class _Cached:
 
     def _load_blocking(self, name: Any, args: Arguments, kwargs: Keywords) -> Any:
         engine, address, request = self._engine, self._naming.address(name, args, kwargs), self._request(args, kwargs)
-        request = request._replace(refresher=on_new_thread(request.loader))
         if engine.portal.is_own_thread():
-            value = engine.loads.get_at_once(*address, request)
+            value = engine.loads.get_at_once(*address, request._replace(refresher=on_new_thread(request.loader)))
             self._list(name, address)
             return value
         return load_blocking(engine.portal, request, functools.partial(self._get, name, address))
@@ -150,9 +149,9 @@ class _Cached:
 
 def load_blocking(portal: Portal, request: LoadRequest, get: Callable[[LoadRequest], Coroutine[Any, Any, Any]]) -> Any:
     """Have `get` load one key with a plain loader. That runs on the calling thread, unless it may be timed out."""
-    mailbox = Mailbox()
-    loader = mailbox.runs(request.loader) if request.options.timeout == NEVER else on_new_thread(request.loader)
-    request = request._replace(loader=loader, refresher=on_new_thread(request.loader))
+    mailbox, apart = Mailbox(), on_new_thread(request.loader)
+    loader = mailbox.runs(request.loader) if request.options.timeout == NEVER else apart
+    request = request._replace(loader=loader, refresher=apart)
     return portal.call("get_or_set", lambda: get(request), mailbox=mailbox, instead=lambda: mailbox.results)
 
 

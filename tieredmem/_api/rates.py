@@ -70,7 +70,7 @@ class Rates(Keys):
             self._writable()
             limit, per, cost = _checked(limit, per, cost)
         tiers = self._tiers
-        entry = self._entries.get(key) if type(key) is str else self._entries.get(checks.key(key))
+        entry = self._entries.get(key if type(key) is str else checks.key(key))
         if entry is None or (state := tiers.hit(entry)) is MISS:
             state = await self.get(key, _UNUSED)
         now = tiers.clock()
@@ -111,7 +111,7 @@ def _judge(state: Any, now: float, limit: int, per: float, cost: float) -> RateL
         used = 0.0
     excess = used + cost - limit
     if excess > 1e-3 or excess > _SLACK * rate + 1e-9:
-        return _new(RateLimit, (False, 0 if limit - used < 0.99 else _whole(limit - used), excess / rate))
+        return _new(RateLimit, (False, _whole(limit - used), excess / rate))
     return used + cost
 
 

@@ -10,7 +10,7 @@ from ..._core.atomics import Plan
 from ..._core.buffer import Segment
 from ..._core.cache import Cache
 from ..._core.delta import Delta, log_ops, overlay
-from ..._model import NEVER, Append, Cause, Change, Committed, Conflict, Erase, LogOp, Put, Tidy, describe, is_wide
+from ..._model import NEVER, Append, Cause, Change, Committed, Conflict, LogOp, Put, Tidy, describe, is_wide_erase
 from ..._stores.protocol import Store
 from ...errors import OutcomeUnknownError, StoreError
 from ...metrics._publisher import Meter
@@ -233,7 +233,7 @@ class Flusher:
                 self._meter.commit(len(plan.commit.ops), perf_counter() - started)
             self._settle(plan, outcome)
             return None
-        if outcome.down and any(type(op) is Erase and is_wide(op) for op in plan.commit.ops):
+        if outcome.down and any(map(is_wide_erase, plan.commit.ops)):
             self._leave_erasure_to_outages(plan, outcome)
             return None
         if outcome.landed:

@@ -7,7 +7,7 @@ from time import monotonic
 
 from ..._core.buffer import Stranded
 from ..._core.cache import Cache
-from ..._model import Cause, Change, Commit, Committed, Erase, is_wide
+from ..._model import Cause, Change, Commit, Committed, is_wide_erase
 from ..._stores.protocol import Store
 from ...errors import OutcomeUnknownError, StoreError
 from ..waiting import fail
@@ -46,7 +46,7 @@ class Outages:
         """Take all that concerns those shards out of the sealed segment."""
         segment, stranded, shard_of = self._buffer.sealed, self._buffer.stranded, self._store.shard_of
         assert segment is not None
-        if any(type(op) is Erase and is_wide(op) for delta in segment.deltas for op in delta.ops()):
+        if any(is_wide_erase(op) for delta in segment.deltas for op in delta.ops()):
             raise self.error or StoreError()
         sent = set(just_sent)
         for atomic in segment.atomics:

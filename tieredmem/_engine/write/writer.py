@@ -11,7 +11,7 @@ from ..._core.cache import Cache
 from ..._core.delta import OP_BYTES, op_size
 from ..._core.freshness import Role, Watch
 from ..._core.payloads import NO_VALUE
-from ..._model import Erase, Op, Put, describe, is_wide
+from ..._model import Op, Put, describe, is_wide_erase
 from ..._stores.protocol import Store
 from ...errors import LimitError, StoreError
 from ..runtime import Runtime, State
@@ -164,9 +164,7 @@ class Writer:
     def _cannot_wait(self, ops: Sequence[Op]) -> bool:
         """Writes for shards that are down are taken until the buffer is half full."""
         stranded, full = self._buffer.stranded, self._buffer.size > self.room // 2
-        return any(
-            (type(op) is Erase and is_wide(op)) or (full and self._store.shard_of(op.path) in stranded) for op in ops
-        )
+        return any(is_wide_erase(op) or (full and self._store.shard_of(op.path) in stranded) for op in ops)
 
     def advance(self) -> None:
         """Accept as many waiting writes as now fit. The store must be open."""
