@@ -18,7 +18,7 @@ from .._codec.paths import to_bytes
 from .._layers import Row
 from ..errors import LimitError
 from . import _terms
-from ._keywords import Array, Keywords, term_hash
+from ._keywords import Array, Keywords
 from ._labels import Labels
 from ._packing import pack_list, unpack_list
 from ._speakers import Speakers
@@ -56,26 +56,6 @@ def checksum(text: str) -> int:
     return crc32(to_bytes(text))
 
 
-class _Vocabulary(Vocabulary):
-    """With the hashes that `Keywords` uses."""
-
-    def __missing__(self, word: bytes) -> int:
-        term = self[word] = term_hash(_terms.of_word(word.decode(), self._language))
-        return term
-
-
-class _Speakers(Speakers):
-    """Speakers who can be put in a snapshot."""
-
-    def to_array(self) -> Array:
-        return pack_list(self._names[1:])
-
-    def from_array(self, packed: Array) -> None:
-        for name in unpack_list(packed):
-            self._numbers[name] = len(self._names)
-            self._names.append(name)
-
-
 class FactIndex:
     """The index of one long-term memory: a row of numbers for each text, with its terms and vector."""
 
@@ -87,13 +67,13 @@ class FactIndex:
         self._awaited: dict[str, list[int]] = {}  # by a turn's id: rows that follow it, but came first
         self._names_bytes = 4000
         self._gone = 0
-        self._vocabulary = _Vocabulary(language)  # of the rows that came since the last `tidy`
+        self._vocabulary = Vocabulary(language)  # of the rows that came since the last `tidy`
         self.ids: list[str] = []
         self.rows: dict[str, int] = {}
         self.categories: dict[str | None, int] = {None: 0}
         self.keywords = Keywords()
         self.labels = Labels()
-        self.speakers = _Speakers(language)
+        self.speakers = Speakers(language)
         self.vectors = None if dimensions is None else Vectors(dimensions)
         self.linked = False
         self.misfit = False  # its vectors are of another size than the embedder's now are

@@ -9,6 +9,7 @@ import numpy as np
 from .._text.words import pieces
 from . import _terms
 from ._keywords import Array, Keywords
+from ._packing import pack_list, unpack_list
 
 # Up to four words and a colon, but not the colon of a time or a URL.
 _LEADING_NAME = re.compile(
@@ -30,6 +31,14 @@ class Speakers:
     @property
     def size(self) -> int:
         return self.names.size + 170 * len(self._numbers)
+
+    def to_array(self) -> Array:
+        return pack_list(self._names[1:])
+
+    def from_array(self, packed: Array) -> None:
+        for name in unpack_list(packed):
+            self._numbers[name] = len(self._names)
+            self._names.append(name)
 
     def of(self, memory: dict[str, Any]) -> int:
         """The number of its author, or else of its leading `Name:`, or 0."""

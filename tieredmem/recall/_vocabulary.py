@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from . import _terms
-from ._keywords import Array
+from ._keywords import Array, term_hash
 
 _END = b"."  # of a text; no word has one
 _WORDS = bytes(ord(chr(byte).lower()) if byte < 128 and chr(byte).isalnum() else 32 for byte in range(256))
@@ -19,7 +19,7 @@ class Vocabulary(dict[bytes, int]):
         self._language = language
 
     def __missing__(self, word: bytes) -> int:
-        term = self[word] = hash(_terms.of_word(word.decode(), self._language))
+        term = self[word] = term_hash(_terms.of_word(word.decode(), self._language))
         return term
 
     def occurrences(self, texts: Sequence[str]) -> tuple[Array, Array]:
