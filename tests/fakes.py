@@ -39,6 +39,7 @@ class Rig:
         self.calls = Counter()
         self.commits = []
         self.failing = set()  # names of calls that raise instead of running
+        self.fails_now = lambda name: False  # the same, asked for each call
         self.replies_to_lose = 0  # commits that run, and then raise
         self._next = {}
         self._pauses = []
@@ -64,6 +65,7 @@ class Rig:
 
     def heal(self):
         self.failing.clear()
+        self.fails_now = lambda name: False
         self.replies_to_lose = 0
         self._next.clear()
         while self._pauses:
@@ -74,7 +76,7 @@ class Rig:
             self.calls[name] += 1
             if pause := self._next.pop((name, False), None):
                 await pause.hold()
-            if name in self.failing:
+            if name in self.failing or self.fails_now(name):
                 raise StoreError("the rig is failing")
             pause = self._next.pop((name, True), None)
             result = await method(*args)

@@ -91,6 +91,23 @@ async def test_queued_writes_land_once_and_in_order(make, mem, shards, ids, dead
     audit(mem)
 
 
+@either_way
+async def test_an_append_lands_once_though_another_shards_conflict_could_not_be_read(
+    make, rig, shards, ids, live, dead, applies
+):
+    await live.incr("n")
+    rig.failing.add("read_feed")
+    await make().namespace("user", ids[0]).incr("n")  # so the value that is cached will be refused
+    shards.down[1] = applies
+    rig.failing.add("read")
+    calls = live.incr("n"), dead.log("l").append("once", durable=True)
+    assert all(isinstance(each, StoreError) for each in await asyncio.gather(*calls, return_exceptions=True))
+    shards.down.clear()
+    rig.heal()
+    await dead.log("l").append("next", durable=True)
+    assert await make().namespace("user", ids[1]).log("l").tail(9) == ["once", "next"]
+
+
 async def test_a_log_shows_its_queued_appends_while_they_are_on_their_way_again(mem, rig, shards, dead):
     shards.down[1] = True
     await strand(dead)
@@ -275,6 +292,8 @@ async def test_shards_that_come_and_go_at_random_lose_and_repeat_nothing(make, m
                 elif dice == 4:
                     await other.namespace("user", n).incr("n")
                     counted[n] += 1
+                    await user.incr("n")  # most likely refused at first
+                    counted[n] += 1
                 elif dice == 5:
                     assert await user.log("l").tail(99) == appended[n]
                 elif dice == 6:
@@ -285,7 +304,7 @@ async def test_shards_that_come_and_go_at_random_lose_and_repeat_nothing(make, m
                     appended[n] = []
                     await user.log("l").clear()
             except StoreError as error:
-                doubtful[n] += dice == 3 and isinstance(error, OutcomeUnknownError)
+                doubtful[n] += dice in (3, 4) and isinstance(error, OutcomeUnknownError)
             await asyncio.sleep(chance.random() / 200)
 
     async def disturb():
@@ -297,6 +316,7 @@ async def test_shards_that_come_and_go_at_random_lose_and_repeat_nothing(make, m
             audit(mem)
             await asyncio.sleep(chance.random() / 50)
 
+    rig.fails_now = lambda call: chance.random() < (0.5 if call == "read" else 0.05)
     disturbing = asyncio.create_task(disturb())
     try:
         await asyncio.gather(*map(serve, range(9)))

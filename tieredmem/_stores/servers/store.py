@@ -23,6 +23,9 @@ Rows = tuple[list[tuple[Address, Record]], bool]  # and whether more may follow
 
 _PAGE = 512
 _TRY_AGAIN = (Verdict.WAIT, Verdict.UNKNOWN_KEY)
+# After any other verdict, a failure leaves the outcome unknown: a shard that is down may have applied its part, and one
+# that said to wait may yet apply a copy that was delayed. After a plain StoreError, the part gets a new number.
+_NOT_APPLIED = (Verdict.REFUSED, Verdict.UNKNOWN_KEY)
 
 
 class _LoopWithoutThreads(asyncio.SelectorEventLoop):
@@ -122,7 +125,7 @@ class ServerStore(ABC):
                 await self._deliver_all(commit, parts, outcomes)
                 return await self._conclude(commit, parts, outcomes)
             except StoreError as error:
-                if any(outcome.verdict is Verdict.APPLIED for outcome in outcomes.values()):
+                if any(outcome.verdict not in _NOT_APPLIED for outcome in outcomes.values()):
                     raise OutcomeUnknownError(*error.args) from None
                 raise
 
