@@ -51,8 +51,8 @@ class Meter:
             self._commit_seconds = self._instruments.commit_seconds.labels(self._name)
             self._commit_size = self._instruments.commit_size.labels(self._name)
             self._load_seconds = self._instruments.load_seconds.labels(self._name)
-            for purpose in get_args(Purpose):  # a rate misses the first call of a series that does not start at 0
-                self._count_call(purpose, 0, 0, 0)
+            # All are made now, since a rate misses the first call of a series that does not start at 0.
+            self._model_counters = {purpose: self._counters_for(purpose) for purpose in get_args(Purpose)}
             self._started = True
             _meters.append(self)
             self.publish()
@@ -87,17 +87,20 @@ class Meter:
 
     def model_call(self, purpose: Purpose, sent: int, received: int, seconds: float) -> None:
         if self._started:
-            self._instruments.model_seconds.labels(*self._count_call(purpose, 1, sent, received)).observe(seconds)
+            calls, inputs, outputs = self._model_counters[purpose]
+            calls.inc()
+            inputs.inc(sent)
+            if outputs is not None:
+                outputs.inc(received)
+            self._instruments.model_seconds.labels(*self._model_labels(purpose)).observe(seconds)
 
-    def _count_call(self, purpose: Purpose, calls: int, sent: int, received: int) -> tuple[str, str, str]:
-        """Returns the labels."""
-        families, model = self._instruments, "embedder" if purpose in EMBEDDER_PURPOSES else "llm"
-        labels = self._name, model, purpose
-        families.model_calls.labels(*labels).inc(calls)
-        families.model_input.labels(*labels).inc(sent)
-        if model == "llm":
-            families.model_output.labels(*labels).inc(received)
-        return labels
+    def _model_labels(self, purpose: Purpose) -> tuple[str, str, str]:
+        return self._name, "embedder" if purpose in EMBEDDER_PURPOSES else "llm", purpose
+
+    def _counters_for(self, purpose: Purpose) -> tuple[Counter, Counter, Counter | None]:
+        families, labels = self._instruments, self._model_labels(purpose)
+        outputs = None if purpose in EMBEDDER_PURPOSES else families.model_output.labels(*labels)
+        return families.model_calls.labels(*labels), families.model_input.labels(*labels), outputs
 
     def read(self) -> tuple[Stats, dict[str, int]]:
         """Move the counters on, and return the instance's state and budgets."""

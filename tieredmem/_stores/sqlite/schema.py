@@ -75,8 +75,9 @@ COMMIT;
 """
 
 # Whether the row with this `address` may be seen: it is in none of the ranges that `deletions.py` is working through.
-VISIBLE = """address >= ifnull(
-    (SELECT meta.value FROM meta WHERE name BETWEEN x'' AND address ORDER BY name DESC LIMIT 1), x'')"""
+# Usually there are none, which SQLite finds out once for a statement, and not for each row.
+VISIBLE = """(NOT EXISTS (SELECT 1 FROM meta WHERE name >= x'') OR address >= ifnull(
+    (SELECT meta.value FROM meta WHERE name BETWEEN x'' AND address ORDER BY name DESC LIMIT 1), x''))"""
 
 RECORD_COLUMNS = "version, expires, importance, stale, tags, rank, checksum, value"
 

@@ -12,7 +12,7 @@ from .schema import VISIBLE, in_bulk, pack_address, span
 # Going by rowid reads each page once, which takes half the time of going by address.
 _VERSIONS = f"""SELECT ifnull(group_concat(version), ''), ifnull(group_concat(rowid), '') FROM entries WHERE rowid IN (
                     SELECT rowid FROM entries WHERE address >= ? AND address < ?
-                    AND (NOT EXISTS (SELECT 1 FROM meta WHERE name >= x'') OR {VISIBLE}))"""
+                    AND {VISIBLE})"""
 _ADDRESSES = "SELECT address FROM entries WHERE rowid IN (VALUES {})"
 
 
