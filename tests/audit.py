@@ -45,7 +45,7 @@ def audit_tiers(tiers):
         assert all((space.tagged or {}).values())
         if path:
             assert own or space.children, "an empty namespace was kept"
-            assert space in tiers.spaces.by_path[paths.parent(path)].children
+            assert tiers.spaces.by_path[paths.parent(path)].children[space.name] is space
 
 
 def audit_cache(cache):

@@ -80,6 +80,8 @@ def child_path(path: bytes, segments: tuple[Key, ...]) -> bytes:
     for segment in segments:
         if type(segment) is str and 0 < len(segment) <= SHORT_KEY and segment.isprintable():
             path += segment.encode() + b"\0"  # it has nothing to escape
+        elif type(segment) is int and -_BIG < segment < _BIG:
+            path += b"%d\0" % segment
         else:
             path += paths.segment(key(segment, "namespace segment"))
     # A path's size is that of its segments in UTF-8, with a byte between each two. Escapes are not the user's doing.

@@ -56,6 +56,21 @@ async def test_a_handle_outlives_its_namespace_in_the_tiers(mem):
         assert await handle.get("k") is None
 
 
+async def test_a_namespace_in_ram_is_reached_by_its_own_names_alone(mem):
+    numbers = [0, 1, -1, 10, 10**19 - 1, 10**19, 2**300]
+    texts = ["00", "01", "-0", "+1", " 1", "1\n", "1_0", "1.0", "\N{ARABIC-INDIC DIGIT ONE}", "1\0", "True", "\ud800"]
+    for name in (*numbers, *texts):
+        await mem.namespace("user", name).set("k", str(name))
+    await mem.namespace("user").log("l").append(1)
+    await mem.namespace("user").log("l").tail(1)
+    for name in (*numbers, *map(str, numbers), *texts):
+        assert await mem.namespace("user", name).get("k") == str(name)
+        assert await mem.namespace("user").namespace(name).get("k") == str(name)
+    for equal_to_a_name in (True, False, 1.0, b"\xfelog\0"):
+        with pytest.raises(TypeError, match="namespace"):
+            mem.namespace("user", equal_to_a_name)
+
+
 @pytest.mark.parametrize(
     ("segments", "error"), [([None], TypeError), ([""], ValueError), (["x" * 256] * 2, LimitError)]
 )

@@ -18,7 +18,6 @@ from .lock import Lease, Locked
 from .log import Log
 
 _new = object.__new__
-_LONGEST_PATH = checks.MAX_PATH_BYTES
 
 
 class Namespace(Calls):
@@ -43,19 +42,19 @@ class Namespace(Calls):
         Raises:
             LimitError: The whole path is longer than 512 bytes.
         """
-        # For a kind and a number, this is `checks.child_path` and `Keys.__init__`, inlined for speed.
-        try:
-            kind, id = segments if len(segments) == 2 else (0, 0)
-            usual = type(id) is int and type(kind) is str and kind.isidentifier()
-            path = self._path + f"{kind}\0{id}\0".encode() if usual else b""
-        except ValueError:
-            path = b""
-        if not 0 < len(path) <= _LONGEST_PATH:
-            path = checks.child_path(self._path, segments)
-        child: Namespace = _new(Namespace)
-        child._engine, child._path, child._readonly = self._engine, path, readonly or self._readonly
+        child: Namespace = _new(Namespace)  # `Keys.__init__`, inlined for speed
+        child._engine = self._engine
         child._tiers = tiers = self._tiers
-        child._entries = tiers.spaces.by_path.get(path, NO_SPACE).entries
+        child._readonly = readonly or self._readonly
+        space = tiers.spaces.by_path.get(self._path, NO_SPACE)
+        for segment in segments:  # one that is in RAM is found by its names. True and 1.0 equal 1, but are no segments
+            space = space.children.get(segment, NO_SPACE) if type(segment) is str or type(segment) is int else NO_SPACE
+        if space is NO_SPACE:
+            child._path = checks.child_path(self._path, segments)
+            space = tiers.spaces.by_path.get(child._path, NO_SPACE)
+        else:
+            child._path = space.path
+        child._entries = space.entries
         return child
 
     @property

@@ -96,22 +96,28 @@ class Entry:
 class Space:
     """One namespace's entries, in both tiers. It exists only while it or a namespace below it has any."""
 
-    __slots__ = ("children", "cost", "digest", "entries", "followed", "in_l1", "in_l2", "parent", "path", "tagged")
+    __slots__ = ("children", "digest", "entries", "followed", "in_l1", "in_l2", "name", "parent", "path", "tagged")
 
-    def __init__(self, path: bytes, digest: bytes, parent: "Space | None") -> None:
+    def __init__(self, path: bytes, digest: bytes, parent: "Space | None", name: Any) -> None:
         self.path = path
+        self.name = name  # among its parent's children
         self.digest = digest
         self.parent = parent
-        self.cost = (SPACE_BYTES + len(path)) * path.count(b"\0")  # charged to each tier that holds any of its entries
         self.entries: dict[str, Entry] = {}  # handles keep a reference to this dict, so it is never replaced
         self.followed = False  # it has had entries, so its partition is followed in the feed
         self.in_l1 = 0
         self.in_l2 = 0
-        self.children: dict[Space, None] | None = None
+        self.children = _NO_CHILDREN
         self.tagged: dict[str, dict[str, None]] | None = None
 
+    @property
+    def cost(self) -> int:
+        """Charged to each tier that holds any of its entries."""
+        return (SPACE_BYTES + len(self.path)) * self.path.count(b"\0")
 
-NO_SPACE: Final = Space(b"", b"", None)
+
+_NO_CHILDREN: Final[dict[Any, Space]] = {}  # shared, so it is replaced before a child is added
+NO_SPACE: Final = Space(b"", b"", None, None)
 
 
 def remove_key(table: dict[Any, Any], key: Any) -> None:

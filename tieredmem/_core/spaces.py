@@ -1,14 +1,17 @@
 """The tree of the namespaces that have entries in RAM, and their tags."""
 
+import re
 from collections.abc import Iterator
 
 from .._codec import paths
 from .entry import Entry, Space, remove_key
 from .interest import Interest
 
+_NUMBER = re.compile(rb"(?:0|-?[1-9][0-9]{0,18})\0").fullmatch  # longer ones could be chosen to share a hash
+
 
 class Spaces:
-    """Finds a namespace by its path, or by the digest with which the feed tells of an erasure."""
+    """Finds a namespace by its path, by its names, or by the digest with which the feed tells of an erasure."""
 
     def __init__(self) -> None:
         self.by_path: dict[bytes, Space] = {}
@@ -24,11 +27,12 @@ class Spaces:
         space = self.by_path.get(path)
         if space is None:
             parent = self.make(paths.parent(path)) if path else None
-            space = self.by_path[path] = Space(path, paths.digest(path), parent)
+            name = None if parent is None else _name(path[len(parent.path) :])
+            space = self.by_path[path] = Space(path, paths.digest(path), parent, name)
             self.by_digest[space.digest] = space
             if parent is not None:
                 parent.children = parent.children or {}
-                parent.children[space] = None
+                parent.children[name] = space
         return space
 
     def unlist(self, entry: Entry) -> None:
@@ -40,8 +44,15 @@ class Spaces:
                 self.interest.release(space.path)
             del self.by_path[space.path]
             self.by_digest.pop(space.digest, None)
-            remove_key(space.parent.children or {}, space)
+            remove_key(space.parent.children, space.name)
             space = space.parent
+
+
+def _name(segment: bytes) -> int | str | bytes:
+    """As a program would most likely write it, so that a handle finds its namespace without building the path."""
+    if _NUMBER(segment):
+        return int(segment[:-1])
+    return paths.segment_name(segment) if paths.is_users(segment) else segment
 
 
 def tag(entry: Entry) -> None:
@@ -62,5 +73,5 @@ def keys_in(space: Space, below: bool, tag: str | None) -> Iterator[tuple[bytes,
     """The tree may change while this is read."""
     for key in list(space.entries if tag is None else (space.tagged or {}).get(tag, ())):
         yield space.path, key
-    for child in list(space.children or ()) if below else ():
+    for child in list(space.children.values()) if below else ():
         yield from keys_in(child, True, tag)
