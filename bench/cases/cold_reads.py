@@ -1,10 +1,17 @@
 """Cold reads: a newly opened cache reads distinct keys in random order. The system has the file in its page cache.
 
-diskcache called directly blocks the event loop, so the targets are against diskcache in threads.
+diskcache called directly blocks the event loop, so the targets are against diskcache in threads. The floor is
+aiosqlite alone on tieredmem's file: one query for all the reads that wait, and `unpackb`, with no cache and no checks.
 """
 
+import asyncio
 from functools import partial
+from pathlib import Path
 from random import Random
+from typing import Any
+
+import aiosqlite
+from msgpack import unpackb
 
 from tieredmem import TieredMemory
 
@@ -40,6 +47,7 @@ async def measure(plan: Plan) -> Report:
     async def rates(tasks: int) -> dict[str, float]:
         peers = {name: partial(in_threads, tasks, threads) for name, threads in disk_peer.POOLS.items()}
         contenders = {"tieredmem": partial(ours, tasks), **peers, "diskcache, blocking the loop": blocking}
+        contenders["aiosqlite alone"] = partial(_floor, path, keys, tasks)
         return await interleaved(contenders, plan.rounds)
 
     columns = {"64 tasks": await rates(64), "1 task": await rates(1)}
@@ -51,3 +59,27 @@ async def measure(plan: Plan) -> Report:
         ],
         {"keys": stored, "reads": reads, "rounds": plan.rounds, "tieredmem": "defaults", "diskcache": disk_peer.NORMAL},
     )
+
+
+async def _floor(path: Path, keys: list[str], tasks: int) -> float:
+    waiting: dict[bytes, asyncio.Future[bytes]] = {}
+
+    async def alone(key: str) -> Any:
+        (row,) = await db.execute_fetchall("SELECT value FROM entries WHERE address = ?", (b"\0" + key.encode(),))
+        return unpackb(row[0])
+
+    async def answer() -> None:
+        readers = waiting.copy()
+        waiting.clear()
+        sql = f"SELECT address, value FROM entries WHERE address IN ({','.join('?' * len(readers))})"
+        for address, value in await db.execute_fetchall(sql, list(map(bytearray, readers))):
+            readers[address].set_result(value)
+
+    async def together(key: str) -> Any:
+        if not waiting:
+            queries.create_task(answer())
+        waiting[b"\0" + key.encode()] = value = asyncio.Future[bytes]()
+        return unpackb(await value)
+
+    async with aiosqlite.connect(path) as db, asyncio.TaskGroup() as queries:
+        return await per_second(keys, alone if tasks == 1 else together, tasks)
