@@ -39,6 +39,7 @@ class EncryptedStore:
         self._cipher = cipher
         self.shared = store.shared
         self.selective = store.selective
+        self.reads_in_turn = store.reads_in_turn
         self.largest_commit = store.largest_commit
 
     async def open(self, ring: Ring = ()) -> Position:

@@ -32,6 +32,7 @@ class Store(Protocol):
 
     shared: bool  # whether anyone else can write to it
     selective: bool  # whether its feed can leave out the partitions that a reader does not follow
+    reads_in_turn: bool  # whether a query has to wait for the one before it
     largest_commit: float  # in bytes
 
     @property

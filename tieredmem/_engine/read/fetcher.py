@@ -1,4 +1,8 @@
-"""A lone read asks the store itself. Those that arrive while it waits share a query for each turn of the loop."""
+"""A lone read asks the store itself. Those that arrive while it waits share a query for each turn of the loop.
+
+If the store runs one query at a time, they gather until the last has been answered. Readers that had once fallen out
+of step would otherwise stay so, each with a query of its own that could only wait in line.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Sequence
@@ -11,6 +15,7 @@ from ..runtime import Runtime
 from ..waiting import fail, release
 
 ROUND = 128  # keys to a query: its readers all resume in one turn of the loop, which must stay short
+_GATHERING = 0.01  # seconds, at most: the last query may belong to a loop that has stopped
 
 Found = dict[Address, Record]
 Waiters = dict[asyncio.Future[Found], Sequence[Address]]
@@ -26,6 +31,7 @@ class Fetcher:
         self._wanted: dict[Address, None] | None = None
         self._waiters: Waiters = {}
         self._queries = 0
+        self._last: asyncio.Task[None] | None = None
         self._crowded = False  # the last query was shared, so the next read is unlikely to be alone
 
     def read(self, addresses: Sequence[Address]) -> Awaitable[Found]:
@@ -36,15 +42,16 @@ class Fetcher:
                 return self._ask(addresses)
             self._wanted, self._waiters = {}, {}
             wanted, waiters = self._wanted, self._waiters
-            self._runtime.spawn(self._query(wanted, waiters)).add_done_callback(
-                lambda task: self._cancelled(wanted, waiters) if task.cancelled() else None
-            )
+            self._last = self._runtime.spawn(self._query(wanted, waiters, self._last))
+            self._last.add_done_callback(lambda task: self._cancelled(wanted, waiters) if task.cancelled() else None)
         for address in addresses:
             wanted[address] = None
         self._waiters[waiter := loop.create_future()] = addresses
         return waiter
 
-    async def _query(self, wanted: dict[Address, None], waiters: Waiters) -> None:
+    async def _query(self, wanted: dict[Address, None], waiters: Waiters, last: asyncio.Task[None] | None) -> None:
+        if self._store.reads_in_turn and self._wanted is wanted and last is not None and not last.done():
+            await asyncio.wait((last,), timeout=_GATHERING)
         self._seal(wanted)
         self._crowded = len(waiters) > 1
         self._queries += 1

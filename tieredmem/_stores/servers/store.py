@@ -39,6 +39,7 @@ class ServerStore(ABC):
     """The part of a `Backend` that all servers share. A *shard* is what one request can change atomically."""
 
     shared = selective = True
+    reads_in_turn = False
     largest_commit: float = 256 * 2**20  # half of what Redis takes as one argument
     file: str | None = None
     held_up = False

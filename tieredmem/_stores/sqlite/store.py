@@ -32,6 +32,7 @@ class SQLiteStore:
     def __init__(self, path: str | None, disk_bytes: int | None) -> None:
         self.shared = path is not None
         self.selective = False
+        self.reads_in_turn = True
         self.shards = 1
         self.largest_commit = float("inf")
         self.may_create = True

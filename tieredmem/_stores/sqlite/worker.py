@@ -88,7 +88,7 @@ class Worker:
         return cast(list[T], result).pop()
 
     async def run_together(self, function: Callable[..., T], *args: Any) -> T:
-        """`run` for a short read. Those that come while the thread is busy go in one hop, once the loop has turned.
+        """`run` for a short read. Those that come while the thread is busy go in one hop, after the last such hop.
 
         The thread gives up the GIL for each row, so it is much faster while the loop is idle, waiting for all of them.
         """
@@ -96,14 +96,16 @@ class Worker:
             return await self.run(function, *args)
         loop = asyncio.get_running_loop()
         if not self._together:
-            task = asyncio.Task(self._run_all(), context=Context())
+            task = asyncio.Task(self._run_all(tuple(self._tasks)), context=Context())
             self._tasks.add(task)
             task.add_done_callback(partial(self._ran, self._together))
         self._together.append((function, args, answer := loop.create_future()))
         result: T = await answer
         return result
 
-    async def _run_all(self) -> list[tuple[Any, Exception | None]]:
+    async def _run_all(self, earlier: tuple[asyncio.Task[Any], ...]) -> list[tuple[Any, Exception | None]]:
+        if earlier:
+            await asyncio.wait(earlier)
         calls, self._together = self._together, []
         if self.closing:
             raise asyncio.CancelledError
