@@ -1,8 +1,10 @@
 """Bot workloads at 1, 64 and 1,000 tasks, and from 2 processes of 64, in fresh processes whose tiers are full.
 
-Throughput is measured flat out, with a yield after each request and a final flush. Latency is measured at a fixed
-arrival rate, from when a request was due, so it includes queueing and about 1 ms of the loop's timer resolution. A
-stall is how late a 1 ms timer fires at that rate. Rounds alternate with a no-op that is driven in the same way: its
+Throughput is measured flat out, with a yield after each request and a final flush. A round is long enough that one
+full pass of the garbage collector is a small part of it. Latency is measured at a fixed arrival rate, from when a
+request was due, so it includes queueing and about 1 ms of the loop's timer resolution.
+
+A stall is how late a 1 ms timer fires at that rate. Rounds alternate with a no-op that is driven in the same way: its
 figures are the machine's, the driver's and an idle instance's, and the library's own stall is what it adds to them.
 """
 
@@ -52,7 +54,7 @@ class Samples:
 
 
 async def measure(plan: Plan) -> Report:
-    sizes, path = plan.pick(Sizes(200_000, 3, 0.3, 1.0), Sizes(1000, 1, 0.01, 0.02)), plan.file()
+    sizes, path = plan.pick(Sizes(200_000, 3, 2.0, 1.0), Sizes(1000, 1, 0.01, 0.02)), plan.file()
     async with TieredMemory(path) as memory:
         for number in range(sizes.keys):
             await memory.set(synthetic.key(number), synthetic.value(number))
