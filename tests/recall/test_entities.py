@@ -6,7 +6,6 @@ import pytest
 from tests.engine.test_erase import traces
 from tests.recall.models import Scripted
 from tieredmem.recall import EntityMemory
-from tieredmem.recall._catalogue import within
 
 ACME = {"name": "Acme", "description": "A maker of anvils"}
 
@@ -88,9 +87,9 @@ async def test_a_description_that_changed_meanwhile_is_shown_to_the_model_again(
     assert ["Lima" in prompt for prompt in llm.prompts] == [False, True]
 
 
-async def test_an_agent_s_model_leaves_what_the_program_set_even_while_it_was_answering(mem):
+async def test_a_model_leaves_what_the_program_set_even_while_it_was_answering(mem):
     llm = Scripted([ACME, {"name": "Globex", "description": "A rival"}])
-    entities, pause = within(EntityMemory(mem, llm=llm), None), llm.hold_next()
+    entities, pause = EntityMemory(mem, llm=llm), llm.hold_next()
     observing = asyncio.create_task(entities.observe("Acme and Globex"))
     await pause.reached.wait()
     await entities.set("ACME", "In debt")
@@ -137,7 +136,7 @@ async def test_the_base_form_of_an_inflected_name_is_kept_and_an_absent_name_is_
 async def test_what_is_known_of_an_inflected_name_is_shown_before_it_is_replaced(mem):
     llm = Scripted([{"name": "Анна", "description": "Врач"}], [{"name": "Анна", "description": "Сестра, врач"}])
     entities = EntityMemory(mem, llm=llm)
-    await entities.set("Анна", "Сестра")
+    await EntityMemory(mem, llm=Scripted([{"name": "Анна", "description": "Сестра"}])).observe("Анна")
     await entities.observe("Лечусь у Анны")
     assert "Сестра" in llm.prompts[-1]
     assert (await entities.get("Анна")).description == "Сестра, врач"

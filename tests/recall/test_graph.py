@@ -5,7 +5,6 @@ import pytest
 from tests.fakes import Rig
 from tests.recall.models import Scripted
 from tieredmem.recall import KnowledgeGraph
-from tieredmem.recall._catalogue import within
 
 
 def said(triples):
@@ -60,17 +59,19 @@ async def test_a_replacement_minds_a_change_that_lands_while_it_reads(make):
     assert len(await ours.about("u")) == 2
 
 
-async def test_a_model_replaces_an_outdated_fact_and_cannot_make_one_up(mem, graph):
+async def test_a_model_replaces_an_outdated_fact_and_cannot_make_one_up(mem):
     moved = {"subject": "Acme", "predicate": "is_in", "object": "Quito", "replaces": True}
+    graph = KnowledgeGraph(mem, llm=Scripted([moved | {"object": "Lima"}]))
+    await graph.observe("Acme is in Lima")
     llm = Scripted([moved, moved | {"object": "Oslo"}, moved | {"predicate": ""}])
     assert said(await KnowledgeGraph(mem, llm=llm).observe("Acme moved to Quito")) == ["Acme is_in Quito"]
     assert "Lima" in llm.prompts[0]
     assert await graph.path("Acme", "Lima") is None
 
 
-async def test_an_agent_s_model_neither_replaces_nor_takes_over_what_the_program_added(mem, graph):
+async def test_a_model_neither_replaces_nor_takes_over_what_the_program_added(mem, graph):
     moved = {"subject": "acme", "predicate": "is_in", "object": "Quito", "replaces": True}
-    watcher = within(KnowledgeGraph(mem, llm=Scripted([moved], [moved | {"object": "lima"}])), None)
+    watcher = KnowledgeGraph(mem, llm=Scripted([moved], [moved | {"object": "lima"}]))
     assert said(await watcher.observe("Acme moved to Quito")) == ["acme is_in Quito"]
     assert await watcher.observe("Acme moved to Lima") == await graph.about("Quito") == []
     assert [each.source for each in await graph.path("Acme", "Lima")] == ["a test"]

@@ -52,7 +52,7 @@ L = TypeVar("L", bound=Listing)
 class Catalogue(Generic[L]):
     """The base of the entity memory and the graph."""
 
-    __slots__ = ("_for_agent", "_listing", "_llm", "_prompt", "_records")
+    __slots__ = ("_listing", "_llm", "_prompt", "_records")
 
     def __init__(
         self, namespace: Namespace, layer: bytes, name: Key, listing: Callable[[], L], llm: LLM | None, prompt: str
@@ -60,7 +60,6 @@ class Catalogue(Generic[L]):
         if llm is not None:
             checks.function(llm, "llm")
         check_prompt(prompt, "prompt", "text")
-        self._for_agent = False  # an agent observes whatever users say, so it spares what the program stored
         self._records = RecordSet(namespace, layer, name)
         self._listing = listing
         self._llm = llm
@@ -104,8 +103,7 @@ C = TypeVar("C", bound=Catalogue[Any])
 
 
 def within(catalogue: C, fence: Fence | None) -> C:
-    """An agent's handle, which writes nothing once `fence` has fallen."""
+    """A handle that writes nothing once `fence` has fallen."""
     fenced = copy(catalogue)
     fenced._records = fenced._records.within(fence)  # noqa: SLF001  the agent needs this, and users must not see it
-    fenced._for_agent = True  # noqa: SLF001
     return fenced

@@ -118,7 +118,7 @@ class EntityMemory(Catalogue[_Entities]):
         super().__init__(namespace, b"entities", name, _Entities, llm, prompt)
 
     async def set(self, name: str, description: str) -> None:
-        """Store a description durably, in place of any other. An agent's model cannot change or remove it.
+        """Store a description durably, in place of any other. No model can change or remove it.
 
         Args:
             name: The entity's name, in up to 500 characters.
@@ -173,9 +173,9 @@ class EntityMemory(Catalogue[_Entities]):
         return await self._look(lambda entities: entities.mentioned_in(text))
 
     async def observe(self, text: str) -> list[Entity]:
-        """Have the model update the entities that `text` speaks of.
+        """Have the model update the entities that `text` speaks of. Those that `set` stored stay as they are.
 
-        It may change any description, those from `set` too. An entity whose name is not in the text is dropped.
+        An entity whose name is not in the text is dropped.
 
         Args:
             text: What was said.
@@ -228,8 +228,7 @@ class EntityMemory(Catalogue[_Entities]):
         shown = {folded(entity.name): entity for entity in known}
 
         def plan(entities: _Entities, edit: Edit) -> list[Entity] | None:
-            spared = {name for name, _ in found if self._for_agent and entities.is_programs(name)}
-            allowed = {folded(name): (name, text) for name, text in found if name not in spared}
+            allowed = {folded(name): (name, text) for name, text in found if not entities.is_programs(name)}
             if any(entities.get(name) != shown.get(name) for name in allowed):
                 return None
             return [self._put(entities, edit, *each) for each in allowed.values()]

@@ -168,7 +168,7 @@ class KnowledgeGraph(Catalogue[_Triples]):
     async def add(
         self, subject: str, predicate: str, object: str, *, source: str | None = None, replace: bool = False
     ) -> None:
-        """Store a triple durably. An agent's model cannot replace or remove it.
+        """Store a triple durably. No model can replace or remove it.
 
         Args:
             subject: The entity that it is about.
@@ -194,7 +194,7 @@ class KnowledgeGraph(Catalogue[_Triples]):
         distinct = {tuple(map(folded, parts)): parts for parts, _ in stated}.values()
 
         def plan(triples: _Triples, edit: Edit) -> list[Parts]:
-            spared = triples.programs if self._for_agent and not by_program else set[str]()
+            spared = set[str]() if by_program else triples.programs
             for parts, replace in stated:
                 edit.delete(*(key for key in triples.keys(*(parts[:2] if replace else parts)) if key not in spared))
             new = [parts for parts in distinct if spared.isdisjoint(triples.keys(*parts))]
@@ -277,9 +277,9 @@ class KnowledgeGraph(Catalogue[_Triples]):
         return [] if start == end else await self._look(search)
 
     async def observe(self, text: str, *, source: str | None = None) -> list[Triple]:
-        """Have the model find triples in `text`, and store them.
+        """Have the model find triples in `text`, and store them. Those that `add` stored stay as they are.
 
-        It may replace any triple, those from `add` too. A triple whose object is not in the text is dropped.
+        A triple whose object is not in the text is dropped.
 
         Args:
             text: What was said.
