@@ -75,6 +75,11 @@ class Classes:
         self._add(Registration(cls, name, version, encode, decode, migrate, immutable, automatic, fields))
         return earlier is not None
 
+    def imply(self, cls: type) -> None:
+        """Register a class under a name qualified by its module, unless it is registered already."""
+        if cls not in self.by_type:
+            self.register(cls, f"{cls.__module__}:{cls.__qualname__}", 1, None, False, None, None)
+
     def _add(self, known: Registration) -> None:
         self.by_type[known.cls] = self._by_name[known.name] = known
         self._imply(known)
