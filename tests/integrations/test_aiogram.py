@@ -5,12 +5,13 @@ from datetime import date, timedelta
 from types import MappingProxyType
 
 import pytest
-from aiogram import Bot, Dispatcher
+from aiogram import Bot, Dispatcher, enums
 from aiogram.client.session.base import BaseSession
 from aiogram.exceptions import DataNotDictLikeError
 from aiogram.filters import Command
 from aiogram.fsm.state import State, StatesGroup
 from aiogram.fsm.storage.base import StorageKey
+from aiogram.fsm.strategy import FSMStrategy
 
 from tests.integrations.bot_api import TOKEN, update
 from tests.integrations.traces import exported, in_files
@@ -214,3 +215,17 @@ async def test_a_write_without_a_ttl_ends_an_earlier_one(mem, clock):
 async def test_a_wrong_ttl_is_refused_at_once(mem, name, ttl, error):
     with pytest.raises(error, match=name):
         TieredStorage(mem, **{name: ttl})
+
+
+async def test_the_frameworks_enums_survive_a_restart(make):
+    members = [member for name in enums.__all__ for member in getattr(enums, name)]
+    data = {"all": [*members, FSMStrategy.CHAT], enums.ChatType.GROUP: {enums.TopicIconColor.BLUE: (members[0],)}}
+    async with make() as first:
+        state = Shop(first).dispatcher.fsm.get_context(Bot(TOKEN), chat_id=42, user_id=42)
+        await state.update_data(data)
+        await state.set_state(enums.ContentType.PHOTO)
+
+    state = Shop(make()).dispatcher.fsm.get_context(Bot(TOKEN), chat_id=42, user_id=42)
+    for _ in range(20):  # from the store, and then from the tiers
+        assert repr(await state.get_data()) == repr(data)
+        assert await state.get_state() is enums.ContentType.PHOTO

@@ -1,4 +1,5 @@
 import asyncio
+import enum
 import json
 import math
 from collections import defaultdict
@@ -9,8 +10,9 @@ from datetime import datetime
 from decimal import Decimal
 from pathlib import PurePath
 
+import aiogram.enums
 import pytest
-from telegram import InlineKeyboardButton, InlineKeyboardMarkup, Update, User
+from telegram import InlineKeyboardButton, InlineKeyboardMarkup, Update, User, constants
 from telegram.ext import (
     ApplicationBuilder,
     CallbackQueryHandler,
@@ -26,9 +28,11 @@ from telegram.request import BaseRequest
 
 from tests.fakes import Rig
 from tests.integrations import bot_api
+from tests.integrations.test_aiogram import KEY
 from tests.integrations.traces import exported, in_files
 from tieredmem import EncodeError, StoreError
 from tieredmem.integrations._changes import same
+from tieredmem.integrations.aiogram import TieredStorage
 from tieredmem.integrations.telegram import TieredPersistence
 
 DATA = ["user_data", "chat_data", "bot_data"]
@@ -417,3 +421,32 @@ def test_a_cache_that_a_read_fills_is_no_change():
     path = PurePath("a", "b")
     copy = deepcopy(path)
     assert str(path) and hash(path) and same(copy, path)
+
+
+@pytest.mark.parametrize("data", DATA)
+async def test_the_frameworks_enums_survive_a_restart(start, data):
+    public = [getattr(constants, name) for name in constants.__all__]
+    members = [member for each in public if isinstance(each, enum.EnumType) for member in each]
+    values = {"all": members, constants.ChatType.GROUP: {constants.MessageLimit.MAX_TEXT_LENGTH: (members[0],)}}
+    first = await start()
+    await first.put(data, values)
+    await first.save()
+    await first.memory.close()
+
+    assert repr(await (await start()).see(data)) == repr(values)
+
+
+async def test_the_frameworks_enum_is_a_conversations_state(make):
+    await TieredPersistence(make()).update_conversation("order", (42, 42), constants.ChatType.GROUP)
+    assert (await TieredPersistence(make()).get_conversations("order"))[42, 42] is constants.ChatType.GROUP
+
+
+async def test_both_frameworks_keep_their_enums_of_one_name_in_one_memory(make, start):
+    first = await start()
+    await TieredStorage(first.memory).set_data(KEY, {"type": aiogram.enums.ChatType.PRIVATE})
+    await first.put("user_data", {"type": constants.ChatType.PRIVATE})
+    await first.save()
+
+    storage = TieredStorage(memory := make())
+    assert (await (await start(memory)).see("user_data"))["type"] is constants.ChatType.PRIVATE
+    assert (await storage.get_data(KEY))["type"] is aiogram.enums.ChatType.PRIVATE

@@ -2,7 +2,7 @@
 
 from .._core.index import Row
 from .._engine.services.jobs import Erased
-from .bridge import blocking, catch_up, checked
+from .bridge import blocking, catch_up, checked, imply_enums
 from .record_set import RecordSet
 from .workspace import Edit, Fence, Stored, Tail, Workspace
 
@@ -18,4 +18,5 @@ __all__ = [
     "blocking",
     "catch_up",
     "checked",
+    "imply_enums",
 ]

@@ -1,6 +1,8 @@
-"""What the adapters need from the memory behind a namespace: its feed and its loop."""
+"""What the adapters need from the memory behind a namespace: its feed, its loop and its classes."""
 
 from collections.abc import Callable, Coroutine
+from enum import Enum
+from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 from .._api.handle import scope_of
@@ -16,6 +18,19 @@ def checked(namespace: Namespace) -> Namespace:
     if not isinstance(namespace, Namespace):
         raise TypeError(f"expected a TieredMemory or one of its namespaces, not {type(namespace).__name__}")
     return namespace
+
+
+def imply_enums(namespace: Namespace, *modules: ModuleType) -> frozenset[type[Enum]]:
+    """Let the memory store the members of every enum in a framework's `modules`, and return those enums."""
+    classes = scope_of(checked(namespace)).engine.codec.classes
+    found = [each for module in modules for each in vars(module).values() if isinstance(each, type)]
+    enums = frozenset(cls for cls in found if issubclass(cls, Enum) and cls.__members__)
+    for cls in enums:
+        classes.imply(cls)
+        for member in cls:
+            if hasattr(member.value, "_fields"):  # the values of Telegram's accent colours are named tuples
+                classes.imply(type(member.value))
+    return enums
 
 
 async def catch_up(namespace: Namespace) -> None:

@@ -8,11 +8,13 @@ from typing import Any
 from .._api.namespace import Namespace
 from .._checks import Duration, seconds
 from .._extras import needs_extra
-from .._layers import catch_up
+from .._layers import catch_up, imply_enums
 from ._owners import owned_by
 
 with needs_extra("aiogram"):
+    from aiogram import enums
     from aiogram.exceptions import DataNotDictLikeError
+    from aiogram.fsm import scene, strategy
     from aiogram.fsm.state import State
     from aiogram.fsm.storage.base import BaseEventIsolation, BaseStorage, StateType, StorageKey
 
@@ -22,8 +24,8 @@ __all__ = ["TieredEventIsolation", "TieredStorage"]
 class TieredStorage(BaseStorage):
     """Keeps aiogram's states and data. Pass it to `Dispatcher` as `storage`.
 
-    Every field of a `StorageKey` is part of the key. Reading renews neither of the two expiries. A write of a value
-    that cannot be stored raises `EncodeError`.
+    Every field of a `StorageKey` is part of the key. Reading renews neither of the two expiries. aiogram's own enums
+    need no registering. A write of a value that cannot be stored raises `EncodeError`.
 
     Args:
         namespace: The memory, or one of its namespaces. A user's states and data lie below `("user", user_id)` in it.
@@ -47,6 +49,7 @@ class TieredStorage(BaseStorage):
         durable: bool = True,
     ) -> None:
         self._namespace = namespace
+        self._enums = imply_enums(namespace, enums, scene, strategy)
         self._ttls = {
             "state": None if state_ttl is None else seconds(state_ttl, "state_ttl"),
             "data": None if data_ttl is None else seconds(data_ttl, "data_ttl"),
@@ -55,7 +58,9 @@ class TieredStorage(BaseStorage):
 
     async def set_state(self, key: StorageKey, state: StateType = None) -> None:
         name = state.state if isinstance(state, State) else state
-        await self._write(key, "state", str.__str__(name) if isinstance(name, str) else name)  # perhaps a StrEnum
+        if isinstance(name, str) and type(name) not in self._enums:
+            name = str.__str__(name)  # the program's own StrEnum need not be registered
+        await self._write(key, "state", name)
 
     async def get_state(self, key: StorageKey) -> str | None:
         state: str | None = await self._read(key, "state")

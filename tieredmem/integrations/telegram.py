@@ -8,13 +8,14 @@ from typing import Any
 
 from .._api.namespace import Namespace
 from .._extras import needs_extra
-from .._layers import catch_up
+from .._layers import catch_up, imply_enums
 from ..errors import EncodeError, LimitError, StoreError
 from ._changes import ABSENT
 from ._owners import owned_by, owners
 from ._replica import Replica, current_epoch, merge
 
 with needs_extra("telegram"):
+    from telegram import constants
     from telegram.ext import BasePersistence, ContextTypes, PersistenceInput
 
 __all__ = ["TieredPersistence"]
@@ -29,7 +30,8 @@ class TieredPersistence(BasePersistence[Any, Any, Any]):
     """Keeps python-telegram-bot's data and conversation states. Pass it to `ApplicationBuilder.persistence`.
 
     As with `PicklePersistence`, an empty `user_data` or `chat_data` is stored too. So a restarted application lists
-    everyone whose update it has handled, until you drop or erase them.
+    everyone whose update it has handled, until you drop or erase them. The enums of `telegram.constants` need no
+    registering.
 
     Args:
         namespace: The memory, or one of its namespaces. A user's data lies below `("user", user_id)` in it. Give each
@@ -52,6 +54,7 @@ class TieredPersistence(BasePersistence[Any, Any, Any]):
         durable: bool = True,
     ) -> None:
         super().__init__(store_data, update_interval)
+        imply_enums(namespace, constants)
         types = context_types or ContextTypes()
         self._factories: dict[str, Callable[[], Any]] = {
             "user_data": types.user_data,
