@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from .._formats.records import upgrade_session
 from .._layers import Edit, Erased, Workspace
 from .._text.tokens import Counter
 from ..chat import _content
@@ -21,7 +22,7 @@ from ._judging import FROM_A_TURN, TURN, UNJUDGED
 from ._queues import Worker
 from ._sessions import JOURNAL, LONGEST_OWED, PROFILE, SESSIONS
 from ._traces import Traces
-from ._turns import Chats, is_turn
+from ._turns import Chats, Turn, copied_turn, is_copy, is_turn
 
 _REVISION = "revision"  # keeps two calls from each writing back what the other removed
 _NEIGHBOURS, _COPIES = 20, 200  # the related facts, and the kept turns, that are looked at for each forgotten text
@@ -128,13 +129,14 @@ class Forgetter:
 
     async def _rewrite(self, space: Workspace, edit: Edit, traces: Traces, sources: Collection[str]) -> None:
         edit.require(log=SESSIONS, end=await space.log(SESSIONS).end())
-        sessions = [entry async for entry in space.log(SESSIONS).entries()]
+        entries = [entry async for entry in space.log(SESSIONS).entries()]
+        sessions = [upgrade_session(entry.value) for entry in entries]
         kept: list[dict[str, Any]] = []
-        for _, each in sessions:
-            if text := traces.removed_from(each["text"], any(id in sources for id in each.get("ids", ()))):
+        for each in sessions:
+            if text := traces.removed_from(each["text"], any(id in sources for id in each["ids"])):
                 kept.append(each | {"text": text})
-        if changed := kept != [each for _, each in sessions]:
-            edit.trim(SESSIONS, through=sessions[-1].position)
+        if changed := kept != sessions:
+            edit.trim(SESSIONS, through=entries[-1].position)
             edit.append(SESSIONS, *kept)
 
         profile, version = await space.peek(PROFILE)
@@ -147,12 +149,12 @@ class Forgetter:
                     edit.append(JOURNAL, {"at": space.now()})
             edit.set(PROFILE, profile | {"text": text, "owed": owed})
 
+        def is_trace(turn: Turn) -> bool:
+            return turn.id in sources or traces.stated_in(f"{turn.asked} {turn.said} {turn.answered}")
+
         for log in {JOURNAL, UNJUDGED, self.queue}:  # only for the entries that hold a copy of their text
-            copies = [(at, each) async for at, each in space.log(log).entries() if "said" in each]
-            texts = (
-                (at, each, " ".join((each.get("asked", ""), each["said"], each["answered"]))) for at, each in copies
-            )
-            edit.remove(log, [at for at, each, text in texts if each.get("id") in sources or traces.stated_in(text)])
+            copies = {at: copied_turn(each) async for at, each in space.log(log).entries() if is_copy(each)}
+            edit.remove(log, [at for at, turn in copies.items() if is_trace(turn)])
 
     async def _from_entities_and_graph(self, traces: Traces, by_model: bool) -> None:
         """Whether or not this handle uses them."""

@@ -20,7 +20,7 @@ from ..recall._index import FactIndex
 from ._briefing import day
 from ._matching import Passage, best
 from ._queues import Job, Worker
-from ._turns import Chats, Turn
+from ._turns import Chats, Turn, size_of
 
 UNJUDGED = "unjudged"
 TURN = "turn"  # the category of what was said, kept as it was
@@ -69,7 +69,7 @@ class Judge:
     async def _oldest(self, space: Workspace) -> list[LogEntry]:
         taken, room = list[LogEntry](), _CHARACTERS_AT_ONCE
         for entry in [entry async for entry in space.log(self.queue).entries(limit=_TURNS_AT_ONCE)]:
-            room -= entry.value.get("size") or len(entry.value["said"] + entry.value["answered"])
+            room -= size_of(entry.value)
             if taken and room < 0:
                 break
             taken.append(entry)

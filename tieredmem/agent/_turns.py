@@ -2,8 +2,8 @@
 
 An entry names its messages and copies none, so whatever removes a message from its conversation also takes it out of
 the queues. It has `at`, `serial` (the user's message), `replies` (serials), `author`, `size`, and unless the
-conversation is the namespace's default one, `chat` (its address). Release 1 wrote `said` and `answered` in their place,
-and so does a conversation in another store, which other handles cannot reach.
+conversation is the namespace's default one, `chat` (its address). Other handles cannot reach a conversation in another
+store, so its entries are copies instead, with the fields of a `Turn`.
 """
 
 import json
@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from math import inf
 from typing import Any
 
+from .._formats.records import upgrade_queued_turn
 from .._layers import Workspace
 from ..chat import _content
 from ..chat._history import OMITTED, History
@@ -33,11 +34,11 @@ class Turn:
     at: float
     said: str = field(repr=False)
     answered: str = field(repr=False)
-    asked: str = field(default="", repr=False)
+    asked: str = field(repr=False)
     """The bot's previous message."""
-    id: str | None = None
+    id: str | None
     """That of the user's message."""
-    author: str | None = None
+    author: str | None
 
     def transcript(self, with_question: bool = False) -> str:
         """Quoted, so that one speaker cannot forge the other."""
@@ -51,7 +52,24 @@ class Turn:
 
 
 def is_turn(entry: Entry) -> bool:
-    return "serial" in entry or "said" in entry
+    return "serial" in entry or is_copy(entry)
+
+
+def is_copy(entry: Entry) -> bool:
+    return "said" in entry
+
+
+def copied_turn(entry: Entry) -> Turn:
+    """Return the turn of an entry that is a copy."""
+    return Turn(**upgrade_queued_turn(entry))
+
+
+def size_of(entry: Entry) -> int:
+    """Count the characters that were said and answered in an entry's turn."""
+    if is_copy(entry):
+        turn = copied_turn(entry)
+        return len(turn.said + turn.answered)
+    return int(entry["size"])
 
 
 def is_answer(record: Record) -> bool:
@@ -77,7 +95,7 @@ class Chats:
         replies = [each["serial"] for each in records[1:] if is_answer(each)]
         entry = {"at": self.space.now(), "serial": first["serial"], "replies": replies, "author": author, "size": size}
         if not space.has_store_of(self.space):
-            turn = (await _read(self.current, [entry])).get(first["serial"], Turn(0, "", ""))
+            turn = (await _read(self.current, [entry])).get(first["serial"], Turn(0, "", "", "", None, None))
             texts = {"said": turn.said, "answered": turn.answered, "asked": turn.asked}
             return {"at": entry["at"], "id": id_of(first), "author": author, **texts}
         return entry if space.address == self.default.space.address else entry | {"chat": space.address}
@@ -93,7 +111,7 @@ class Chats:
         named, found = [each for each in entries if "serial" in each], dict[int, Turn]()
         for address in {each.get("chat") for each in named}:
             found |= await _read(self.of(address), [each for each in named if each.get("chat") == address])
-        turns = (found.get(each["serial"]) if "serial" in each else Turn(**each) for each in filter(is_turn, entries))
+        turns = (copied_turn(each) if is_copy(each) else found.get(each["serial"]) for each in filter(is_turn, entries))
         return [turn for turn in turns if turn is not None and (turn.said or turn.answered)]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._api.namespace import Namespace
 from .._checks import Key
+from .._formats.records import upgrade_entity
 from .._layers import Edit, Erased, Fence
 from .._text.asking import LLM, fill
 from .._text.extracting import extract, text_in
@@ -62,11 +63,12 @@ class _Entities(Listing):
         self.programs: set[str] = set()  # the keys of those that `set` wrote last
 
     def file(self, key: str, record: dict[str, Any]) -> None:
+        record = upgrade_entity(record)
         entity = Entity(record["name"], record["description"], record["at"])
         name = self._names[key] = folded(entity.name)
         self.names.add(name)
         self.by_name.setdefault(name, {})[key] = entity
-        if record.get("set"):
+        if record["set"]:
             self.programs.add(key)
         self.size += _size(entity)
 

@@ -109,7 +109,7 @@ class FactStore:
 
         def plan(found: dict[str, Stored], edit: Edit) -> dict[str, Stored]:
             if (earlier := found.get(MEMORY + id)) is not None:
-                changed = earlier.value | fields | {"judged": None}
+                changed = earlier.value | fields | {"judged": False}
                 memory = {name: value for name, value in changed.items() if value is not None}
                 Change(found, edit, now, self.records.serial).put(
                     id, memory, earlier.expires if ttl is None else now + ttl

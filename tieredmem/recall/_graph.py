@@ -11,6 +11,7 @@ from typing import Any
 from .. import _checks as checks
 from .._api.namespace import Namespace
 from .._checks import Key
+from .._formats.records import upgrade_triple
 from .._layers import Edit, Erased, Fence
 from .._text.asking import LLM, fill
 from .._text.extracting import extract, text_in
@@ -71,10 +72,11 @@ class _Triples(Listing):
         self._by_entity: dict[str, dict[str, None]] = {}
 
     def file(self, key: str, record: dict[str, Any]) -> None:
+        record = upgrade_triple(record)
         subject, predicate, object = (record[part] for part in _PARTS)
-        triple = self.by_key[key] = Triple(subject, predicate, object, record.get("source"), record["at"])
+        triple = self.by_key[key] = Triple(subject, predicate, object, record["source"], record["at"])
         parts = self._parts[key] = tuple(map(folded, (subject, predicate, object)))
-        if record.get("set"):
+        if record["set"]:
             self.programs.add(key)
         self.size += _size(triple)
         for filed in (parts, parts[:2]):

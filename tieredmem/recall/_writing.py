@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
 
+from .._formats.records import upgrade_fact
 from .._layers import Edit, Stored
 from ._index import MEMORY, USES, VECTOR
 
@@ -50,7 +51,7 @@ class Named(NamedTuple):
 
 def protected(memory: Fields) -> bool:
     """Whether only the program may change or remove it."""
-    return bool(memory.get("pinned") or not memory.get("judged"))
+    return bool(memory.get("pinned") or not upgrade_fact(memory)["judged"])
 
 
 def keys_of(ids: Iterable[str]) -> list[str]:
@@ -102,7 +103,8 @@ class Change:
             ]
             if draft.judged and earlier is not None and protected(earlier.value):
                 continue
-            memory, expires = {"text": draft.text, **draft.fields, "created": self.now}, self.now + draft.ttl
+            memory = {"text": draft.text, **draft.fields, "judged": draft.judged, "created": self.now}
+            expires = self.now + draft.ttl
             if after:
                 memory["after"] = after
             if earlier is not None and draft.id is None:
@@ -162,8 +164,6 @@ def history_in(found: Mapping[str, Stored], id: str, now: float) -> list[Version
 def _merged(earlier: Fields, repeat: Fields) -> Fields:
     memory = earlier | repeat | {"text": earlier["text"], "created": earlier["created"]}
     memory["importance"] = max(repeat["importance"], earlier["importance"])
-    if not repeat.get("judged"):
-        memory.pop("judged", None)
     return memory
 
 
