@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
@@ -47,13 +47,13 @@ class Memory:
     """How often it was recalled. Uses are written behind, and two processes that count at once may lose one."""
     last_used_at: float | None
     """When it was last recalled, or None if it never was."""
-    at: float = 0.0
+    at: float
     """When it was true or said. Unless that was given, it is `created_at`."""
-    pinned: bool = False
+    pinned: bool
     """Whether it is in every context of an agent, and safe from pruning."""
-    source: Any = field(default=None, repr=False)
+    source: Any = field(repr=False)
     """Where it came from, such as a message or a ticket."""
-    author: str | None = field(default=None, repr=False)
+    author: str | None = field(repr=False)
     """Who said it, or None."""
 
 
@@ -81,16 +81,12 @@ class FactStore:
         if self.search.replica is not None:  # even if the embedder failed, a replaced text's vector must go
             self.search.replica.catch_up_later()
 
-    async def store(
-        self, drafts: Sequence[Draft], fence: Fence | None, durable: bool, instead_of: Sequence[str] = ()
-    ) -> tuple[list[str], dict[str, str]]:
-        """Returns their ids, and the texts that have no vector by their ids. The last replaces `instead_of` too.
+    async def store(self, drafts: Sequence[Draft], fence: Fence | None, durable: bool) -> tuple[list[str], dict[str, str]]:
+        """Store the drafts. Returns their ids, and the texts that have no vector by their ids.
 
         Up to `PER_COMMIT` drafts are one transaction. A judged draft leaves protected memories as they are: if it
         repeats one it is dropped, and if it would replace one it is stored beside it.
         """
-        if drafts and instead_of:
-            drafts = [*drafts[:-1], replace(drafts[-1], replaces=[*drafts[-1].replaces, *instead_of])]
         digest, records = await self.space.within(fence).digester(), self.records.within(fence)
         ids: list[str] = []
         unembedded: dict[str, str] = {}
