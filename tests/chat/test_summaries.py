@@ -190,12 +190,12 @@ async def test_a_summary_goes_when_a_message_in_it_passes_the_retention(mem, llm
     assert await chat.summary() is None and await known(chat) == [1, 2]
 
 
-@pytest.mark.parametrize(("format", "role"), [("openai", "system"), ("anthropic", "user")])
-async def test_a_window_of_the_summary_alone(mem, llm, format, role):
+@pytest.mark.parametrize("format", ["openai", "anthropic"])
+async def test_a_window_of_the_summary_alone(mem, llm, format):
     chat = Conversation(mem, llm=llm, max_messages=0, format=format)
     await add(chat, range(2))
     await mem.drain()
-    assert [message["role"] for message in await chat.window()] == [role]
+    assert [message["role"] for message in await chat.window()] == ["user"]
     assert await known(chat) == [0, 1]
 
 

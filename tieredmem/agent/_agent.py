@@ -156,7 +156,6 @@ class AgentMemory:
             max_tokens=budget.unsummarised(0),
             count_tokens=count_tokens,
             llm=llm,
-            summary_role="user",
         )
         self.chat = own if chat is None else chat
         """The `Conversation`: the one that was passed, or else the namespace's default one."""

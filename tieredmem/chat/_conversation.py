@@ -81,8 +81,8 @@ class Conversation:
         summary_tokens: The most tokens in a summary that `llm` writes. It is also cut to a third of `max_tokens`.
         summary_prompt: Replaces the prompt that `llm` gets. It must contain `{summary}`, the summary so far, and
             `{messages}`, the next messages. It may contain `{words}`, the length to ask for.
-        summary_role: Whether the summary is a `"system"` or a `"user"` message. For Anthropic and Gemini it is always
-            a user's.
+        summary_role: Whether the summary is a `"user"` or a `"system"` message. It is made from what users wrote, so
+            choose `"system"` only if you trust them. For Anthropic and Gemini it is always a user's.
         retention: How long a message lasts after its `add`, in seconds or as a `timedelta`. An older one is gone from
             every answer at once. It leaves the store in the background after an `add`, at the latest when it is twice
             as old. Its expiry discards a summary that covers it, so a summary that starts afresh skips messages in the
@@ -114,7 +114,7 @@ class Conversation:
         llm: LLM | None = None,
         summary_tokens: int = 500,
         summary_prompt: str = _summaries.PROMPT,
-        summary_role: Literal["system", "user"] = "system",
+        summary_role: Literal["system", "user"] = "user",
         retention: Duration | None = None,
         idle_ttl: Duration | None = None,
     ) -> None:

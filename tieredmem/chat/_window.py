@@ -43,7 +43,7 @@ class Shape:
     counter: Counter
     select: Select | None
     cut_step: float
-    summary_role: str = "system"
+    summary_role: str = "user"
 
 
 @dataclass(slots=True)
