@@ -15,6 +15,7 @@ from agents import (
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 from tests.fakes import Rig, turns
+from tests.integrations.test_langgraph_values import VALUES
 from tests.integrations.traces import exported, in_files
 from tieredmem import EncodeError, StoreError
 from tieredmem.integrations.openai_agents import TieredSession
@@ -284,3 +285,9 @@ async def test_a_paused_run_is_stored_only_if_its_history_still_is(make, mem, pa
     added = [item["type"] for item in (await session.get_items())[len(before) :]]
     assert added == ([] if "erased" in meanwhile else ["function_call_output", "message"])
     assert "erased" not in meanwhile or not in_files(path, "secret")
+
+
+async def test_built_in_types_in_an_item_come_back_as_they_went_in(make):
+    items = [{"role": "user", "content": "hi", "provider_data": VALUES}]
+    await TieredSession(make()).add_items(items)
+    assert repr(await TieredSession(make()).get_items()) == repr(items)

@@ -10,6 +10,7 @@ from ..._extras import needs_extra
 from ..._layers import blocking, catch_up, checked
 from . import _upkeep as upkeep
 from ._layout import child, children
+from ._serializer import ExactSerializer
 from ._thread import Point, Thread, Typed
 
 with needs_extra("langgraph"):
@@ -40,14 +41,15 @@ class TieredSaver(BaseCheckpointSaver[str]):
         namespace: The memory, or one of its namespaces. Each thread lies in its child `"thread:<id>"`.
         durable: Whether a write waits until it is on disk. If false, it is still committed before it returns, so it
             survives a crash of the process, but a power cut may lose the last second.
-        serde: The serializer for the values. By default it is LangGraph's own.
+        serde: The serializer for the values. The default stores all that LangGraph's own does, under the same
+            allow-list, and returns built-in types as exactly as a memory does.
 
     Raises:
         TypeError: `namespace` is not a memory or a namespace.
     """
 
     def __init__(self, namespace: Namespace, *, durable: bool = True, serde: SerializerProtocol | None = None) -> None:
-        super().__init__(serde=serde)
+        super().__init__(serde=ExactSerializer() if serde is None else serde)
         self._space = checked(namespace)
         self._durable = durable
 
