@@ -12,6 +12,7 @@ from langsmith import tracing_context
 from pydantic import AliasPath, BaseModel, Field, computed_field, field_validator
 
 from tests.fakes import listed
+from tests.integrations.test_langgraph_values import VALUES
 from tieredmem.integrations.langchain import TieredCache
 
 ANSWER = [Generation(text="answer")]
@@ -101,6 +102,15 @@ async def test_providers_own_types_are_kept_as_json(mem):
     reason = enum.Enum("Reason", {"STOP": "stop"}).STOP
     await TieredCache(mem).aupdate("p", "m", [Generation(text="a", generation_info={"reason": reason})])
     assert (await TieredCache(mem).alookup("p", "m"))[0].generation_info == {"reason": "stop"}
+
+
+async def test_a_providers_own_type_leaves_the_values_beside_it_exact(make):
+    reason = enum.Enum("Reason", {"STOP": "stop"}).STOP
+    message = AIMessage("a", response_metadata={"reason": reason, "all": VALUES})
+    await TieredCache(make()).aupdate("p", "m", [ChatGeneration(message=message, generation_info={reason: (reason,)})])
+    (found,) = await TieredCache(make()).alookup("p", "m")
+    assert repr(found.message.response_metadata) == repr({"reason": "stop", "all": VALUES})
+    assert found.generation_info == {"stop": ("stop",)}
 
 
 async def test_odd_prompts_stay_apart(mem):

@@ -1,12 +1,15 @@
 """LangChain's cache of model responses."""
 
+import dataclasses
 import secrets
 from collections.abc import Sequence
+from enum import Enum
 from hashlib import blake2b
 from typing import Any
 
 from .. import EncodeError, Namespace
 from .._checks import Duration, seconds
+from .._codec.values import BUILT_IN
 from .._extras import needs_extra
 from .._layers import blocking, catch_up, checked
 
@@ -28,9 +31,9 @@ _SALT = "salt"
 class TieredCache(BaseCache):
     """Caches a LangChain model's responses. Pass it to a model as `cache`, or to `set_llm_cache`.
 
-    Responses come back as LangChain's own message classes. One that holds a provider's own types is stored in its JSON
-    form. Structured output is stored as the data from which its pydantic class builds an equal object, whatever aliases
-    the fields have.
+    Responses come back as LangChain's own message classes. Built-in types in them come back as they went in, and a
+    provider's own object in its JSON form, or as its text if it has none. Structured output is stored as the data from
+    which its pydantic class builds an equal object, whatever aliases the fields have.
 
     Another worker sees a new response as soon as it is committed, and a replaced or cleared one within about 100 ms.
 
@@ -65,7 +68,7 @@ class TieredCache(BaseCache):
         try:
             await self._keep(key, states)
         except EncodeError:  # providers leave their own enums and objects in a response's metadata
-            await self._keep(key, to_jsonable_python(states, serialize_unknown=True, bytes_mode="base64"))
+            await self._keep(key, _storable(states))
 
     async def aclear(self, **kwargs: Any) -> None:
         await self._space.clear(durable=self._durable)
@@ -100,6 +103,37 @@ def _state(generation: Generation) -> dict[str, Any]:
                 message["data"]["additional_kwargs"][name] = as_input(value, generation.text)
         return {"message": message, "info": generation.generation_info}
     return {"text": generation.text, "info": generation.generation_info}
+
+
+def _storable(value: Any) -> Any:
+    """Replace each object that is not of a built-in type with plain data, and leave the rest as it is."""
+    if isinstance(value, Enum):
+        return _storable(value.value)
+    if isinstance(value, BaseModel):
+        return _storable(value.model_dump(by_alias=True))
+    if dataclasses.is_dataclass(value):
+        return {field.name: _storable(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {_storable_key(key): _storable(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        members = map(_storable_key, value)
+        return set(members) if isinstance(value, set) else frozenset(members)
+    if isinstance(value, list | tuple):
+        items = map(_storable, value)
+        return list(items) if isinstance(value, list) else tuple(items)
+    if type(value) in BUILT_IN:
+        return value
+    return to_jsonable_python(value, serialize_unknown=True, bytes_mode="base64")
+
+
+def _storable_key(key: Any) -> Any:
+    """Do the same for a dict's key or a set's member, which becomes its text if its plain data has no hash."""
+    storable = _storable(key)
+    try:
+        hash(storable)
+    except TypeError:
+        return str(key)
+    return storable
 
 
 def _generation(state: dict[str, Any]) -> Generation:
