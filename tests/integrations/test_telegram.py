@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from pathlib import PurePath
+from zoneinfo import ZoneInfo
 
 import aiogram.enums
 import pytest
@@ -450,3 +451,12 @@ async def test_both_frameworks_keep_their_enums_of_one_name_in_one_memory(make, 
     storage = TieredStorage(memory := make())
     assert (await (await start(memory)).see("user_data"))["type"] is constants.ChatType.PRIVATE
     assert (await storage.get_data(KEY))["type"] is aiogram.enums.ChatType.PRIVATE
+
+
+@pytest.mark.parametrize("change", [{"tzinfo": ZoneInfo("Europe/Paris")}, {"fold": 1}])
+async def test_a_change_of_zone_or_fold_alone_is_saved(start, change):
+    worker, moment = await start(), datetime(2020, 1, 1, tzinfo=ZoneInfo("Europe/Berlin"))
+    for value in (moment, moment.replace(**change)):
+        await worker.put("user_data", {"at": value})
+        await worker.save()
+    assert repr(await (await start()).see("user_data")) == repr({"at": value})

@@ -42,8 +42,10 @@ def same(old: Any, new: Any, within: tuple[int, ...] = ()) -> bool:
         return len(old) == len(new) and all(map(same, old, new, repeat(within)))
     if kind is float:
         return bool(old.hex() == new.hex())
-    if kind is datetime or kind is time or kind is Decimal:  # equal across zones, and whatever the precision
+    if kind is Decimal:  # equal whatever the precision
         return str(old) == str(new)
+    if kind is datetime or kind is time:  # equal across zones
+        return _as_stored(old) == _as_stored(new)
     if id(old) in within:
         return True
     within = (*within, id(old))
@@ -55,6 +57,11 @@ def same(old: Any, new: Any, within: tuple[int, ...] = ()) -> bool:
     # An attribute that is private, or that only one of them has, may be a cache which a mere read has filled.
     olds, news = _attributes(old), _attributes(new)
     return all(same(olds[name], news[name], within) for name in olds if name in news and not name.startswith("_"))
+
+
+def _as_stored(moment: datetime | time) -> tuple[object, ...]:
+    """Return all that a memory keeps of a moment."""
+    return moment.isoformat(), moment.fold, moment.tzname(), getattr(moment.tzinfo, "key", None)
 
 
 def _attributes(value: Any) -> dict[str, Any]:
