@@ -20,11 +20,11 @@ def checked(namespace: Namespace) -> Namespace:
     return namespace
 
 
-def imply_enums(namespace: Namespace, *modules: ModuleType) -> frozenset[type[Enum]]:
+def imply_enums(namespace: Namespace, *modules: ModuleType) -> tuple[type[Enum], ...]:
     """Let the memory store the members of every enum in a framework's `modules`, and return those enums."""
     classes = scope_of(checked(namespace)).engine.codec.classes
     found = [each for module in modules for each in vars(module).values() if isinstance(each, type)]
-    enums = frozenset(cls for cls in found if issubclass(cls, Enum) and cls.__members__)
+    enums = tuple(cls for cls in found if issubclass(cls, Enum) and cls.__members__)
     for cls in enums:
         classes.imply(cls)
         for member in cls:

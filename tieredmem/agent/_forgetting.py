@@ -133,7 +133,8 @@ class Forgetter:
         sessions = [upgrade_session(entry.value) for entry in entries]
         kept: list[dict[str, Any]] = []
         for each in sessions:
-            if text := traces.removed_from(each["text"], any(id in sources for id in each["ids"])):
+            covers_a_source = any(id in sources for id in each["ids"])
+            if text := traces.removed_from(each["text"], covers_a_source):
                 kept.append(each | {"text": text})
         if changed := kept != sessions:
             edit.trim(SESSIONS, through=entries[-1].position)

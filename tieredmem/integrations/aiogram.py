@@ -58,7 +58,7 @@ class TieredStorage(BaseStorage):
 
     async def set_state(self, key: StorageKey, state: StateType = None) -> None:
         name = state.state if isinstance(state, State) else state
-        if isinstance(name, str) and type(name) not in self._enums:
+        if isinstance(name, str) and not isinstance(name, self._enums):
             name = str.__str__(name)  # the program's own StrEnum need not be registered
         await self._write(key, "state", name)
 

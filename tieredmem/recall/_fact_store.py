@@ -81,7 +81,9 @@ class FactStore:
         if self.search.replica is not None:  # even if the embedder failed, a replaced text's vector must go
             self.search.replica.catch_up_later()
 
-    async def store(self, drafts: Sequence[Draft], fence: Fence | None, durable: bool) -> tuple[list[str], dict[str, str]]:
+    async def store(
+        self, drafts: Sequence[Draft], fence: Fence | None, durable: bool
+    ) -> tuple[list[str], dict[str, str]]:
         """Store the drafts. Returns their ids, and the texts that have no vector by their ids.
 
         Up to `PER_COMMIT` drafts are one transaction. A judged draft leaves protected memories as they are: if it
