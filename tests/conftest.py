@@ -2,12 +2,15 @@ import inspect
 import os
 import uuid
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from bench import servers
+from tests import light
 from tests.fakes import Rig
+from tests.processes.scripts import lacking
 from tieredmem import TieredMemory
 from tieredmem.testing import FakeClock
 
@@ -19,6 +22,38 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 SERVERS = ("postgres", "redis", "cluster")
 MANY_CASES = 7
+HEAVY_PATHS = [Path(__file__).parent / path for path in light.HEAVY_PATHS]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--light", action="store_true", help="only the tests that need just Python and the `test` extra")
+
+
+def pytest_configure(config):
+    if config.getoption("light"):
+        light.activate()
+
+
+def pytest_report_header():
+    return ["light tests only: `make test-all` adds those that need servers or large packages"] if light.active else []
+
+
+def in_heavy_path(path):
+    return any(path.is_relative_to(each) for each in HEAVY_PATHS)
+
+
+def pytest_ignore_collect(collection_path):
+    return True if light.active and in_heavy_path(collection_path) else None
+
+
+def kind_of(item):
+    return getattr(getattr(item, "callspec", None), "params", {}).get("kind")
+
+
+def pytest_itemcollected(item):
+    """Every test that `--light` leaves out bears the mark, so `-m heavy` is exactly the rest."""
+    if in_heavy_path(item.path) or kind_of(item) in SERVERS or set(SERVERS) & set(getattr(item, "fixturenames", ())):
+        item.add_marker("heavy")
 
 
 def pytest_generate_tests(metafunc):
@@ -30,12 +65,18 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("kind", ["sqlite"] if one_file or marked else ["sqlite", *SERVERS])
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if light.active:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("heavy")])
+        items[:] = [item for item in items if not item.get_closest_marker("heavy")]
+    share_among_servers(items)
+
+
+def share_among_servers(items):
     """Of a test with many cases, SQLite runs all and each server a share, to keep the suite short."""
     cases = defaultdict(list)
     for item in items:
-        kind = getattr(getattr(item, "callspec", None), "params", {}).get("kind")
-        if kind in SERVERS:
+        if (kind := kind_of(item)) in SERVERS:
             cases[item.function, kind].append(item)
     spared = {
         item
@@ -48,10 +89,11 @@ def pytest_collection_modifyitems(items):
 
 def started(server, *arguments, **options):
     """Without its program the test is skipped, except in CI, where that would go unnoticed."""
+    light.refuse(server.__name__)
     try:
         return server(*arguments, **options)
     except servers.Missing as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        lacking(str(error))
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ import pytest
 
 import tieredmem
 import tieredmem.testing
+from tests.light import HEAVY_PACKAGES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -25,6 +26,8 @@ HANDLES = (
     tieredmem.metrics.Server,
 )  # made for you
 TEXTS = {page: page.read_text(encoding="utf-8") for page in PAGES}
+HEAVY_NAMES = r"tieredmem\.integrations|FaissIndex|PgvectorIndex|OnnxEmbedder|OpenAIEmbedder|OpenAILLM|AnthropicLLM"
+HEAVY_IMPORT = re.compile(rf"^ *(from|import) (({'|'.join(HEAVY_PACKAGES)})\b|.*({HEAVY_NAMES}))", re.M)
 RUN = """
 import ast, asyncio, sys
 program = eval(compile(sys.stdin.read(), "example", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), globals())
@@ -36,7 +39,9 @@ if program is not None:
 @pytest.mark.parametrize(
     "example",
     [
-        pytest.param(example, id=f"{page.stem}-{number}")
+        pytest.param(
+            example, id=f"{page.stem}-{number}", marks=[pytest.mark.heavy] if HEAVY_IMPORT.search(example) else []
+        )
         for page, text in TEXTS.items()
         for number, example in enumerate(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M), 1)
     ],
@@ -60,12 +65,12 @@ def test_links_lead_somewhere(page):
 
 
 MODULES = ["", ".chat", ".recall", ".agent", ".models", ".metrics", ".testing"]
-MODULES += [f".integrations.{name}" for name in ("aiogram", "telegram", "openai_agents", "langgraph", "langchain")]
+ADAPTERS = [f".integrations.{name}" for name in ("aiogram", "telegram", "openai_agents", "langgraph", "langchain")]
 
 
-def public_calls():
+def public_calls(modules):
     """Each with its name and docstring. An adapter's method that its framework defines is documented there."""
-    for module in (import_module("tieredmem" + suffix) for suffix in MODULES):
+    for module in (import_module("tieredmem" + suffix) for suffix in modules):
         for name in module.__all__:
             thing = getattr(module, name)
             if inspect.isfunction(thing):
@@ -84,9 +89,12 @@ def is_ours(function):
     return inspect.isfunction(function) and function.__module__.startswith("tieredmem")
 
 
-def test_every_public_call_documents_its_arguments_and_its_result():
+@pytest.mark.parametrize(
+    "modules", [pytest.param(MODULES, id="library"), pytest.param(ADAPTERS, id="adapters", marks=pytest.mark.heavy)]
+)
+def test_every_public_call_documents_its_arguments_and_its_result(modules):
     lacking = []
-    for name, function, text in public_calls():
+    for name, function, text in public_calls(modules):
         signature = inspect.signature(function)
         wanted = [rf"^ +\**{each}: \w*" for each in signature.parameters if each != "self"]
         if signature.return_annotation not in (None, "None", signature.empty):

@@ -1,4 +1,4 @@
-"""Needs a package index, for the build backend and the dependencies."""
+"""The heavy tests need git, and a package index for the build backend and the dependencies."""
 
 import json
 import re
@@ -83,6 +83,7 @@ def test_all_is_every_extra():
     assert {bounds.CORE, *everything.removeprefix("tieredmem[").removesuffix("]").split(",")} == set(bounds.EXTRAS)
 
 
+@pytest.mark.heavy
 def test_the_wheel_holds_the_whole_package_and_nothing_else(sources, package):
     with zipfile.ZipFile(sources["wheel"]) as archive:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
@@ -90,12 +91,14 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(sources, package):
     assert {Path(name).suffix for name in shipped} == {".py", ".sql", ".lua", ".typed"}
 
 
+@pytest.mark.heavy
 def test_the_sdist_holds_what_builds_the_wheel_and_nothing_else(sources, package):
     with tarfile.open(sources["sdist"]) as archive:
         shipped = {name.partition("/")[2] for name in archive.getnames()}
     assert shipped == package | {"pyproject.toml", "README.md", "PKG-INFO", ".gitignore"}
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
 def test_the_quick_start_and_the_command_work_when_installed_from(source, sources, uv, environment, tmp_path):
     programs = tmp_path / "venv" / "bin"

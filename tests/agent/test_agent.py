@@ -3,7 +3,6 @@ import json
 import re
 
 import pytest
-from google.genai import types
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -232,7 +231,10 @@ def test_any_context_is_valid_and_within_budget(format, budget, sizes, with_mode
     asyncio.run(check())
 
 
+@pytest.mark.heavy
 async def test_a_turn_in_geminis_own_types_is_kept_and_recalled(mem):
+    from google.genai import types
+
     agent = AgentMemory(mem, system="Be brief.", format="gemini", max_tokens=400)
     answer = types.ModelContent([types.Part(text="A secret plan", thought=True), types.Part(text="Your code is 7741")])
     await agent.record(types.UserContent("My locker?"), answer)

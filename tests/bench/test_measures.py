@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 from msgpack import packb
 
-from bench import replay, synthetic, traces
+from bench import synthetic, traces
 from bench.bots import WORKLOADS
 from bench.case import Check
 from bench.latency import Durations
@@ -47,7 +47,10 @@ def test_bursts_keep_the_mean_rate():
     assert sum(due < 0.0505 for due in bursty) > 4 * sum(due < 0.0505 for due in steady)
 
 
+@pytest.mark.heavy
 async def test_the_replays_large_l2_does_not_flatter_l1(tmp_path, trace):
+    from bench import replay
+
     keys = traces.read(trace)
     hits = await replay.through_l1(tmp_path / "a.db", keys, lambda _: ("value", 0.5), l1_entries=50)
     ratio = await replay.l1_hit_ratio(tmp_path / "c.db", keys, lambda _: ("value", 0.5), l1_entries=50)

@@ -4,11 +4,16 @@ import hashlib
 import json
 import re
 
-from anthropic.types import MessageParam
-from google.genai.types import Content
-from pydantic import TypeAdapter
+from tests import light
 
-_ANTHROPIC = TypeAdapter(list[MessageParam])
+# `make test` applies the rules alone. `make test-all` also holds each message to the SDK's own type.
+if not light.active:
+    from anthropic.types import MessageParam
+    from google.genai.types import Content
+    from pydantic import TypeAdapter
+
+    _ANTHROPIC = TypeAdapter(list[MessageParam])
+
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -68,8 +73,9 @@ def signature(system, messages):
 
 
 def _anthropic(messages, system):
-    for message in _ANTHROPIC.validate_python(messages):
-        list(message["content"])  # the SDK's types check blocks only as they are read
+    if not light.active:
+        for message in _ANTHROPIC.validate_python(messages):
+            list(message["content"])  # the SDK's types check blocks only as they are read
     assert json.dumps(messages).count('"cache_control"') <= 4, "at most 4 blocks may have cache_control"
     owed, used, roles = set(), set(), [None, *(message["role"] for message in messages), None]
     for at, message in enumerate(messages):
@@ -93,20 +99,23 @@ def _anthropic(messages, system):
 
 
 def _gemini(messages, _system):
-    contents = [Content.model_validate(message) for message in messages]
+    contents = messages
+    if not light.active:  # this also respells the names that the SDK's client sends in camel case
+        contents = [Content.model_validate(message).model_dump(exclude_none=True) for message in messages]
     owed, previous = [], None
     for content in contents:
-        assert content.role in ("user", "model"), "the role must be user or model"
-        assert content.parts and all(part.text != "" or part.thought_signature for part in content.parts)
-        results = [part.function_response.name for part in content.parts if part.function_response]
+        role, parts = content.get("role"), content.get("parts")
+        assert role in ("user", "model"), "the role must be user or model"
+        assert parts and all(part.get("text") != "" or part.get("thought_signature") for part in parts)
+        results = [part["function_response"].get("name") for part in parts if "function_response" in part]
         assert sorted(results) == sorted(owed), "a turn must have as many function responses as the last had calls"
-        calls = [part for part in content.parts if part.function_call]
+        calls = [part for part in parts if "function_call" in part]
         if calls:
             assert previous == "user", "a function call turn must come right after a user's turn"
-            assert calls[0].thought_signature, "the first function call of a step needs a thought signature"
-        owed, previous = [part.function_call.name for part in calls], content.role
+            assert calls[0].get("thought_signature"), "the first function call of a step needs a thought signature"
+        owed, previous = [part["function_call"].get("name") for part in calls], role
     assert not owed, "a function call needs its response"
-    assert [content.role for content in contents] != ["model"], "a model's turn cannot be the only one"
+    assert [content["role"] for content in contents] != ["model"], "a model's turn cannot be the only one"
 
 
 RULES = {"openai": _openai, "openai-responses": _responses, "anthropic": _anthropic, "gemini": _gemini}

@@ -1,12 +1,12 @@
 import asyncio
 import json
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.audit import audit
 from tests.chat.messages import FORMATS, calls, reasoning, result, said
-from tests.chat.provider import serving
 from tests.chat.rules import assert_valid
 from tieredmem import TieredMemory
 from tieredmem.chat import Conversation, drop_near_duplicates
@@ -103,9 +103,12 @@ def test_any_history_format_and_limit_gives_a_valid_window_within_budget(history
     asyncio.run(check())
 
 
+@pytest.mark.heavy
 @settings(max_examples=15)
 @given(steps, st.sampled_from(FORMATS), options)
 def test_the_providers_own_clients_send_any_window(history, source, options):
+    from tests.chat.provider import serving
+
     async def check():
         async with TieredMemory(":memory:", registry=None) as mem, serving() as provider:
             await build(mem, source, [*history, ("user", 0, 0.5)])

@@ -3,12 +3,9 @@
 import itertools
 import json
 
-import anthropic
 import pytest
-from google.genai import types
 
 from tests.chat.messages import FORMATS, assistant, calls, reasoning, result, said, system, texts, user
-from tests.chat.provider import serving
 from tests.chat.rules import assert_valid
 from tieredmem.chat import Conversation, drop_near_duplicates
 
@@ -18,6 +15,8 @@ every_conversion = pytest.mark.parametrize(("source", "target"), list(itertools.
 
 @pytest.fixture
 async def provider():
+    from tests.chat.provider import serving
+
     async with serving() as provider:
         yield provider
 
@@ -30,6 +29,7 @@ def thoughts(messages):
     return json.dumps(messages).count('"signature"')
 
 
+@pytest.mark.heavy
 async def test_a_bot_changes_provider_at_any_point_of_a_turn(mem, provider):
     await Conversation(mem).add(assistant("Welcome"))
     for number, (first, second) in enumerate(itertools.product(FORMATS, repeat=2)):
@@ -43,8 +43,11 @@ async def test_a_bot_changes_provider_at_any_point_of_a_turn(mem, provider):
     assert "Welcome" in json.dumps(provider.requests[:8][-1])
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("limits", [{"max_messages": 9}, {"max_messages": 9, "llm": llm}, {"max_tokens": 150}])
 async def test_anthropic_refuses_thinking_whose_prefix_has_changed(mem, provider, limits):
+    import anthropic
+
     for number in range(8):
         chat = Conversation(mem, format="anthropic", system=f"It is day {number // 5}.", **limits)
         await chat.add(user(f"question {number}"))
@@ -61,6 +64,7 @@ async def test_anthropic_refuses_thinking_whose_prefix_has_changed(mem, provider
         await provider.ask("anthropic", window)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("looks_again", [False, True])
 async def test_a_summary_that_lands_while_anthropic_answers_voids_the_thinking(mem, provider, looks_again):
     chat = Conversation(mem, format="anthropic")
@@ -158,7 +162,13 @@ async def test_the_bot_s_opening_stays_while_it_fits(mem, format):
     assert await chat.window() == added[1:]
 
 
-@every_conversion
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        pytest.param(source, target, marks=[pytest.mark.heavy] if target == "gemini" else [])
+        for source, target in itertools.permutations(FORMATS, 2)
+    ],
+)
 async def test_calls_convert_and_reasoning_stays_in_the_history(mem, source, target):
     def turn(format, thinking):
         made = json.dumps([*calls(format, "a"), result(format, "a", "sunny")])
@@ -170,6 +180,8 @@ async def test_calls_convert_and_reasoning_stays_in_the_history(mem, source, tar
     chat = Conversation(mem, format=target)
     window = await chat.window()
     if target == "gemini":
+        from google.genai import types
+
         assert types.Part(**window[1]["parts"][0]).thought_signature == b"skip_thought_signature_validator"
         window[1]["parts"][0]["thought_signature"] = "c2ln"
     assert window == expected and await chat.history() == added
@@ -199,7 +211,10 @@ async def test_anthropic_needs_unique_plain_ids_and_an_object_as_input(mem):
     assert len(window) == 9 and window[1]["content"][0]["input"] == {"input": '{"unfinished'}
 
 
+@pytest.mark.heavy
 async def test_gemini_s_own_objects_pair_by_name_where_they_have_no_ids(mem):
+    from google.genai import types
+
     chat = Conversation(mem, format="gemini", system="Be brief.")
     made = [types.Part.from_function_call(name="f", args={"n": number}) for number in (1, 2)]
     made[0].thought_signature = b"\xff\xfe"

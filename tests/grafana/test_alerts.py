@@ -11,14 +11,17 @@ NAMES = [rule["alert"] for rule in RULES]
 RUNBOOK = (ROOT / "docs" / "alerts.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.heavy
 def test_promtool_accepts_the_config_and_finds_the_rules_through_it():
     assert f"{len(RULES)} rules found" in promtool("check", "config", FOLDER / "prometheus.yml")
 
 
+@pytest.mark.heavy
 def test_promtool_accepts_the_rules():
     promtool("check", "rules", "--lint-fatal", FOLDER / "alerts.yml")
 
 
+@pytest.mark.heavy
 def test_the_rules_pass_their_unit_tests():
     promtool("test", "rules", FOLDER / "alerts_test.yml")
 

@@ -1,11 +1,14 @@
 import json
 import re
 
+import pytest
+
 from tests.grafana.files import DASHBOARD, GRAFANA, TARGETS, read
 from tests.metrics.scrapes import families
 from tests.processes.scripts import output_of
 
 
+@pytest.mark.heavy
 def test_the_committed_dashboard_is_what_the_generator_makes():
     made = json.loads(output_of(GRAFANA / "generate.py"))
     assert made == DASHBOARD, "run: python grafana/generate.py > grafana/dashboards/tieredmem.json"

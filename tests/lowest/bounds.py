@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 CORE = "core"  # no extra at all
-_NOT_FOR_USERS = ("all", "test", "bench", "docs", "lint", "lowest")
+_NOT_FOR_USERS = ("all", "test", "test-all", "bench", "docs", "lint", "lowest")
 EXTRAS = [CORE, *(extra for extra in PROJECT["optional-dependencies"] if extra not in _NOT_FOR_USERS)]
 
 

@@ -1,5 +1,6 @@
 import asyncio
 
+import pytest
 from prometheus_client import CollectorRegistry
 
 import tieredmem
@@ -12,6 +13,7 @@ async def square(number):
     return number**2
 
 
+@pytest.mark.heavy
 async def test_promtool_accepts_a_page_with_every_family(make):
     registry = CollectorRegistry()
     mem = make(registry=registry, name='a "quoted" \\ 名字')

@@ -136,5 +136,6 @@ def test_forked_workers_do_not_repeat_what_their_parent_counted(port, path):
     assert sample(fetch(port), "misses_total") == 111
 
 
+@pytest.mark.heavy
 def test_promtool_accepts_the_merged_page(workers, port):
     promtool("check", "metrics", page=fetch(port))

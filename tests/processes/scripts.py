@@ -11,16 +11,24 @@ from pathlib import Path
 
 import pytest
 
+from tests import light
+
 ROOT = Path(__file__).parents[2]
 HANG = 60  # seconds after which a process counts as hung
 PRELUDE = "import asyncio, os, sys\nimport tieredmem\nfrom tieredmem import TieredMemory\n"
 
 
+def lacking(reason):
+    """Skips the test for want of a program, except in CI, where that would go unnoticed."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def needs(program):
     """The program's path. Without it the test is skipped, except in CI, where that would go unnoticed."""
+    light.refuse(program)
     if found := shutil.which(program):
         return found
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    lacking(f"{program} is not installed")
 
 
 class Script:

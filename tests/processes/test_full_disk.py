@@ -30,7 +30,7 @@ def ballast(path):
     file.unlink()
 
 
-@pytest.fixture(params=["file size limit", "small file system"])
+@pytest.fixture(params=["file size limit", pytest.param("small file system", marks=pytest.mark.heavy)])
 def disk(request, tmp_path):
     """A store's path, and a context manager within which its disk is full."""
     if request.param == "file size limit":

@@ -6,6 +6,8 @@ import pytest
 
 from tests.processes.scripts import needs, output_of
 
+pytestmark = pytest.mark.heavy
+
 PROGRAM = """
 async def main():
     mem = TieredMemory(sys.argv[1], flush_interval=3600)

@@ -3,8 +3,6 @@
 import ast
 import asyncio
 import re
-import subprocess
-import sys
 import uuid
 from pathlib import Path
 
@@ -159,10 +157,3 @@ async def test_recall_outlives_a_crash_of_the_pgvector_server(server, mem, clock
 def test_bad_settings_are_named(make_index, cause):
     with pytest.raises(ValueError, match=cause):
         make_index()
-
-
-def test_recall_imports_no_index_until_it_is_asked_for():
-    program = "import sys; sys.modules['faiss'] = None; from tieredmem.recall import *; print('fine'); "
-    program += "from tieredmem.recall import FaissIndex"
-    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert ran.stdout == "fine\n" and "tieredmem[faiss]" in ran.stderr

@@ -3,7 +3,6 @@
 import asyncio
 import os
 
-import asyncpg
 import pytest
 
 from tests.fakes import listed
@@ -79,6 +78,8 @@ async def test_an_erased_name_is_left_nowhere_on_a_server_and_damage_shows(reque
     await mem.set("kept", "intact", durable=True)
     await user.erase()
     if kind == "postgres":
+        import asyncpg
+
         db = await asyncpg.connect(server.url)
         left = [await db.fetch(f"SELECT * FROM {prefix}.{table}") for table in ("entries", "logs", "items", "feed")]
         left = [tuple(row) for rows in left for row in rows]

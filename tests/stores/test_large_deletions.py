@@ -33,6 +33,7 @@ DELETIONS = {
 }
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("how", DELETIONS)
 async def test_most_of_a_disk_can_be_deleted_and_filled_again(small_disk, how):
     async with TieredMemory(small_disk, registry=None) as mem:
@@ -44,6 +45,7 @@ async def test_most_of_a_disk_can_be_deleted_and_filled_again(small_disk, how):
         await fill(mem.namespace("next"))
 
 
+@pytest.mark.heavy
 async def test_a_scrub_without_room_says_so_and_the_data_stays_unreadable(small_disk):
     async with TieredMemory(small_disk, registry=None) as mem:
         await fill(mem.namespace("big"))

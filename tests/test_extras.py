@@ -21,3 +21,10 @@ def test_a_missing_package_names_its_extra(missing, program, extra):
     assert (
         f"tieredmem[{extra}]" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     )
+
+
+def test_recall_imports_no_index_until_it_is_asked_for():
+    program = "import sys; sys.modules['faiss'] = None; from tieredmem.recall import *; print('fine'); "
+    program += "from tieredmem.recall import FaissIndex"
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ran.stdout == "fine\n" and "tieredmem[faiss]" in ran.stderr
