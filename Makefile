@@ -1,27 +1,32 @@
 PYTHON ?= python3
 MICROMAMBA ?= micromamba
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 NEW_SQLITE := 3.54
 
-.PHONY: docs demo test lint lowest newest bench pgvector
+.PHONY: docs demo test test-all lint lowest newest bench pgvector
 
-demo: .venv/.core
+demo: $(VENV)/.core
 	@$(BIN)/python examples/demo.py
 
-test: .venv/.with-test .venv/.with-bench
+# Needs only Python and make. tests/light.py says what it leaves out.
+test: $(VENV)/.with-test
+	$(BIN)/python -m pytest --light $(PARALLEL) $(ARGS)
+
+test-all: $(VENV)/.with-test-all
 	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
 
-lint: .venv/.with-lint
+lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-docs: .venv/.with-docs
+docs: $(VENV)/.with-docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
-lowest: .venv/.with-lowest
+lowest: $(VENV)/.with-lowest
 	$(BIN)/python -m tests.lowest $(ARGS)
 
 # The core's tests, on SQLite alone. Two files also use `recall`, whose PyStemmer has no wheel for Python 3.15 yet.
@@ -42,23 +47,23 @@ require_new = @build/conda/python$(1)/bin/python -c 'import sqlite3, sys; \
 	new(sys.version_info, "$(1)") and new(sqlite3.sqlite_version_info, "$(NEW_SQLITE)") \
 	or sys.exit("Python $(1) and SQLite $(NEW_SQLITE), or newer, are needed: delete build/conda/python$(1)")'
 
-bench: .venv/.with-bench
+bench: $(VENV)/.with-bench
 	$(BIN)/python -m bench suite $(ARGS)
 
 # Two pips must not install into one environment at once.
 .NOTPARALLEL:
 
 # Debian's Python cannot put pip into an environment without a further package, but an outer pip can.
-.venv/.made:
+$(VENV)/.made:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: set PYTHON=")'
-	$(PYTHON) -m venv .venv || { $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $(BIN)/python install pip; }
+	$(PYTHON) -m venv $(VENV) || { $(PYTHON) -m venv --without-pip $(VENV) && $(PYTHON) -m pip --python $(BIN)/python install pip; }
 	@touch $@
 
-.venv/.core: pyproject.toml .venv/.made
+$(VENV)/.core: pyproject.toml $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-.venv/.with-%: pyproject.toml .venv/.made
+$(VENV)/.with-%: pyproject.toml $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@
 
