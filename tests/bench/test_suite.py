@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from bench import cases
+from tests.processes.scripts import lacking
 
 for package in ("aiocache", "cachebox", "cashews", "diskcache", "matplotlib", "theine"):
     pytest.importorskip(package, reason="needs the bench extra")
@@ -24,20 +25,26 @@ def test_every_case_runs_and_is_saved(start, trace, tmp_path):
         start("suite", "--quick", "--traces", trace.parent, "--out", out, "--only", *names)
         for out, names in halves.items()
     ]
-    measured = {}
+    measured, skipped = {}, []
     for run, out in zip(runs, halves, strict=True):
         output, errors = run.communicate()
         assert run.returncode == 0, errors
         assert "targets met" in output
         results = saved(out)
         assert results["hardware"]["cores"] and results["versions"]["diskcache"]
-        for case in results["cases"].values():
+        for name, case in results["cases"].items():
+            if name.startswith("server_") and "skipped" in case:
+                assert case["skipped"].endswith(" is not installed")
+                skipped.append(f"{name}: {case['skipped']}")
+                continue
             assert case["quick"] and case["method"] and case["settings"] and case["tables"]
             assert all((out / plot).stat().st_size for plot in case["plots"])
         measured |= results["cases"]
     assert set(measured) == set(cases.CASES)
     for row in measured["hit_ratio"]["tables"][0]["rows"].values():
         assert 0 < row["tieredmem"] <= row["Belady"]
+    if skipped:
+        lacking(f"the other cases ran, but not {'; '.join(sorted(skipped))}")
 
 
 def test_only_keeps_earlier_results(bench, tmp_path):
