@@ -28,7 +28,9 @@ class Missing(Exception):
 
 
 def find(*names: str) -> str:
-    path = os.pathsep.join((os.environ["PATH"], *sorted(glob("/usr/lib/postgresql/*/bin"))[::-1], "/usr/sbin"))
+    """On `PATH`, or else in the folders of `TIEREDMEM_SERVER_PATH`, which by default are those that Debian uses."""
+    debian = os.pathsep.join((*sorted(glob("/usr/lib/postgresql/*/bin"))[::-1], "/usr/sbin"))
+    path = os.pathsep.join(filter(None, (os.environ["PATH"], os.environ.get("TIEREDMEM_SERVER_PATH", debian))))
     for name in names:
         if found := shutil.which(name, path=path):
             return found
