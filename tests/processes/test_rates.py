@@ -1,4 +1,5 @@
 import asyncio
+from datetime import timedelta
 
 import pytest
 from hypothesis import given
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.fakes import Rig
 from tests.processes.test_atomics import results_of
-from tieredmem import RateLimit, ReadOnlyError, TieredMemory
+from tieredmem import LimitError, RateLimit, ReadOnlyError, TieredMemory
 from tieredmem.testing import FakeClock
 
 
@@ -69,3 +70,42 @@ async def test_a_wrong_call_changes_nothing(mem):
     with pytest.raises(ReadOnlyError):
         await mem.namespace(readonly=True).rate_limit("other", 1, per=1)
     assert [item async for item in mem.items()] == [("k", "precious")]
+
+
+async def test_two_limits_on_one_key_both_hold_and_are_reset_together(mem, clock):
+    allowed = 0
+    for _ in range(720):
+        allowed += bool(await mem.rate_limit("k", 5, per=10) and await mem.rate_limit("k", 60, per=3600))
+        clock.advance(5)
+    assert allowed == 119
+    await mem.delete("k")
+    assert await mem.rate_limit("k", 60, per=timedelta(hours=1), cost=60)
+    assert not await mem.rate_limit("k", 60, per=3600)
+
+
+@pytest.mark.sqlite_only
+async def test_a_key_holds_only_so_many_limits_that_are_in_use(mem, clock):
+    for limit in range(1, 65):
+        assert await mem.rate_limit("k", limit, per=limit * limit)
+    with pytest.raises(LimitError, match="64"):
+        await mem.rate_limit("k", 65, per=1)
+    clock.advance(1)
+    assert await mem.rate_limit("k", 65, per=1)
+
+
+async def test_a_clock_that_steps_back_costs_no_more_than_the_usual_wait(mem, clock):
+    assert await mem.rate_limit("k", 10, per=1, cost=10)
+    clock.advance(-3600)
+    assert await mem.rate_limit("k", 10, per=1) == RateLimit(False, 0, pytest.approx(0.1))
+    clock.advance(0.1)
+    assert [bool(await mem.rate_limit("k", 10, per=1)) for _ in range(2)] == [True, False]
+
+
+async def test_a_worker_whose_clock_is_behind_is_told_the_truth_and_frees_nothing(mem, make, clock):
+    behind = make(clock=(slow := FakeClock(clock() - 60)))
+    assert await mem.rate_limit("k", 10, per=100, cost=10)
+    refusal = await behind.rate_limit("k", 10, per=100)
+    await mem.catch_up()
+    assert not refusal and not await mem.rate_limit("k", 10, per=100)
+    slow.advance(refusal.retry_after)
+    assert await behind.rate_limit("k", 10, per=100)

@@ -1,9 +1,11 @@
 """Rate limits, by the generic cell rate algorithm in its leaky-bucket form.
 
-A key holds how much of the limit was in use at some moment, and that drains at a steady rate. Other processes can only
-add to it, so what this one already knows is enough for a refusal. An admission is an atomic operation.
+A key holds a bucket for each limit that is put on it: how much of the limit was in use at some moment, which drains at
+a steady rate. Other processes can only add to it, so what this one already knows is enough for a refusal. An admission
+is an atomic operation.
 """
 
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,12 +13,17 @@ from .. import _checks as checks
 from .._checks import Duration, Key
 from .._core.atomics import Snapshot
 from .._core.tiers import MISS
+from .._formats.entries import upgrade_rate_limit
 from .._model import NEVER, Op, Put, Record, versions
+from ..errors import LimitError
 from .keys import Keys
 
-_TAG = "gcra"  # leads the stored tuple (tag, moment, amount in use)
-_UNUSED = (_TAG, 0.0, 0.0)
+MOST_LIMITS = 64  # in use on one key
+
+_TAG = "rate limits"  # leads the stored pair of itself and the buckets
+_UNUSED = (_TAG, ())
 _SLACK = 1e-6  # seconds, for the rounding of a clock's reading: waiting for `retry_after` must be enough
+_LARGE = 10**15  # beyond this, an int is not sure to be exact as a float
 _new = tuple.__new__
 
 
@@ -34,6 +41,31 @@ class RateLimit(NamedTuple):
         return self.allowed
 
 
+class _Bucket(NamedTuple):
+    """The state of one limit. It is stored as a plain tuple."""
+
+    limit: int
+    per: float
+    since: float
+    used: float
+    writer: int  # whose clock gave `since`
+
+    @property
+    def empty_at(self) -> float:
+        return self.since + self.used * self.per / self.limit
+
+    def used_at(self, now: float) -> float:
+        """It does not drain before `since`, which another machine's clock may have put ahead of ours."""
+        return max(0.0, self.used - max(0.0, now - self.since) * self.limit / self.per)
+
+    def refusal(self, now: float, cost: float) -> RateLimit | None:
+        rate, used = self.limit / self.per, self.used_at(now)
+        excess = used + cost - self.limit
+        if excess > 1e-3 or excess > _SLACK * rate + 1e-9:
+            return RateLimit(False, _whole(self.limit - used), excess / rate + max(0.0, self.since - now))
+        return None
+
+
 class Rates(Keys):
     """The part of a namespace that limits rates."""
 
@@ -46,7 +78,8 @@ class Rates(Keys):
         of the limit, and needs no commit.
 
         Args:
-            key: The key of the entry that holds the limit's state. Deleting it resets the limit.
+            key: The key of the entry that holds the state. Each `limit` and `per` on a key is a limit of its own, and
+                deleting the key resets them all.
             limit: How much is allowed, at least 1.
             per: The period, in seconds or as a `timedelta`.
             cost: How much this call uses. With 0 it only looks.
@@ -57,14 +90,17 @@ class Rates(Keys):
         Raises:
             TypeError: The key holds something other than a rate limit.
             ValueError: `cost` is more than `limit`.
+            LimitError: 64 other limits are in use on the key.
             ReadOnlyError: The handle is read-only.
             StoreError: The store failed. Only after an `OutcomeUnknownError` may the call have taken effect.
         """
-        if (  # the usual arguments skip the calls that would check them, for speed
+        # The usual arguments skip the calls that would check them, and the usual refusal is inlined, both for speed.
+        if (
             type(limit) is not int
             or type(cost) is not int
             or type(per) is not int
-            or not 0 <= cost <= limit > 0 < per < 1e15 > limit
+            or not 0 < cost <= limit < _LARGE
+            or not 0 < per < _LARGE
             or self._readonly
         ):
             self._writable()
@@ -74,45 +110,59 @@ class Rates(Keys):
         if entry is None or (state := tiers.hit(entry)) is MISS:
             state = await self.get(key, _UNUSED)
         now = tiers.clock()
-        if type(state) is tuple and len(state) == 3 and cost >= 1:  # `_judge`'s usual refusal, inlined for speed
-            tag, since, used = state
-            if tag == _TAG and now >= since and (free := limit - used + (now - since) * limit / per) < 0.99:
-                return _new(RateLimit, (False, 0, (cost - free) * per / limit))
-        verdict = _judge(state, now, limit, per, cost)
-        if type(verdict) is RateLimit:
-            return verdict
+        if type(state) is tuple and len(state) == 2 and state[0] == _TAG and cost >= 1:
+            for its_limit, its_per, since, used, _ in state[1]:
+                if its_limit == limit and its_per == per and now >= since:
+                    free = limit - used + (now - since) * limit / per
+                    if free < 0.99:
+                        return _new(RateLimit, (False, 0, (cost - free) * per / limit))
+        bucket = _buckets(state, limit, per).get((limit, per))
+        if bucket is not None and not self._clock_went_back(bucket, now):
+            refusal = bucket.refusal(now, cost)
+            if refusal is not None:
+                return refusal
         return await self._admit(checks.key(key), limit, per, cost)
+
+    def _clock_went_back(self, bucket: _Bucket, now: float) -> bool:
+        """Tell whether the bucket's time is in the future by the same clock that gave it."""
+        engine = self._engine
+        one_machine = engine.backend.file is not None and engine.tiers.clock is time.time
+        return now < bucket.since and (one_machine or bucket.writer == engine.cache.buffer.writer)
 
     async def _admit(self, key: str, limit: int, per: float, cost: float) -> RateLimit:
         cache, path = self._engine.cache, self._path
 
         def compute(snapshot: Snapshot) -> tuple[Sequence[Op], RateLimit]:
-            now = cache.now()
+            now, me = cache.now(), cache.buffer.writer
             stored = snapshot.get(path, key, now)
-            state = _UNUSED if stored is None else cache.decode(stored.data)
-            used = _judge(state, now, limit, per, cost)
-            if isinstance(used, RateLimit):
-                return (), used
-            now = max(now, state[1])  # another machine's clock may be ahead
-            record = Record(cache.codec.encode((_TAG, now, used)), versions.next(), now + used * per / limit, 0.5)
-            return (Put(path, key, record),) if cost else (), RateLimit(True, _whole(limit - used), 0.0)
+            buckets = _buckets(_UNUSED if stored is None else cache.decode(stored.data), limit, per)
+            bucket = found = buckets.pop((limit, per), _Bucket(limit, per, now, 0.0, me))
+            if self._clock_went_back(bucket, now):
+                bucket = bucket._replace(since=now, writer=me)
+            verdict = bucket.refusal(now, cost)
+            if verdict is None:
+                used = bucket.used_at(now) + cost
+                verdict = RateLimit(True, _whole(limit - used), 0.0)
+                if cost:
+                    bucket = bucket._replace(used=used) if now < bucket.since else _Bucket(limit, per, now, used, me)
+            if bucket is found:
+                return (), verdict
+            kept = [bucket, *(other for other in buckets.values() if other.empty_at > now)]
+            if len(kept) > MOST_LIMITS:
+                raise LimitError(f"at most {MOST_LIMITS} different limits may be in use on one key")
+            data = cache.codec.encode((_TAG, tuple(map(tuple, kept))))
+            return (Put(path, key, Record(data, versions.next(), max(each.empty_at for each in kept), 0.5)),), verdict
 
         verdict: RateLimit = await self._atomically("rate_limit", compute, False, ((path, key),), ((path, key),))
         return verdict
 
 
-def _judge(state: Any, now: float, limit: int, per: float, cost: float) -> RateLimit | float:
-    """A refusal, or else how much is in use after the call."""
-    if type(state) is not tuple or len(state) != 3 or state[0] != _TAG:
+def _buckets(state: Any, limit: int, per: float) -> dict[tuple[int, float], _Bucket]:
+    is_current = type(state) is tuple and len(state) == 2 and state[0] == _TAG
+    stored = state[1] if is_current else upgrade_rate_limit(state, limit, per)
+    if stored is None:
         raise TypeError(f"the key holds a {type(state).__name__} that is no rate limit")
-    rate = limit / per
-    used: float = state[2] - (now - state[1]) * rate if now > state[1] else state[2]
-    if used < 0.0:
-        used = 0.0
-    excess = used + cost - limit
-    if excess > 1e-3 or excess > _SLACK * rate + 1e-9:
-        return _new(RateLimit, (False, _whole(limit - used), excess / rate))
-    return used + cost
+    return {each[:2]: _Bucket(*each) for each in stored}
 
 
 def _whole(amount: float) -> int:
