@@ -1,6 +1,6 @@
 """Argument checks, so that a bad call fails at once and changes nothing. Messages never quote a key."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from numbers import Real
 from random import SystemRandom
@@ -60,16 +60,22 @@ def _too_long(what: str) -> LimitError:
 
 
 def keys(values: Iterable[Key], what: str = "key") -> list[str]:
+    return list(dict.fromkeys(_each_key(values, what)))
+
+
+def _each_key(values: Iterable[Key], what: str) -> Iterator[str]:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise TypeError(f"{what}s must be a collection, such as a list, not one {type(values).__name__}")
-    return list(dict.fromkeys(key(value, what) for value in values))
+    return (key(value, what) for value in values)
 
 
 def tags(values: Iterable[Key]) -> tuple[str, ...]:
-    checked = tuple(keys(values, "tag"))
-    if len(checked) > MAX_TAGS:
-        raise LimitError(f"an entry may have at most {MAX_TAGS} tags")
-    return checked
+    checked: dict[str, None] = {}
+    for tag in _each_key(values, "tag"):
+        checked[tag] = None
+        if len(checked) > MAX_TAGS:
+            raise LimitError(f"an entry may have at most {MAX_TAGS} tags")
+    return tuple(checked)
 
 
 def prefix(value: Any) -> str:
@@ -84,10 +90,14 @@ def child_path(path: bytes, segments: tuple[Key, ...]) -> bytes:
             path += b"%d\0" % segment
         else:
             path += paths.segment(key(segment, "namespace segment"))
-    # A path's size is that of its segments in UTF-8, with a byte between each two. Escapes are not the user's doing.
-    if len(path) > MAX_PATH_BYTES and len(path) - path.replace(b"\1\1", b"\1").count(b"\1") - 1 > MAX_PATH_BYTES:
-        raise LimitError(f"a namespace's path may take at most {MAX_PATH_BYTES} bytes")
+        if len(path) > MAX_PATH_BYTES and _path_size(path) > MAX_PATH_BYTES:
+            raise LimitError(f"a namespace's path may take at most {MAX_PATH_BYTES} bytes")
     return path
+
+
+def _path_size(path: bytes) -> int:
+    """Count its segments in UTF-8, with a byte between each two. Escapes are not the user's doing."""
+    return len(path) - path.replace(b"\1\1", b"\1").count(b"\1") - 1
 
 
 def seconds(value: Any, what: str, zero: bool = False) -> float:

@@ -182,3 +182,13 @@ async def test_a_tag_belongs_to_its_namespace_and_to_the_value_it_came_with(tier
     await tier.set("c", 5, tags=["t"])
     assert await tier.get_many("abc"[i] for i in range(3)) == {"b": 4, "c": 5}
     assert await other.get("a") == 3
+
+
+@pytest.mark.sqlite_only
+async def test_too_many_tags_or_segments_are_refused_without_being_read_to_the_end(mem):
+    tags = iter(range(10**8))
+    with pytest.raises(LimitError, match="256 tags"):
+        await mem.set("k", 1, tags=tags)
+    assert next(tags) == 257
+    with pytest.raises(LimitError, match="512 bytes"):
+        mem.namespace(*range(300_000), None)
