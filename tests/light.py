@@ -27,7 +27,7 @@ HEAVY_PACKAGES = {
     *("anthropic", "google", "openai"),
     *("chromadb", "faiss", "huggingface_hub", "onnxruntime", "tokenizers"),
     *("agents", "aiogram", "discord", "langchain_core", "langgraph", "pydantic_ai", "telegram"),
-    *("aiohttp", "fastapi", "starlette", "uvicorn"),
+    *("aiohttp", "fastapi", "sqlmodel", "starlette", "uvicorn"),
     *("grafana_foundation_sdk", "matplotlib", "theine", "uv"),
 }
 _ADVICE = (

@@ -16,8 +16,10 @@ from typing import Any, NamedTuple, Protocol
 from ._codec import paths
 from ._codec.cipher import PLAIN, Ring
 
+FORMAT = 3  # of every store, and of exports
 NEVER = float("inf")
 DAMAGED = b""  # stands in for a value whose checksum failed; no value encodes to it
+ANYONE = b""  # the maker of a value that the user wrote, which any cached function with its key may serve
 
 Address = tuple[bytes, str]  # a namespace's path, and a key or a log's name in it
 Position = Any  # in the feed. Only the store knows what it means
@@ -33,6 +35,7 @@ class Record(NamedTuple):
     stale: float = 0.0  # how long after it expires a loader may still serve it
     tags: tuple[str, ...] = ()
     rank: float | None = None  # its place in the order of eviction from disk; None if it may not be evicted
+    maker: bytes = ANYONE  # for a result of `@cached`, a digest of the code that made it
 
 
 class Versions:
@@ -51,7 +54,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Guard(Protocol):
-    """Makes a loader's result give way to any other process's change to its key or tags."""
+    """Makes a loader's result, or its renewal, give way to any other process's change to its key or tags."""
 
     path: bytes
     key: str
@@ -68,6 +71,7 @@ class Put:
     record: Record | None  # None deletes
     guard: Guard | None = None
     under: "Put | Touch | None" = None  # the queued write that this one hides, which stands again if the guard breaks
+    issued: float = NEVER  # for every operation: when the call was made, by `time.monotonic`. See `_core/erasures.py`
 
 
 @dataclass(slots=True)
@@ -78,6 +82,8 @@ class Touch:
     key: str
     now: float
     expires: float
+    guard: Guard | None = None
+    issued: float = NEVER
 
 
 @dataclass(slots=True)
@@ -85,6 +91,7 @@ class Clear:
     """Deletes the entries and logs at exactly this path."""
 
     path: bytes
+    issued: float = NEVER
 
 
 @dataclass(slots=True)
@@ -93,6 +100,7 @@ class Invalidate:
 
     path: bytes
     tag: str
+    issued: float = NEVER
 
 
 @dataclass(slots=True)
@@ -101,6 +109,7 @@ class Erase:
 
     path: bytes
     weight: int = 0  # charged to the write buffer. As much as that holds makes it commit alone
+    issued: float = NEVER
 
 
 @dataclass(slots=True, eq=False)
@@ -120,6 +129,7 @@ class Append:
     items: list[Item]
     now: float
     expires: float | None  # None keeps the log's expiry
+    issued: float = NEVER
 
 
 @dataclass(slots=True)
@@ -130,6 +140,7 @@ class Trim:
     key: str
     keep: int | None
     through: int | None = None  # one beyond every position issued so far drops everything
+    issued: float = NEVER
 
 
 @dataclass(slots=True)
@@ -139,6 +150,7 @@ class Remove:
     path: bytes
     key: str
     position: int | None  # None is the newest item
+    issued: float = NEVER
 
 
 LogOp = Append | Trim | Remove
@@ -184,6 +196,17 @@ def describe(op: Op) -> Change:
     return Change(Cause.WRITTEN, op.path, (op.key,))
 
 
+class Erasure(NamedTuple):
+    """Another writer's `Erase`, as the store remembers it."""
+
+    mark: bytes  # the path's digest, and then the time by the store's clock
+    moment: float  # by our `time.monotonic`: after that call began, and before it returned
+
+    @property
+    def digest(self) -> bytes:
+        return self.mark[: paths.DIGEST_BYTES]
+
+
 class Candidate(NamedTuple):
     """An entry that may be evicted from the store."""
 
@@ -221,6 +244,8 @@ class Commit:
     tidy: Tidy | None = None
     ring: Ring = (PLAIN,)  # what its values are encrypted with, which the store notes or refuses
     shards: frozenset[int] | None = None  # if given, no other shard may be sent anything
+    issued: float = NEVER  # of its oldest operation. It is refused if another's erasure since then covers one of them
+    heeded: frozenset[bytes] = frozenset()  # the marks of erasures whose victims have been taken out already
 
 
 class Committed(NamedTuple):
@@ -231,7 +256,7 @@ class Committed(NamedTuple):
 
 
 class Conflict(NamedTuple):
-    """A commit was not applied, or not on every shard, because an expectation or a guard failed, or a shard is down."""
+    """A commit was not applied, or not on every shard, because of an expectation, a guard, an erasure or an outage."""
 
     entries: dict[Address, Record | None]  # what is stored where the expectation was wrong
     logs: Sequence[Address]
@@ -239,6 +264,7 @@ class Conflict(NamedTuple):
     landed: frozenset[int] = frozenset()  # the shards that did apply their part
     positions: Sequence[int] = ()  # as in `Committed`, for those
     down: Mapping[int, Exception] = MappingProxyType({})  # shards that were out of reach, and may have applied theirs
+    erasures: Sequence[Erasure] = ()  # that the commit has not heeded
 
 
 class Following(NamedTuple):
@@ -280,6 +306,7 @@ class Survey(NamedTuple):
     """What the sweeper needs to know of a store."""
 
     used_bytes: int
+    evictable_bytes: int  # the part that entries with a rank take
     expired: bool  # there are rows to sweep
     bloated: bool  # there is free space to give back
 

@@ -16,7 +16,7 @@ from tests.fakes import Rig, listed
 from tieredmem import ClosedError, ExportFormatError, ReadOnlyError, TieredMemory
 from tieredmem.chat import Conversation
 
-HEADER, FOOTER = '{"tieredmem": "export", "format": 1}\n', '{"end": true}\n'
+HEADER, FOOTER = '{"tieredmem": "export", "format": 3}\n', '{"end": true}\n'
 GOOD = '{"key": "k", "value": 1}\n'
 names = st.text(st.characters(exclude_categories=()), min_size=1, max_size=5)
 
@@ -116,7 +116,7 @@ async def test_a_bad_line_is_named_before_anything_changes(mem, line, cause):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("", "empty"), (GOOD, "header"), (HEADER + GOOD, "cut short"), (HEADER.replace("1", "2") + FOOTER, "upgrade")],
+    [("", "empty"), (GOOD, "header"), (HEADER + GOOD, "cut short"), (HEADER.replace("3", "4") + FOOTER, "upgrade")],
 )
 async def test_what_is_not_a_whole_export_is_refused(mem, text, cause):
     with pytest.raises(ExportFormatError, match=cause):

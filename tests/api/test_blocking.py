@@ -143,7 +143,7 @@ def test_a_thread_s_lock_excludes_others_and_outlives_a_change_of_loop(idle, pat
 def test_threads_share_one_run_of_a_plain_function_on_a_caller_s_thread(idle):
     ran, request, together = [], contextvars.ContextVar("request"), threading.Barrier(8)
 
-    @idle.cached
+    @idle.cached(ignore=["ran", "request"])
     def parse(text):
         ran.append((threading.get_ident(), request.get()))
         idle.sync.incr("nested")

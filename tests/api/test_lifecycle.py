@@ -156,7 +156,7 @@ async def test_a_memory_at_module_level_takes_its_store_when_it_opens(new_locati
     mem, calls = TieredMemory(registry=None), []
     user = mem.namespace("user", 1)
 
-    @mem.cached
+    @mem.cached(ignore=["calls"])
     async def answer():
         calls.append(1)
         return len(calls)

@@ -42,7 +42,7 @@ async def test_equal_arguments_of_different_types_keep_their_own_results(mem):
 async def test_a_cached_result_that_is_found_by_its_arguments_still_goes(make, clock, how):
     mem, answers = make(l1_entries=2, l2_bytes=0), iter(range(99))
 
-    @mem.cached(ttl=5)
+    @mem.cached(ttl=5, ignore=["answers"])
     async def count(user):
         return next(answers)
 

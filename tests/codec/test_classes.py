@@ -87,7 +87,7 @@ async def test_register_is_a_decorator_and_can_be_repeated(mem):
 
 
 async def test_two_classes_cannot_share_a_name(mem):
-    mem.register(Price)
+    mem.register(Price, name="Price")
     with pytest.raises(ValueError, match="taken"):
         mem.register(Point, name="Price")
 
@@ -202,14 +202,15 @@ async def test_a_rolling_deploy_that_adds_a_field_works_both_ways(make, of):
         await old.get("bare")
 
 
-async def test_an_old_worker_that_changes_a_dataclass_keeps_the_new_field(make):
+@pytest.mark.parametrize("of", ["dataclass", "pydantic"])
+async def test_an_old_worker_that_changes_an_object_keeps_the_new_field(make, of):
     old, new = make(), make()
-    old.register(model("dataclass", {"name": (str, "")}))
-    after = new.register(model("dataclass", {"name": (str, ""), "price": (Price | None, None)}))
-    await new.set("k", after("a", Price(1)), durable=True)
+    old.register(model(of, {"name": (str, "")}))
+    after = new.register(model(of, {"name": (str, ""), "price": (Price | None, None)}))
+    await new.set("k", stored := after(name="a", price=Price(1)), durable=True)
     await old.update("k", lambda user: setattr(user, "name", "b") or user)
     await new.catch_up()
-    assert await new.get("k") == after("b", Price(1))
+    assert await new.get("k") == after(name="b", price=stored.price)
 
 
 @pytest.mark.sqlite_only

@@ -1,4 +1,5 @@
 import enum
+import tracemalloc
 import zoneinfo
 from collections import OrderedDict, defaultdict
 from datetime import UTC, datetime, time, timedelta, timezone
@@ -10,8 +11,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tieredmem import DecodeError, EncodeError, LimitError
-from tieredmem._codec.canonical import fingerprint
-from tieredmem._codec.values import MAX_BYTES, Codec
+from tieredmem._codec.limits import MAX_BYTES
+from tieredmem._codec.values import Codec
 
 codec = Codec()
 
@@ -129,11 +130,35 @@ def test_any_bytes_decode_or_raise_decode_error(data, rich):
         assert not isinstance(value, Exception)
 
 
-def test_fingerprints_tell_apart_what_only_looks_alike():
-    values = [1, "1", True, 1.0, b"1", None, ["a:b"], ["a", "b"], ("a", "b"), {"a", "b"}, {"a": "b"}, [["a"], "b"]]
-    assert len({fingerprint(codec.classes, value) for value in values}) == len(values)
+def doubled(times, wrap):
+    return nested(times, lambda value: wrap((value, value)))
 
 
-def test_fingerprints_ignore_the_order_of_dicts_and_sets():
-    assert list({0, 8}) != list({8, 0})
-    assert fingerprint(codec.classes, {"a": {0, 8}, "b": 2}) == fingerprint(codec.classes, {"b": 2, "a": {8, 0}})
+HUGE = {
+    "big ints": lambda: [1 << 8_000_000] * 5000,
+    "big ints in a tuple": lambda: (1 << 8_000_000,) * 5000,
+    "long decimals": lambda: [Decimal("1" * 10**6)] * 5000,
+    "floats": lambda: [[1.5] * 1000] * 60_000,
+    "empty lists": lambda: [[[]] * 10_000] * 10_000,
+    "doubled tuple": lambda: doubled(60, tuple),
+    "doubled list": lambda: doubled(60, list),
+    "doubled dict": lambda: nested(60, lambda value: {"a": value, "b": value}),
+    "doubled at two depths": lambda: nested(60, lambda value: (value, (value,))),
+}
+
+
+@pytest.mark.parametrize("make_value", HUGE.values(), ids=HUGE)
+def test_a_huge_value_is_refused_without_being_expanded(make_value):
+    value = make_value()
+    tracemalloc.start()
+    try:
+        with pytest.raises(LimitError, match="64 MiB"):
+            codec.encode(value)
+        assert tracemalloc.get_traced_memory()[1] < 2 * MAX_BYTES
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_large_value_that_repeats_its_parts_comes_back():
+    for value in (doubled(17, tuple), doubled(19, list), [{"a": 2**70}] * 50_000):
+        assert codec.decode(codec.encode(value)) == value

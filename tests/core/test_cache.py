@@ -14,6 +14,7 @@ from tieredmem._core import tiers as tiers_module
 from tieredmem._core.atomics import Atomic, Plan, Snapshot
 from tieredmem._core.cache import Cache
 from tieredmem._core.delta import Delta, op_size, overlay
+from tieredmem._core.erasures import Erasures
 from tieredmem._core.freshness import Role, Watch
 from tieredmem._core.tiers import MISS, Tiers
 from tieredmem._model import NEVER, Cause, Change, Clear, Commit, Erase, Invalidate, Put, Touch
@@ -118,7 +119,7 @@ def test_atomics_see_earlier_writes_and_their_commit_expects_only_what_they_read
 
     stored, plan = put(cache, A, "old", 3).record, Plan(Commit(1, 1, (), False, 0))
     script = [double("old"), put(cache, A, "new", 5), double("new"), double("old")]
-    plan.run(script, Snapshot(Delta(), {(A, "old"): stored}, {}))
+    plan.run(script, Snapshot(Delta(), {(A, "old"): stored}, {}), Erasures())
     assert ([result for _, result, _ in plan.outcomes], plan.commit.expected) == ([6, 10, 12], {(A, "old"): stored})
 
 

@@ -1,6 +1,7 @@
 import os
 
 from tests.fakes import listed
+from tieredmem._engine.services import sweeper
 
 MiB = 2**20
 
@@ -59,3 +60,42 @@ async def test_small_entries_with_many_tags_are_not_all_evicted(make, path):
     await mem.drain()
     assert 0.7 * MiB < mem.stats().l3_bytes <= MiB
     assert path.stat().st_size < 1.5 * MiB
+
+
+async def test_by_default_results_are_bounded_and_nothing_else_is_evicted(make, clock, monkeypatch):
+    assert sweeper.EVICTABLE_BYTES == 2**30
+    monkeypatch.setattr(sweeper, "EVICTABLE_BYTES", MiB)
+    mem = make()
+    await mem.set_many({f"kept {n}": os.urandom(10_000) for n in range(300)})
+    for number in range(300):
+        clock.advance(1)
+        await load(mem, f"loaded {number:03}")
+    await mem.flush()
+    await mem.drain()
+    loaded = await listed(mem.keys("loaded"))
+    assert 90 < len(loaded) <= MiB // 10_000 and loaded[-1] == "loaded 299"
+    assert (await mem.count("kept"), mem.stats().l3_excess_bytes) == (300, 0)
+
+
+async def test_the_count_of_evictable_bytes_follows_every_kind_of_change(make, clock):
+    mem = make(encryption_key=bytes(32))
+
+    async def evictable_bytes():
+        await mem.flush()
+        await mem.drain()
+        return (await mem._engine.store.survey(0)).evictable_bytes
+
+    for name in ("replaced", "updated", "deleted", "invalidated", "expired", "touched"):
+        await mem.set(name, b"x" * 1000, evictable=True, tags=[name], ttl=5)
+    await mem.set("now evictable", 1, durable=True)
+    await mem.set("now evictable", b"x" * 1000, evictable=True, ttl=5)
+    await mem.namespace("erased").set_many(dict.fromkeys(range(1100), 1), evictable=True)
+    assert await evictable_bytes() > 7000 + 1100 * 80
+    await mem.set("replaced", 1)
+    await mem.update("updated", bytes.upper)
+    await mem.delete("deleted")
+    await mem.invalidate("invalidated")
+    await mem.touch("touched", 6)
+    await mem.namespace("erased").erase()
+    clock.advance(10)
+    assert await evictable_bytes() == 0

@@ -1,9 +1,14 @@
 import asyncio
+import sqlite3
+import threading
+import time
+from contextlib import closing
 
 import pytest
 
 from tests.fakes import Rig, turns, until
 from tieredmem import ConflictError, LockLostError, LockTimeoutError
+from tieredmem._stores.sqlite import scrubbing
 
 
 async def test_a_holder_sees_the_plain_writes_of_the_one_before(make):
@@ -109,3 +114,49 @@ async def test_a_lease_is_renewed_again_after_the_memory_was_closed_for_a_while(
         await mem.open()
         commits = rig.calls["commit"]
         await until(lambda: rig.calls["commit"] > commits)
+
+
+async def can_enter(space):
+    try:
+        async with space.lock("l", timeout=0):
+            return True
+    except LockTimeoutError:
+        return False
+
+
+@pytest.mark.parametrize("erased", [("user", 42), ()])
+@pytest.mark.parametrize("by_the_holder", [True, False])
+async def test_erasing_its_namespace_lets_no_second_holder_in(mem, make, patient, erased, by_the_holder):
+    other = make()
+    async with mem.namespace("user", 42).lock("l") as lease:
+        await (mem if by_the_holder else other).namespace(*erased).erase()
+        assert not await can_enter(other.namespace("user", 42))
+        async with mem.namespace("user", 42).batch() as batch:
+            batch.require(lease=lease)
+    assert await can_enter(other.namespace("user", 42))
+
+
+async def test_a_scrub_that_outlasts_a_lease_lets_no_second_holder_in(mem, make, path, clock, patient, monkeypatch):
+    begun, may_end, vacuum = threading.Event(), threading.Event(), scrubbing._vacuum
+    monkeypatch.setattr(scrubbing, "_vacuum", lambda *args: (begun.set(), may_end.wait(30), vacuum(*args)))
+    other = make()
+    async with mem.lock("l", ttl=30):
+        scrub = asyncio.create_task(make().scrub())
+        await until(begun.is_set)
+        clock.advance(100)
+        second, late = asyncio.create_task(can_enter(other)), make()
+        taking = asyncio.create_task(late.namespace("free").lock("l", ttl=30).__aenter__())
+        await until(lambda: Rig.of(other).calls["commit"] and Rig.of(late).calls["commit"])
+        clock.advance(100)
+        may_end.set()
+        await scrub
+        assert not await second
+        assert not (await taking).lost and not await can_enter(other.namespace("free"))
+
+
+async def test_leases_outlast_a_scrub_whose_process_was_killed(mem, make, path, clock, patient):
+    async with mem.lock("l", ttl=30):
+        with closing(sqlite3.connect(path)) as db, db:  # as that process leaves it
+            db.execute("INSERT INTO meta VALUES ('paused', ?)", (time.time() - 100,))
+        clock.advance(100)
+        assert not await can_enter(make())

@@ -33,7 +33,8 @@ async def test_a_timeout_cancels_the_loader_and_fails_every_waiter(mem):
     first = asyncio.create_task(mem.get_or_set("k", stubborn, timeout=600))
     await until(lambda: mem.stats().loads)
     flights = mem._engine.loads.flights
-    asyncio.get_running_loop().call_later(0.01, flights._expire, flights.find(b"", "k", False))  # as its timer would
+    (flight,) = flights._all
+    asyncio.get_running_loop().call_later(0.01, flights._expire, flight)  # as its timer would
     outcomes = await asyncio.gather(first, mem.get_or_set("k", stubborn), return_exceptions=True)
     assert [type(each) for each in outcomes] == [TimeoutError] * 2
     await cancelled.wait()
@@ -275,3 +276,23 @@ async def test_a_recursive_invalidation_pages_through_many_namespaces(mem):
         await mem.namespace("user", user).set("k", 1, tags=["t"])
     await mem.invalidate("t", recursive=True)
     assert [name async for name in mem.namespaces()] == []
+
+
+@pytest.mark.parametrize("change", ["set", "touch", "touch of our own"])
+async def test_a_renewal_gives_way_to_what_has_made_the_key_last(make, clock, change):
+    mem, other = make(flush_interval=60), make()
+    await mem.get_or_set("k", Loader("loaded"), ttl=10, renew=True)
+    await mem.flush()
+    await (deaf := Rig.of(mem).pause("read_feed")).reached.wait()
+    clock.advance(5)
+    if change != "touch of our own":
+        await (other.set("k", "loaded", durable=True) if change == "set" else other.touch("k", None, durable=True))
+    assert await mem.get_or_set("k", Loader(), ttl=10, renew=True) == "loaded"
+    if change == "touch of our own":
+        await mem.touch("k", None)
+    flushing = asyncio.create_task(mem.flush())
+    await asyncio.wait([flushing], timeout=0.05)
+    deaf.resume()
+    await flushing
+    clock.advance(100)
+    assert (await mem.get("k"), await make().get("k")) == ("loaded", "loaded")

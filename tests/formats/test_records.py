@@ -12,7 +12,6 @@ import pytest
 
 from tests.recall.models import Scripted, texts
 from tieredmem.agent import AgentMemory
-from tieredmem.integrations.langgraph import TieredSaver
 from tieredmem.recall import EntityMemory, KnowledgeGraph
 
 pytestmark = pytest.mark.sqlite_only
@@ -69,7 +68,10 @@ async def test_a_model_spares_only_what_is_known_to_be_the_programs(released, re
     assert {each.object for each in await graph.about("Acme")} == {"0.1": {"Lima"}, "0.2": {"Lima", "Paris"}}[release]
 
 
+@pytest.mark.heavy
 async def test_checkpoints_load(released):
+    from tieredmem.integrations.langgraph import TieredSaver
+
     latest, *earlier = [each async for each in TieredSaver(released).alist({"configurable": {"thread_id": "t"}})]
     values = latest.checkpoint["channel_values"]
     assert [message.content for message in values["messages"]] == ["hi", "HI"]

@@ -96,9 +96,9 @@ async def test_rekeying_minds_a_process_that_still_writes_with_the_old_key(make,
     monkeypatch.setattr(rekeying, "_RECENTLY", -1)
     scrub = mem._engine.backend.scrub
 
-    async def write_meanwhile(erased):
+    async def write_meanwhile(*arguments):
         await lagging.set("late", 2, durable=True)
-        await scrub(erased)
+        await scrub(*arguments)
 
     monkeypatch.setattr(mem._engine.backend, "scrub", write_meanwhile)
     with pytest.raises(EncryptionKeyError, match="meanwhile"):

@@ -1,5 +1,6 @@
 """Erasing a namespace, and taking what was deleted out of the files."""
 
+import asyncio
 from time import perf_counter
 
 from .._codec import paths
@@ -12,12 +13,15 @@ async def erase(engine: Engine, path: bytes, scrub: bool) -> None:
     started = perf_counter()
     if engine.runtime.serves():
         engine.jobs.cancel_under(path)
-        engine.locks.erasing(path)
+    for log in engine.writer.erasure_logs:
+        log.append(path)
     # Shards can refuse a commit apart, and an erasure that reaches them all must not be sent to one twice.
     alone = engine.store.shards != 1 and paths.spans_partitions(path)
     if (committed := engine.writer.write_all((Erase(path, alone * engine.writer.room),), durable=True)) is not None:
         await committed
     engine.meter.time("erase", "l3", perf_counter() - started)
+    # Another process places the erasure in its own time only so exactly, and must not take a later write for earlier.
+    certain_at = perf_counter() + engine.backend.erasure_margin
     await engine.runtime.ready()
     await engine.backend.forget(path)
     if scrub or engine.backend.file is None:  # otherwise a later scrub does it
@@ -25,6 +29,8 @@ async def erase(engine: Engine, path: bytes, scrub: bool) -> None:
     if scrub:
         await engine.runtime.ready()
         await engine.scrubber.scrub(path)
+    while (left := certain_at - perf_counter()) > 0:
+        await asyncio.sleep(left)
 
 
 async def scrub(engine: Engine) -> None:

@@ -6,10 +6,12 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from time import monotonic
 from typing import IO, Any
 
-from .._codec.values import MAX_BYTES
+from .._codec.limits import MAX_BYTES
 from .._engine.engine import Engine
+from .._formats.entries import upgrade_export_line
 from .._model import Append, Op, Put
 from ..errors import ClosedError, ExportFormatError, StoreError
 from . import lines
@@ -23,8 +25,12 @@ _LONGEST_LINE = 8 * MAX_BYTES  # an escape takes six characters for one byte
 
 
 async def import_(engine: Engine, path: bytes, source: File, progress: Progress = lambda _count: None) -> int:
-    await engine.runtime.ready()
+    began, erased = monotonic(), list[bytes]()
     with ExitStack() as stack:
+        logs = engine.writer.erasure_logs
+        logs.append(erased)
+        stack.callback(lambda: logs.pop(next(at for at, log in enumerate(logs) if log is erased)))
+        await engine.runtime.ready()
         if isinstance(source, str | os.PathLike):
             refuse_store(name := os.path.expanduser(source), engine.backend.file)
             source = stack.enter_context(await asyncio.to_thread(open, name, "rb"))
@@ -43,14 +49,18 @@ async def import_(engine: Engine, path: bytes, source: File, progress: Progress 
             progress(0)
         source = spool or source
         source.seek(start)
-        return await _write(engine, _pages(source, path, now, None), total, progress)
+        return await _write(engine, _pages(source, path, now, None), total, progress, began, erased)
 
 
-async def _write(engine: Engine, pages: Iterator[list[Op]], total: int, progress: Progress) -> int:
+async def _write(
+    engine: Engine, pages: Iterator[list[Op]], total: int, progress: Progress, began: float, erased: list[bytes]
+) -> int:
+    """The whole import counts as issued when it `began`, so an erasure since then beats all of it."""
     values = 0
     try:
         while (ops := await asyncio.to_thread(next, pages, None)) is not None:
-            if (waiter := engine.writer.write_all(ops, durable=False)) is not None:
+            kept = [op for op in ops if not op.path.startswith(tuple(erased))] if erased else ops
+            if (waiter := engine.writer.write_all(kept, durable=False, issued=began)) is not None:
                 await waiter
             values += (count := _values_in(ops))
             progress(count)
@@ -72,7 +82,7 @@ def _values_in(ops: list[Op]) -> int:
 def _pages(file: IO[Any], path: bytes, now: float, copy: IO[bytes] | None) -> Iterator[list[Op]]:
     page: list[Op] = []
     begun = ended = False
-    size = number = 0
+    size = number = format = 0
     try:
         while (number := number + 1) and (read := file.readline(_LONGEST_LINE)):
             if len(read) == _LONGEST_LINE:
@@ -84,12 +94,12 @@ def _pages(file: IO[Any], path: bytes, now: float, copy: IO[bytes] | None) -> It
                 continue
             line = lines.parse(text)
             if not begun or ended:  # exports can be joined end to end
-                lines.check_header(line)
+                format = lines.format_of(line)
                 begun, ended = True, False
             elif line == lines.FOOTER:
                 ended = True
             else:
-                page += lines.ops_for(line, path, now)
+                page += lines.ops_for(upgrade_export_line(line, format), path, now)
             if len(page) >= _LINES or (size := size + len(text)) > _CHARACTERS:
                 yield page
                 page, size = [], 0

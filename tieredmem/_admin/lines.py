@@ -1,21 +1,21 @@
-"""The lines of an export of format 1. Paths are relative to the namespace that is exported, or imported into."""
+"""The lines of an export. Paths are relative to the namespace that is exported, or imported into."""
 
 import json
+import re
 from typing import Any
 
 from .. import _checks as checks
 from .._codec import paths
 from .._codec.jsonable import CODEC, SURROGATE, from_json, to_json
 from .._core.score import disk_rank
-from .._model import NEVER, Append, Clear, Item, Op, Put, Record, Trim, versions
+from .._model import FORMAT, NEVER, Append, Clear, Item, Op, Put, Record, Trim, versions
 from .full_scan import Value
 
-FORMAT = 1
 HEADER, FOOTER = {"tieredmem": "export", "format": FORMAT}, {"end": True}
 
 _LAYERS = ("chat", "recall", "entities", "graph", "agent", "indexed")
 _FIELDS = {
-    "key": {"namespace", "key", "value", "expires_at", "importance", "tags", "stale_ttl", "evictable"},
+    "key": {"namespace", "key", "value", "expires_at", "importance", "tags", "stale_ttl", "evictable", "made_by"},
     "log": {"namespace", "log", "index", "value", "expires_at"},
     "clear": {"namespace", "clear"},
 }
@@ -49,6 +49,7 @@ def line_for(value: Value, base: bytes, index: int) -> dict[str, Any]:
             "tags": to_json(list(record.tags)),
             "stale_ttl": min(record.stale, 1e300),
             "evictable": record.rank is not None,
+            "made_by": record.maker.hex(),
         }
         line |= {name: each for name, each in more.items() if each}
     return line
@@ -79,11 +80,13 @@ def parse(text: str) -> dict[str, Any]:
     return line
 
 
-def check_header(line: dict[str, Any]) -> None:
+def format_of(line: dict[str, Any]) -> int:
+    """Check a header, and return its format."""
     if line.get("tieredmem") != "export" or type(line.get("format")) is not int or line["format"] < 1:
         raise ValueError("it is not the header of a tieredmem export")
     if line["format"] > FORMAT:
         raise ValueError(f"the export has format {line['format']}, and this release reads up to {FORMAT}; upgrade it")
+    return int(line["format"])
 
 
 def ops_for(line: dict[str, Any], base: bytes, now: float) -> list[Op]:
@@ -111,7 +114,9 @@ def ops_for(line: dict[str, Any], base: bytes, now: float) -> list[Op]:
     if type(evictable := line.get("evictable", False)) is not bool:
         raise ValueError("evictable must be true or false")
     rank = disk_rank(now, importance, len(data)) if evictable else None
-    record = Record(data, versions.next(), expires, importance, stale, tags, rank)
+    if type(maker := line.get("made_by", "")) is not str or not re.fullmatch("([0-9a-f]{2}){0,16}", maker):
+        raise ValueError("made_by must be a digest in hex")
+    record = Record(data, versions.next(), expires, importance, stale, tags, rank, bytes.fromhex(maker))
     return [Put(path, name, record)] if expires + stale > now else []
 
 

@@ -10,7 +10,7 @@ from .._codec import paths
 from .._core.atomics import Snapshot
 from .._core.delta import op_size
 from .._engine.engine import Engine
-from .._model import Address, Op, Put
+from .._model import NEVER, Address, Op, Put
 from ..errors import ConflictError, LockLostError
 from .epochs import EPOCH_KEY
 from .handle import Handle
@@ -22,13 +22,14 @@ _NOT_GIVEN: Any = object()
 class Batch(Handle):
     """Made by `Namespace.batch`. Its methods only collect; leaving the block without an exception applies them."""
 
-    __slots__ = ("_checks", "_done", "_durable", "_importance", "_logs", "_ops", "_reads")
+    __slots__ = ("_began", "_checks", "_done", "_durable", "_importance", "_logs", "_ops", "_reads")
 
     def __init__(self, engine: Engine, path: bytes, durable: bool | None) -> None:
         super().__init__(engine, path, readonly=False)
         self._durable = durable
         self._importance = 0.0
         self._done = False
+        self._began = NEVER  # when the work that it belongs to began, if that counts
         self._ops: list[Op] = []
         self._checks: list[Callable[[Snapshot], None]] = []
         self._reads: list[Address] = []
@@ -180,7 +181,7 @@ class Batch(Handle):
     def _require_lease(self, lease: Lease) -> None:
         if not isinstance(lease, Lease) or (hold := hold_of(lease, self._engine)) is None:
             raise TypeError("lease must come from a lock of the same memory")
-        if self._engine.store.shards > 1 and paths.partition(hold.address[0]) != paths.partition(self._path):
+        if self._engine.store.shards > 1 and paths.partition(hold.path) != paths.partition(self._path):
             raise ValueError("on a cluster, the lock's namespace must have the same first two segments as the batch's")
 
         def check(state: Snapshot) -> None:
@@ -220,4 +221,7 @@ class Batch(Handle):
             return ops, None
 
         writes = [(op.path, op.key) for op in ops if type(op) is Put]
-        await self._atomically("batch", compute, self._durable, self._reads, writes, self._logs, sum(map(op_size, ops)))
+        size = sum(map(op_size, ops))
+        await self._atomically(
+            "batch", compute, self._durable, self._reads, writes, self._logs, size, issued=self._began
+        )

@@ -13,10 +13,11 @@ from .._core.entry import NO_SPACE
 from .._core.tiers import MISS
 from .._engine.portal import Mailbox, on_new_thread
 from .._engine.services.loads import LoadRequest
+from .._identity.functions import Identities
 from .._model import NEVER, Record
 from ..errors import DecodeError, TieredMemError
 from .batch import Batch
-from .cached import load_blocking
+from .caching.cached import load_blocking
 from .calls import Calls
 from .handle import Handle, scope_of
 from .load_options import Options
@@ -41,6 +42,10 @@ class Blocking(Handle):
     def __init__(self, handle: Any) -> None:
         self._engine, self._path, self._readonly = scope_of(handle)
         self._async = handle
+
+    def _place(self) -> tuple[Identities, Any]:
+        place: tuple[Identities, Any] = self._async._place()  # noqa: SLF001
+        return place
 
     def _call(self, method: Callable[..., Coroutine[Any, Any, T]], *args: Any, once: bool = False) -> T:
         return self._engine.portal.call(method.__name__, functools.partial(method, *args), once)

@@ -10,11 +10,12 @@ from .._checks import Expiry, Key
 from .._core.atomics import Atomic, Snapshot
 from .._core.delta import OP_BYTES
 from .._engine.engine import Engine
+from .._identity.functions import Identities, Place
 from .._model import NEVER, Address, Append, Item, Op, Put, Trim
 from ..errors import ReadOnlyError
 
 
-class Handle:
+class Handle(Place):
     """The base of namespaces, logs and batches."""
 
     __slots__ = ("_engine", "_path", "_readonly")
@@ -23,6 +24,9 @@ class Handle:
         self._engine = engine
         self._path = path
         self._readonly = readonly
+
+    def _place(self) -> tuple[Identities, Any]:
+        return self._engine.identities, (type(self).__name__, self._path)
 
     def _writable(self) -> Engine:
         if self._readonly:
@@ -85,15 +89,16 @@ class Handle:
         logs: Sequence[Address] = (),
         size: int = 0,
         oldest: bool = False,
+        issued: float = NEVER,
     ) -> Any:
         """Run `compute` in the flusher, perhaps more than once, and return the result of the run that lands.
 
         `reads` and `logs` must name all that it looks at, and at least one thing. `writes` names the keys that it may
         write, which keeps loaders' results away from them meanwhile. `size` is the bytes that it holds. `oldest`
-        says which end of the logs it looks at.
+        says which end of the logs it looks at. `issued` is when the work that it belongs to began, if that was earlier.
         """
         future = asyncio.get_running_loop().create_future()
-        atomic = Atomic(reads, compute, future, writes, logs, size + 2 * OP_BYTES, oldest)
+        atomic = Atomic(reads, compute, future, writes, logs, size + 2 * OP_BYTES, oldest, issued)
         return await self._finish(operation, self._writable().writer.atomically(atomic, durable is not False), True)
 
 

@@ -8,9 +8,9 @@ from .._checks import Duration, Key
 from .._core.tiers import MISS
 from .._engine.services.loads import Loader, LoadOptions, LoadRequest
 from ..errors import DecodeError
-from .cache_keys import KeyOption, NamespaceOption, TagsOption
-from .cached import make_cached
-from .cached_types import CachedFunction, CachedPlainFunction, Decorator
+from .caching.cached import make_cached
+from .caching.naming import KeyOption, NamespaceOption, NamingOptions, TagsOption
+from .caching.typed import CachedFunction, CachedPlainFunction, Decorator
 from .handle import scope_of
 from .keys import Keys
 from .load_options import LoadExpiry, OnStoreError, Options, load_options
@@ -152,6 +152,8 @@ class Loading(Keys):
         key: KeyOption | None = None,
         tags: TagsOption = (),
         namespace: NamespaceOption | None = None,
+        ignore: Iterable[str] = (),
+        version: str | int | None = None,
         **options: Unpack[Options],
     ) -> Decorator: ...
 
@@ -163,6 +165,8 @@ class Loading(Keys):
         key: KeyOption | None = None,
         tags: TagsOption = (),
         namespace: NamespaceOption | None = None,
+        ignore: Iterable[str] = (),
+        version: str | int | None = None,
         **options: Unpack[Options],
     ) -> Any:
         """Decorate a function or a method, async or plain, so that its calls go through `get_or_set`.
@@ -172,10 +176,13 @@ class Loading(Keys):
         Args:
             function: The function, when the decorator stands bare.
             key: A function of the arguments, or a template such as "user:{user_id}". By default the key is a digest of
-                the function's name and its arguments.
+                the function's name, its arguments and the variables that it closes over.
             tags: A list of tags or templates, or a function of the arguments that returns tags.
             namespace: A function of the arguments that returns the segments under which the result lives, so that
                 erasing that namespace covers it.
+            ignore: The names of arguments and closed-over variables that the result does not depend on.
+            version: Stands in for the function's code, so that results survive edits until the version changes. By
+                default a result is served only to the code that made it.
             **options: Those of `get_or_set`.
 
         Returns:
@@ -183,8 +190,10 @@ class Loading(Keys):
             returns a decorator that makes one.
 
         Raises:
-            TypeError: The function is a generator, or needs `key`.
-            ValueError: An option is wrong, or the key's template names no parameter.
+            EncodeError: The function closes over something that cannot be part of a key. A call raises it for such an
+                argument.
+            TypeError: The function is a generator.
+            ValueError: An option is wrong, or a template or `ignore` names something that the function lacks.
         """
         checked = checked_options(self, "cached", options)
         if not (key is None or isinstance(key, str)):
@@ -193,11 +202,17 @@ class Loading(Keys):
             checks.function(namespace, "namespace")
         if not callable(tags):
             tags = checks.tags([tags] if isinstance(tags, str) and "{" in tags else tags)
+        ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
+        if not all(isinstance(name, str) for name in ignored):
+            raise TypeError("ignore takes a list of names")
+        named = NamingOptions(
+            key, tags, namespace, ignored, None if version is None else checks.key(version, "version")
+        )
 
         def decorate(function: Callable[..., Any]) -> Any:
             if not callable(function):
                 raise TypeError(f"@cached takes a function, not {type(function).__name__}; give options by name")
-            return make_cached(self, function, checked, key, tags, namespace)
+            return make_cached(self, function, checked, named)
 
         return decorate if function is None else decorate(function)
 

@@ -54,5 +54,5 @@ class Locked:
         with suppress(TieredMemError) if kind else nullcontext():  # the body's error says more
             with anyio.CancelScope(shield=True):
                 await asyncio.shield(released)
-            if not (released.result() or self._hold.erased_by_holder):
-                raise LockLostError(f"the lock's lease of {self._ttl:g} s ran out, or was erased, while it was held")
+            if not released.result():
+                raise LockLostError(f"the lock's lease of {self._ttl:g} s ran out while it was held")

@@ -7,6 +7,7 @@ from .. import _checks as checks
 from .._checks import Expiry
 from .._core.atomics import Snapshot
 from .._engine.engine import Engine
+from .._identity.functions import Identities
 from .._model import Op, Remove, Trim
 from .handle import Handle
 
@@ -28,6 +29,9 @@ class Log(Handle):
     def __init__(self, engine: Engine, path: bytes, readonly: bool, name: str) -> None:
         super().__init__(engine, path, readonly)
         self._name = name
+
+    def _place(self) -> tuple[Identities, Any]:
+        return self._engine.identities, (self._path, self._name)
 
     async def append(
         self, *values: Any, ttl: Expiry | None = None, importance: float = 0.5, durable: bool | None = None

@@ -14,7 +14,7 @@ from .._admin.rekeying import rekey
 from .._checks import Duration
 from .._codec import paths
 from .._codec.cipher import Cipher
-from .._codec.values import BUILT_IN
+from .._codec.kinds import BUILT_IN
 from .._engine.engine import Engine, Settings
 from .._model import NEVER
 from .._stores import NoStore, make_store
@@ -49,7 +49,7 @@ class TieredMemory(Namespace):
         durable_at: The importance from which a write waits until it is on disk.
         max_staleness: How long hits are served while other processes' changes cannot be fetched.
         disk_bytes: A target for the store's size. It is met by evicting loaders' results and `evictable` entries, those
-            of lowest value first, and nothing else.
+            of lowest value first, and nothing else. Without it, those together stay within 1 GiB.
         encryption_key: A key of 32 bytes that encrypts values, or a list of keys of which the first encrypts.
         warm_start: Whether what was in RAM is read back in the background after a restart.
         clock: A function that gives the time in seconds, for every expiry and decay.
@@ -290,7 +290,8 @@ class TieredMemory(Namespace):
 
         Args:
             cls: The class.
-            name: What the store calls it, by default its `__name__`. Keep it when you rename the class.
+            name: What the store calls it, by default its module and qualified name. When you rename a class, give its
+                old `__name__`.
             version: Raise it when stored instances no longer fit.
             migrate: A function of a state and its stored version, which returns the state for this version. Without
                 `encode`, a state is a dict of the fields.

@@ -121,7 +121,7 @@ class Namespace(Calls):
 
         Raises:
             LockTimeoutError: On entering: the lock was not free within `timeout`.
-            LockLostError: On leaving: the lease ran out, or was erased, while the lock was held.
+            LockLostError: On leaving: the lease ran out while the lock was held.
             RuntimeError: This task already holds the lock.
             ReadOnlyError: The handle is read-only.
             StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
@@ -131,7 +131,7 @@ class Namespace(Calls):
             raise ValueError("a lock's ttl must be finite")
         patience = NEVER if timeout is None else checks.seconds(timeout, "timeout", zero=True)
         name = "lock " + checks.key(name, "lock name")
-        return Locked(self._writable(), self._path + paths.LOCKS, name, lease, None if patience == NEVER else patience)
+        return Locked(self._writable(), self._path, name, lease, None if patience == NEVER else patience)
 
     async def export(self, target: File, *, skip_damaged: bool = False) -> int:
         """Write this namespace and all below it as JSON Lines, unencrypted.

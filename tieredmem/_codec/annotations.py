@@ -11,6 +11,7 @@ from functools import lru_cache, partial
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from ..errors import DecodeError
+from .names import origin as origin_of
 
 Check = Callable[[Any], bool]
 
@@ -59,11 +60,15 @@ def _of_class(cls: Any) -> Check | None:
         return lambda value: isinstance(value, dict) and value.keys() >= cls.__required_keys__
     if cls is Any or cls is object or not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
         return None
-    accepted, name = (float, int) if cls is float else cls, cls.__qualname__
+    accepted = (float, int) if cls is float else cls
     if cls.__module__ == "builtins":
         return lambda value: isinstance(value, accepted)
     # A file that is loaded twice defines its classes twice, and a value is rebuilt as the one registered last.
-    return lambda value: isinstance(value, accepted) or any(base.__qualname__ == name for base in type(value).__mro__)
+    return lambda value: isinstance(value, accepted) or any(_are_twins(base, cls) for base in type(value).__mro__)
+
+
+def _are_twins(one: type, other: type) -> bool:
+    return one.__qualname__ == other.__qualname__ and origin_of(one) == origin_of(other)
 
 
 @lru_cache(maxsize=256)
@@ -95,12 +100,18 @@ class Fields:
             self.unresolved = {name: annotations.get(name, Any) for name in cls._fields}
         self.names = frozenset(self.unresolved)
         self._checks: tuple[tuple[str, Check], ...] = ()
+        self.classes: dict[str, tuple[type, ...]] = {}  # those that each field's annotation names
+        self.all_classes: tuple[type, ...] = ()
         self.used = False
 
-    def resolve(self, known: dict[str, type]) -> list[type]:
-        """Read the annotations whose names are defined by now. Returns the classes in them that can be stored."""
+    def resolve(self, registered: list[type]) -> list[type]:
+        """Read the annotations whose names are defined by now, and return the classes in them.
+
+        A function's local names are out of reach, so the registered classes of the same function stand in for them.
+        """
         found: list[type] = []
-        scope = known | vars(sys.modules.get(self._cls.__module__, types)) | vars(self._cls)
+        neighbours = {cls.__name__: cls for cls in registered if _function_of(cls) == _function_of(self._cls)}
+        scope = neighbours | vars(sys.modules.get(self._cls.__module__, types)) | vars(self._cls)
         scope = {name: value for name, value in scope.items() if name not in self.names}
         for name, annotation in list(self.unresolved.items()):
             holder = types.SimpleNamespace(__annotations__={name: annotation})
@@ -109,9 +120,11 @@ class Fields:
             except Exception:  # it is the user's code, and may name what only a type checker imports
                 continue
             self.unresolved.pop(name, None)
-            found += _classes_in(hint)
+            self.classes[name] = tuple(_classes_in(hint))
+            found += self.classes[name]
             if (fits := checker(hint)) is not None:
                 self._checks += ((name, fits),)
+        self.all_classes += tuple(found)
         return found
 
     def misfit(self, state: dict[str, Any]) -> str | None:
@@ -127,11 +140,15 @@ def has_fields(cls: Any) -> bool:
     return dataclasses.is_dataclass(cls) or hasattr(cls, "model_construct") or named_tuple
 
 
+def _function_of(cls: type) -> tuple[str, str]:
+    return cls.__module__, cls.__qualname__.rpartition(".")[0]
+
+
 def _classes_in(annotation: Any) -> Iterator[type]:
     cls = get_origin(annotation) or annotation
     if isinstance(cls, enum.Enum):  # in a Literal
         cls = type(cls)
-    if isinstance(cls, type) and (issubclass(cls, enum.Enum) or has_fields(cls)):
+    if isinstance(cls, type):
         yield cls
     for argument in get_args(annotation):
         yield from _classes_in(argument)

@@ -43,6 +43,7 @@ class Cipher:
         self._subkeys: LRUCache[bytes, AESGCM] = LRUCache(256)
         self._left = 0
         self.ring: Ring = tuple(self._keys)
+        self.naming_keys = [_derive(key, b"names") for key in listed]  # for digests, which are stored unencrypted
 
     def accept_plain(self) -> None:
         """For encrypting a store. Otherwise a plain value is a forged one."""

@@ -1,45 +1,34 @@
-"""The classes that a memory may store. Stored bytes name a registration, never a module."""
+"""The classes that a memory may store, and which of them a stored name means.
 
-import dataclasses
+The invariant is that a name never means a class because of the order of registration. A name that only one class
+answers to is *settled*. Otherwise the annotation of the field that holds the object decides, and failing that, the one
+class that the object can be. Where two remain, it is an error.
+"""
+
 import enum
-import os
-import sys
-from collections.abc import Callable
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from ..errors import DecodeError
+from ..errors import DecodeError, EncodeError
+from . import names
 from .annotations import Fields, has_fields
 from .converters import Convert, converters
-
-Migrate = Callable[[Any, int], Any]
-
-
-class UnknownClassError(DecodeError):
-    """No class is registered under a stored name."""
+from .registration import Migrate, Registration, Unbuilt
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Registration:
-    """How one class's instances are stored and rebuilt."""
-
-    cls: type
-    name: str
-    version: int
-    encode: Convert
-    decode: Convert
-    migrate: Migrate | None
-    immutable: bool
-    automatic: bool  # we chose `encode` and `decode`, so we know what an instance holds
-    fields: Fields | None
-    implied: bool = False  # another class's annotation named it, so any registration by the user takes its place
+class UnsettledError(DecodeError):
+    """No registered class, or more than one, answers to a stored name."""
 
 
 class Classes:
-    """A memory's registrations, by class and by name."""
+    """A memory's registrations."""
 
     def __init__(self) -> None:
         self.by_type: dict[type, Registration] = {}
-        self._by_name: dict[str, Registration] = {}
+        self._by_short_name: dict[str, list[Registration]] = {}  # oldest first
+        self._twinned: set[str] = set()  # names of several classes, from a file that ran twice or from a factory
+        self._settled: dict[str, Registration] = {}
 
     def register(
         self,
@@ -51,8 +40,9 @@ class Classes:
         encode: Convert | None,
         decode: Convert | None,
     ) -> bool:
-        """Returns whether this replaced an earlier registration."""
-        name = cls.__name__ if name is None else name
+        """Register a class for the user. Returns whether a stored name may now mean something else."""
+        default = names.default_name(cls)
+        name = default if name is None else name
         if type(name) is not str or not name:
             raise ValueError("a class's name must be a non-empty str")
         if type(version) is not int or not 1 <= version < 2**31:
@@ -63,102 +53,168 @@ class Classes:
             raise TypeError("encode= and decode= must both be functions")
         if migrate is not None and not callable(migrate):
             raise TypeError("migrate= must be a function of (state, stored_version)")
-        earlier = self._by_name.get(name)
-        if earlier is not None and _origin(earlier.cls) != _origin(cls):
-            if not earlier.implied:
-                taken = f"{earlier.cls.__module__}.{earlier.cls.__qualname__}"
-                raise ValueError(f"the name {name!r} is taken by {taken}; pass another as name=")
-            if self.by_type.get(earlier.cls) is earlier:
-                del self.by_type[earlier.cls]
+        namesakes = [*self._namesakes(name), *self._namesakes(default)]
+        for other in namesakes:
+            if other.name == name and (other.named or name != default) and names.origin(other.cls) != names.origin(cls):
+                raise ValueError(f"the name {name!r} is taken by {other.default_name}; pass another as name=")
         fields = Fields(cls) if automatic and has_fields(cls) else None
         immutable = immutable or issubclass(cls, enum.Enum)
-        self._add(Registration(cls, name, version, encode, decode, migrate, immutable, automatic, fields))
-        return earlier is not None
+        self._add(
+            Registration(cls, name, default, version, encode, decode, migrate, immutable, automatic, fields, False)
+        )
+        return bool(namesakes)
 
     def imply(self, cls: type) -> None:
-        """Register a class under a name qualified by its module, unless it is registered already."""
-        if cls not in self.by_type:
-            self.register(cls, f"{cls.__module__}:{cls.__qualname__}", 1, None, False, None, None)
+        """Register a class that needs no converters of the user's, unless the user has registered it or its twin."""
+        if cls in self.by_type or not (issubclass(cls, enum.Enum) or has_fields(cls)):
+            return
+        name = names.default_name(cls)
+        if any(other.default_name == name and not other.implied for other in self._namesakes(name)):
+            return
+        with suppress(TypeError):  # it cannot be stored whole, which `set` says if it meets one
+            encode, decode = converters(cls)
+            fields = Fields(cls) if has_fields(cls) else None
+            self._add(Registration(cls, name, name, 1, encode, decode, None, fields is None, True, fields, True))
 
     def _add(self, known: Registration) -> None:
-        self.by_type[known.cls] = self._by_name[known.name] = known
-        self._imply(known)
+        def is_replaced(other: Registration) -> bool:
+            if other.cls is known.cls:
+                return other.implied or other.name == known.name
+            return other.name == known.name and other.shape == known.shape
 
-    def _imply(self, known: Registration) -> None:
-        """Register the classes that its annotations name."""
-        if known.fields is None or not known.fields.unresolved:
-            return
-        for cls in known.fields.resolve({each.__name__: each for each in list(self.by_type)}):
-            earlier = self._by_name.get(cls.__name__)
-            if cls in self.by_type or (earlier is not None and _origin(earlier.cls) != _origin(cls)):
-                continue
-            if earlier is None or earlier.implied:
-                fields = Fields(cls) if has_fields(cls) else None
-                immutable = issubclass(cls, enum.Enum)
-                self._add(Registration(cls, cls.__name__, 1, *converters(cls), None, immutable, True, fields, True))
+        if any(other.name == known.name and other.cls is not known.cls for other in self._namesakes(known.name)):
+            self._twinned.add(known.name)
+        for short in {names.short_name(known.name), names.short_name(known.default_name)}:
+            kept = [other for other in self._by_short_name.get(short, ()) if not is_replaced(other)]
+            self._by_short_name[short] = [*kept, known]
+        self.by_type[known.cls] = known
+        self._settled = {}
+        self._imply_annotated(known)
 
-    def misfit(self, known: Registration, state: Any) -> str | None:
-        """A field whose value is not what its annotation says."""
-        if known.fields is None:
-            return None
-        if not known.fields.used:  # an annotation may name a class that was defined after the registration
+    def _imply_annotated(self, known: Registration) -> None:
+        if known.fields is not None and known.fields.unresolved:
+            for cls in known.fields.resolve(list(self.by_type)):
+                self.imply(cls)
+
+    def _use(self, known: Registration) -> None:
+        """Read the annotations once more, since they may name a class that was defined after the registration."""
+        if known.fields is not None and not known.fields.used:
             known.fields.used = True
-            self._imply(known)
-        return known.fields.misfit(state)
+            self._imply_annotated(known)
 
-    def foreign_fields(self, name: str, state: Any) -> list[Any]:
-        """The values in a stored state that the registered class has no field for."""
-        known = self._by_name.get(name)
-        if known is None or known.fields is None or type(state) is not dict:
-            return []
-        if getattr(known.cls, "model_config", {}).get("extra") == "allow":
-            return []
-        return [item for field, item in state.items() if field not in known.fields.names and field[:2] != "__"]
+    def _namesakes(self, name: str) -> list[Registration]:
+        return self._by_short_name.get(names.short_name(name), [])
 
-    def _find(self, name: str) -> Registration:
-        for known in list(self.by_type.values()):
-            if known.fields is not None and not known.fields.used:
-                self.misfit(known, {})
-        if name not in self._by_name:
-            raise UnknownClassError(f"the value holds a {name!r}, and no class is registered under that name")
-        return self._by_name[name]
+    def take_apart(self, value: Any, annotated: Sequence[type]) -> tuple[Unbuilt, tuple[type, ...]]:
+        """Return an object's stored form, and the classes that its annotations name.
 
-    def build(self, name: str, version: int, state: Any, checked: bool = False) -> Any:
-        """`checked` says that the state fitted its class's annotations when it was stored, so it must still do so."""
-        known = self._by_name.get(name) or self._find(name)
-        if checked and version == known.version and (field := self.misfit(known, state)) is not None:
-            raise DecodeError(
-                f"the field {field!r} of a stored {name!r} has another type; give the class a new version"
-            )
-        if version > known.version:
-            raise DecodeError(f"the value holds version {version} of {name!r}; version {known.version} is registered")
-        if version < known.version and known.migrate is None:
-            raise DecodeError(f"the value holds version {version} of {name!r}; register the class with migrate=")
+        `annotated` are those of the object that holds it.
+        """
+        kind = type(value)
+        known = self.by_type.get(kind)
+        if known is None:
+            raise EncodeError(f"cannot store a {kind.__module__}.{kind.__qualname__}; register its class first")
         try:
-            if version < known.version and known.migrate is not None:
-                state = known.migrate(state, version)
-            return known.decode(state)
+            state = known.encode(value)
         except Exception as error:
-            raise DecodeError(f"a stored {name!r} does not fit its class ({type(error).__name__})") from error
+            cause = error if known.automatic and type(error) is EncodeError else f"it raised {type(error).__name__}"
+            raise EncodeError(f"cannot encode a {kind.__qualname__}: {cause}") from error
+        fields = known.fields
+        if fields is None:
+            stored = Unbuilt(known.name, False, known.version, state, value.name if known.is_enum else None)
+        else:
+            self._use(known)
+            stored = Unbuilt(known.name, fields.misfit(state) is None, known.version, state)
+        if known.name in self._twinned and kind not in annotated:
+            self._check_comes_back(stored, kind)
+        return stored, () if fields is None else (kind, *fields.all_classes)
+
+    def _check_comes_back(self, stored: Unbuilt, kind: type) -> None:
+        with suppress(UnsettledError):
+            found = self._find(stored, ())
+            if found.cls is kind or _is_the_modules_own(found):
+                return
+        raise EncodeError(f"several classes are called {stored.name!r}; register each with a name= of its own")
+
+    def settled(self, name: str) -> Registration:
+        """Return the one class that answers to a name. Raises UnsettledError if that takes more than the name."""
+        if (known := self._settled.get(name)) is None:
+            found = self._answering_to(name)
+            if len(found) != 1 or found[0].name in self._twinned:
+                raise UnsettledError
+            known = self._settled[name] = found[0]
+        return known
+
+    def _answering_to(self, name: str) -> list[Registration]:
+        while unused := [each for each in list(self.by_type.values()) if each.fields and not each.fields.used]:
+            for known in unused:
+                self._use(known)
+        return [
+            known
+            for known in self._namesakes(name)
+            if name in (known.name, known.default_name) or (name == known.cls.__name__ and not known.named)
+        ]
+
+    def rebuild(self, value: Any, annotated: Sequence[type] = ()) -> Any:
+        """Build the objects in a value, from the outside in. `annotated` are the classes that its annotation names."""
+        kind = type(value)
+        if kind is dict:
+            return {self.rebuild(key, annotated): self.rebuild(item, annotated) for key, item in value.items()}
+        if kind in (list, tuple, set, frozenset):
+            return kind([self.rebuild(item, annotated) for item in value])
+        if kind is not Unbuilt:
+            return value
+        known = self._find(value, annotated)
+        if known.fields is None or type(value.state) is not dict:
+            state = self.rebuild(value.state)
+        else:
+            state, foreign = dict(value.state), known.foreign_fields(value.state)
+            for field, item in value.state.items():
+                try:
+                    state[field] = self.rebuild(item, known.fields.classes.get(field, ()))
+                except UnsettledError:
+                    if field not in foreign:  # in a field that only newer code has, it does no harm
+                        raise
+        return known.build(value.checked, value.version, state, value.member)
+
+    def _find(self, stored: Unbuilt, annotated: Sequence[type]) -> Registration:
+        name = stored.name
+        answering = self._answering_to(name)
+        # An annotation may name a twin that a later one has replaced in the lists.
+        expected = [self.by_type[cls] for cls in dict.fromkeys(annotated) if cls in self.by_type]
+        found = [known for known in expected if known in answering or name in (known.name, known.cls.__name__)]
+        if len(found) == 1:
+            return found[0]
+        found = answering or self._moved(stored, expected)
+        found = [known for known in found if known.named and known.name == name] or found
+        if len(found) > 1 and len({known.name for known in found}) == 1:
+            twins = found
+            found = [known for known in twins if _is_the_modules_own(known) or known.named][-1:]
+            found = found or [known for known in twins if known.has_room_for(stored)] or twins
+        if len(found) == 1:
+            return found[0]
+        if not found:
+            remedy = f"if its class was moved or renamed, register it with name={name!r}"
+            raise UnsettledError(f"the value holds a {name!r}, and no class is registered under that name; {remedy}")
+        choices = " or ".join(sorted({known.default_name for known in found}))
+        remedy = f"register the right one with name={name!r}"
+        raise UnsettledError(f"the value holds a {name!r}, which could be more than one class ({choices}); {remedy}")
+
+    def _moved(self, stored: Unbuilt, expected: Sequence[Registration]) -> list[Registration]:
+        """Return the classes that may be the stored one in another module, or under its old short name."""
+        name = stored.name
+        if ":" not in name:
+            return []
+        namesakes = self._namesakes(name)
+        if claiming := [known for known in namesakes if known.name == names.short_name(name)]:
+            return claiming
+        if names.loaded_class(name) is not None:  # it is still where it was, and is merely not registered
+            return []
+        fitting = [known for known in namesakes if not known.named and known.has_room_for(stored)]
+        alike = [known for known in fitting if names.without_place(known.name) == names.without_place(name)]
+        return [known for known in fitting if known in expected] or alike
 
 
-@dataclasses.dataclass(slots=True, eq=False)
-class Unbuilt:
-    """An instance of a class that need not be registered here. It encodes as the instance did."""
-
-    name: str
-    version: int
-    state: Any
-
-
-class NoClasses(Classes):
-    """Rebuilds nothing, so that exports and the command need no registrations."""
-
-    def build(self, name: str, version: int, state: Any, checked: bool = False) -> Any:
-        return Unbuilt(name, version, state)
-
-
-def _origin(cls: type) -> tuple[str, str]:
-    """A file that is reloaded, or both run and imported, defines a new class that may take the old one's place."""
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    return os.path.realpath(file) if file else cls.__module__, cls.__qualname__
+def _is_the_modules_own(known: Registration) -> bool:
+    """Tell whether its module has it under its name, so that its twins come from earlier runs of that file."""
+    return names.loaded_class(known.default_name) is known.cls

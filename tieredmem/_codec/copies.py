@@ -7,7 +7,8 @@ from sys import getsizeof
 from typing import Any
 
 from .converters import lives_in_dict
-from .values import SCALARS, Codec
+from .kinds import SCALARS
+from .values import Codec
 
 Copier = Callable[[Any], Any]
 Steps = list[tuple[Any, Copier, Any]]  # where a mutable part is, how to copy it, and the part
@@ -34,7 +35,7 @@ def copier(template: Any, codec: Codec = _NO_CLASSES) -> tuple[Copier, int]:
     known = codec.classes.by_type.get(kind)
     if kind is not tuple and not (known and known.automatic):
         raise NotCopyable
-    if isinstance(template, tuple):
+    if isinstance(template, tuple) and not getattr(template, "__dict__", None):
         copy_items, size = _of_container(items := list(template), codec)
         return lambda _: tuple.__new__(kind, copy_items(items)), size + _COPIER_BYTES
     if dataclasses.is_dataclass(kind) and _lives_in_dict(kind):

@@ -14,10 +14,10 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from . import paths
-from .classes import NoClasses, Unbuilt
-from .values import Codec
+from .registration import Unbuilt
+from .values import CodecWithoutClasses
 
-CODEC = Codec(NoClasses())
+CODEC = CodecWithoutClasses()
 
 SURROGATE = re.compile("[\ud800-\udfff]")  # JSON would join two of them into one character
 
@@ -88,7 +88,19 @@ def _read_moment(cls: type[datetime] | type[time], found: Any) -> datetime | tim
 def _read_object(found: dict[str, Any]) -> Unbuilt:
     if type(found["class"]) is not str or type(found["version"]) is not int or not 1 <= found["version"] < 2**31:
         raise TypeError
-    return Unbuilt(found["class"], found["version"], found["state"])
+    checked, member = found.get("checked", False), found.get("member")
+    if type(checked) is not bool or not (member is None or type(member) is str):
+        raise TypeError
+    return Unbuilt(found["class"], checked, found["version"], found["state"], member)
+
+
+def _write_object(value: Unbuilt) -> dict[str, Any]:
+    written = {"class": to_json(value.name), "version": value.version, "state": to_json(value.state)}
+    if value.checked:
+        written["checked"] = True
+    if value.member is not None:
+        written["member"] = to_json(value.member)
+    return written
 
 
 _WRITERS: dict[type, Callable[[Any], Any]] = {
@@ -97,7 +109,7 @@ _WRITERS: dict[type, Callable[[Any], Any]] = {
     **dict.fromkeys((datetime, time), _write_moment),
     **dict.fromkeys((date, Decimal, UUID), str),
     timedelta: lambda value: [value.days, value.seconds, value.microseconds],
-    Unbuilt: lambda value: {"class": to_json(value.name), "version": value.version, "state": to_json(value.state)},
+    Unbuilt: _write_object,
 }
 
 _READERS: dict[str, tuple[Any, Callable[[Any], Any]]] = {

@@ -6,6 +6,9 @@ byte that UTF-8 never contains, so no segment of a user's can collide with one.
 
 from collections.abc import Iterator
 from hashlib import blake2b
+from zlib import crc32
+
+DIGEST_BYTES = 8
 
 ROOT = b""
 RESERVED = b"\xfe"  # starts a segment that holds the user's data on a layer's behalf
@@ -16,10 +19,10 @@ LOGS = RESERVED + b"log\0"
 CHAT = RESERVED + b"chat\0"
 INDEXED = RESERVED + b"indexed\0"  # its keys may be mirrored by an index
 DERIVED = BOOKKEEPING + b"derived\0"  # in the tiers only
-LOCKS = BOOKKEEPING + b"lock\0"
 EPOCH = BOOKKEEPING + b"epoch\0"
 BELOW = BOOKKEEPING + b"below\0"  # holds nothing. A tag that is invalidated here concerns all loads under its parent
 WARM = BOOKKEEPING + b"warm\0"  # under the root: the names of the keys that `warm_start` reads back
+LEASES = END + BOOKKEEPING  # starts the paths of locks' leases. They are below no namespace, so no erasure ends them
 
 
 def to_bytes(text: str) -> bytes:
@@ -55,8 +58,24 @@ def lineage(path: bytes) -> Iterator[bytes]:
     """The path, then each ancestor up to the root."""
     while path:
         yield path
+        if path.startswith(LEASES):
+            return
         path = parent(path)
     yield ROOT
+
+
+def is_within(path: bytes, ancestor: bytes) -> bool:
+    return path.startswith(ancestor) and not path.startswith(LEASES)
+
+
+def lease_address(path: bytes, name: str) -> tuple[bytes, str]:
+    """Return where a namespace's lock has its lease: in the namespace's shard, and showing neither name."""
+    return LEASES + b"%08x\0" % shard_number(path), blake2b(order((path, name)), digest_size=16).hexdigest()
+
+
+def shard_number(path: bytes) -> int:
+    """Return the number whose remainder picks a path's shard."""
+    return int(path[len(LEASES) : -1], 16) if path.startswith(LEASES) else crc32(partition(path))
 
 
 def order(address: tuple[bytes, str]) -> bytes:
@@ -71,6 +90,8 @@ def address_of(ordered: bytes) -> tuple[bytes, str]:
 
 def partition(path: bytes) -> bytes:
     """Its first two segments, as far as they are the user's. So a namespace's logs and layers are in its partition."""
+    if path.startswith(LEASES):
+        return path
     end = 0
     for _ in range(2):
         if end < len(path) and path[end] < BOOKKEEPING[0]:
@@ -89,4 +110,4 @@ def split(path: bytes) -> list[bytes]:
 
 def digest(path: bytes) -> bytes:
     """Names an erased path to other processes without spelling it out."""
-    return blake2b(path, digest_size=8).digest()
+    return blake2b(path, digest_size=DIGEST_BYTES).digest()

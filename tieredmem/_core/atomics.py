@@ -6,16 +6,20 @@ wrong; the atomics then run again. So no user code runs under a store's lock, an
 one comparison.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any
 
-from .._model import Address, Commit, LogPage, Op, Put, Record
+from .._model import NEVER, Address, Commit, Erase, LogPage, Op, Put, Record, Touch
 from .delta import OP_BYTES, UNKNOWN, Delta, log_ops, op_size, overlay
+from .erasures import Erasures
 from .loghead import LogHead
 from .logview import LogView
 
 Pages = dict[tuple[Address, bool], LogPage]  # by the log, and whether the page is of its oldest items
+issued_of = attrgetter("issued")
 _NO_VERSION = 2**62 - 1  # no log reaches it
 
 
@@ -24,11 +28,19 @@ class Snapshot:
 
     def __init__(self, head: Delta, entries: dict[Address, Record | None], logs: Pages) -> None:
         self.planned = Delta()
-        self.deltas = (head, self.planned)
+        self.deltas: tuple[Delta, ...] = (head, self.planned)
         self.expected: dict[Address, Record | None] = {}
         self.expected_logs: dict[Address, int] = {}
         self._entries = entries
         self._pages = logs
+
+    def erased(self, paths: Iterable[bytes]) -> "Snapshot":
+        """Return a view in which these namespaces are empty."""
+        view, erasing = copy(self), Delta()
+        for path in paths:
+            erasing.add(Erase(path), 0)
+        view.deltas += (erasing,)
+        return view
 
     def get(self, path: bytes, key: str, now: float) -> Record | None:
         record = overlay(self.deltas, path, key)
@@ -67,11 +79,22 @@ class Atomic:
     logs: Sequence[Address] = ()  # the logs it reads
     size: int = OP_BYTES
     oldest: bool = False  # it reads their oldest items, not their newest
+    issued: float = NEVER  # as for an operation
 
     @property
     def path(self) -> bytes:
         """Of something that it touches. On a store with several shards, the rest is in the same one."""
         return (self.reads or self.logs)[0][0]
+
+    def run(self, snapshot: Snapshot, erasures: Erasures) -> tuple[Sequence[Op], Any]:
+        """Compute it. Where an erasure has beaten it, it finds nothing and leaves nothing."""
+        effects, result = self.compute(snapshot)
+        if erasures.marks:
+            erased = {path for op in effects if (path := erasures.erased_since(op.path, self.issued)) is not None}
+            if erased:
+                effects, result = self.compute(snapshot.erased(erased))
+                effects = [op for op in effects if erasures.erased_since(op.path, self.issued) is None]
+        return effects, result
 
 
 @dataclass(slots=True)
@@ -91,15 +114,15 @@ class Plan:
             self.deltas,
         )
 
-    def run(self, script: Sequence[Op | Atomic], snapshot: Snapshot) -> None:
+    def run(self, script: Sequence[Op | Atomic], snapshot: Snapshot, erasures: Erasures) -> None:
         """Add writes and atomics to the commit, in order."""
         for step in script:
             if not isinstance(step, Atomic):
-                if not (type(step) is Put and step.guard is not None and step.guard.broken):
+                if not (isinstance(step, Put | Touch) and step.guard is not None and step.guard.broken):
                     snapshot.planned.add(step, op_size(step))
             elif not step.waiter.done():
                 try:
-                    effects, result = step.compute(snapshot)
+                    effects, result = step.run(snapshot, erasures)
                 except BaseException as error:  # whatever a user's function raises is for its caller alone
                     self.outcomes.append((step, None, error))  # true only if the expectations are
                     continue
@@ -107,6 +130,7 @@ class Plan:
                     snapshot.planned.add(op, op_size(op))
                 self.effects += effects
                 self.outcomes.append((step, result, None))
+        self.commit.issued = min(self.commit.issued, *map(issued_of, script))
         self.commit.ops = [*self.commit.ops, *snapshot.planned.ops()]
         self.commit.expected, self.commit.expected_logs = snapshot.expected, snapshot.expected_logs
         self.deltas = snapshot.deltas

@@ -49,6 +49,12 @@ class Segment:
     def atomics(self) -> list[Atomic]:
         return [step for step in self.script if type(step) is Atomic]
 
+    def drop(self, unwanted: Callable[[Op], bool]) -> None:
+        """Take out some of its plain writes."""
+        self.head = self.head.without(unwanted)
+        self.tail = self.tail and self.tail.without(unwanted)
+        self.script = [step for step in self.script if isinstance(step, Atomic) or not unwanted(step)]
+
 
 @dataclass(slots=True)
 class Stranded:
@@ -151,12 +157,22 @@ class Buffer:
         segment = self.sealed
         assert segment is not None
         self._uncontest([atomic for atomic in segment.atomics if landed(atomic.path)])
-        segment.head = segment.head.without(landed)
-        segment.tail = segment.tail and segment.tail.without(landed)
+        segment.drop(lambda op: landed(op.path))
         segment.script = [step for step in segment.script if not landed(step.path)]
         segment.guards = [guard for guard in segment.guards if not landed(guard.path)]
         self.sent = None
         self._changed()
+
+    def drop(self, unwanted: Callable[[Op], bool]) -> list[Op]:
+        """Take some plain writes out of both segments, and return them."""
+        dropped: list[Op] = []
+        for segment in filter(None, (self.sealed, self.open)):
+            found = [op for delta in segment.deltas for op in delta.held() if unwanted(op)]
+            if found or any(unwanted(step) for step in segment.script if not isinstance(step, Atomic)):
+                segment.drop(unwanted)
+            dropped += found
+        self._changed()
+        return dropped
 
     def strand(self, shard_of: Callable[[bytes], int], sent: Container[int]) -> None:
         """Take the stranded shards' steps out of the sealed segment. Those in `sent` have just been sent them."""

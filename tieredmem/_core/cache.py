@@ -10,6 +10,7 @@ from typing import Any
 from .._codec import paths
 from .._codec.values import Codec
 from .._model import (
+    ANYONE,
     NEVER,
     Append,
     Cause,
@@ -32,6 +33,7 @@ from .buffer import Buffer
 from .curve import Reads
 from .delta import UNKNOWN, overlay
 from .entry import MAIN, WINDOW, Entry
+from .erasures import Erasures
 from .freshness import Freshness
 from .interest import Interest
 from .logview import LogView
@@ -64,11 +66,13 @@ class Cache:
         return self.tiers.clock()
 
     def make_record(
-        self, data: bytes, ttl: float, importance: float, tags: tuple[str, ...], evictable: bool, stale: float = 0.0
-    ) -> Record:
+        self, data: bytes, ttl: float, importance: float, tags: tuple[str, ...], evictable: bool, stale: float = 0.0,
+        maker: bytes = ANYONE,
+    ) -> Record:  # fmt: skip
         expires = NEVER if ttl == NEVER else self.tiers.clock() + ttl
         rank = disk_rank(self.tiers.clock(), importance, len(data)) if evictable else None
-        return tuple.__new__(Record, (data, versions.next(), expires, importance, stale, tags, rank))  # twice as fast
+        fields = data, versions.next(), expires, importance, stale, tags, rank, maker
+        return tuple.__new__(Record, fields)  # twice as fast as calling the class
 
     def reads(self) -> Reads:
         """Safe from another thread."""
@@ -103,7 +107,9 @@ class Cache:
             if not entry.version or entry.expires <= tiers.clock():
                 self.counts.misses += 1
                 return (tiers.record(entry), MISS), "miss"
-            record = Record(b"", entry.version, entry.expires, entry.importance, entry.stale, entry.tags)
+            record = Record(
+                b"", entry.version, entry.expires, entry.importance, entry.stale, entry.tags, None, entry.maker
+            )
             value = tiers.promote(entry)  # which may drop the entry again
         except DecodeError:
             self.counts.decode_errors += 1
@@ -186,6 +192,12 @@ class Cache:
                 tiers.discard(path, name)
         if tiers.purges:
             self._purging()
+
+    def heed(self, erasures: Erasures) -> None:
+        """Drop the queued writes that other processes' erasures have beaten."""
+        for op in self.buffer.drop(erasures.beats):
+            change = describe(op)
+            self.invalidate(change._replace(cause=Cause.DROPPED) if change.cause is Cause.WRITTEN else change, False)
 
     def reset(self) -> None:
         """Anything may have changed."""

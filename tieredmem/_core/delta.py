@@ -39,9 +39,9 @@ class _Changes:
 
     __slots__ = ("cleared", "invalidated", "keys", "logs", "tagged")
 
-    def __init__(self, cleared: bool = False) -> None:
+    def __init__(self, cleared: Clear | None = None) -> None:
         self.cleared = cleared
-        self.invalidated: dict[str, None] = {}
+        self.invalidated: dict[str, Invalidate] = {}
         self.keys: dict[str, Put | Touch] = {}
         self.tagged: dict[str, dict[str, None]] = {}  # keys that were put with a tag, and may still have it
         self.logs: dict[str, list[LogOp]] = {}
@@ -63,7 +63,7 @@ class Delta:
         self.count += 1
         path = op.path
         if type(op) is Erase:
-            for below in [below for below in self.spaces if below.startswith(path)]:
+            for below in [below for below in self.spaces if paths.is_within(below, path)]:
                 self._refund_all(self.spaces.pop(below))
             self.erased[path] = op
             return
@@ -88,7 +88,7 @@ class Delta:
         elif isinstance(op, Invalidate):
             if op.tag in changes.invalidated:
                 self._refund(op)
-            changes.invalidated[op.tag] = None
+            changes.invalidated[op.tag] = op
             for key in changes.tagged.pop(op.tag, ()):
                 put = changes.keys[key]
                 if type(put) is Put and put.record is not None and op.tag in put.record.tags:
@@ -96,7 +96,7 @@ class Delta:
                     self.bytes -= op_size(put) - op_size(changes.keys[key])
         elif isinstance(op, Clear):
             self._refund_all(changes)
-            self.spaces[path] = _Changes(cleared=True)
+            self.spaces[path] = _Changes(cleared=op)
         elif isinstance(op, LogOp):
             queued = changes.logs.setdefault(op.key, [])
             while queued and type(op) is Trim and op.keep == 0:
@@ -117,29 +117,34 @@ class Delta:
     def _refund_all(self, changes: _Changes) -> None:
         for op in (*changes.keys.values(), *(op for queued in changes.logs.values() for op in queued)):
             self._refund(op)
-        self.count -= changes.cleared
-        self.bytes -= OP_BYTES * changes.cleared
+        if changes.cleared:
+            self._refund(changes.cleared)
 
-    def without(self, unwanted: Callable[[bytes], bool]) -> "Delta":
+    def without(self, unwanted: Callable[[Op], bool]) -> "Delta":
         rest = Delta()
-        rest._add_all(op for op in self.ops() if not unwanted(op.path))
+        for op in self.held():
+            if not unwanted(op):
+                rest.add(op, op_size(op))
         return rest
 
     def absorb(self, later: "Delta") -> None:
-        self._add_all(later.ops())
-
-    def _add_all(self, ops: Iterable[Op]) -> None:
-        for op in ops:
-            if type(op) is Put and op.under is not None:
-                self.add(op.under, op_size(op.under))
+        for op in later.held():
             self.add(op, op_size(op))
+
+    def held(self) -> Iterator[Op]:
+        """Yield `ops`, and before a guarded put, the write that it hides."""
+        for op in self.ops():
+            if type(op) is Put and op.under is not None:
+                yield op.under
+                op = replace(op, under=None)
+            yield op
 
     def ops(self) -> list[Op]:
         """In an order that may be applied, with operations of a kind together."""
         spaces = self.spaces.items()
         ops: list[Op] = list(self.erased.values())
-        ops += [Clear(path) for path, changes in spaces if changes.cleared]
-        ops += [Invalidate(path, tag) for path, changes in spaces for tag in changes.invalidated]
+        ops += [changes.cleared for _, changes in spaces if changes.cleared]
+        ops += [op for _, changes in spaces for op in changes.invalidated.values()]
         touches: list[Op] = []
         for changes in self.spaces.values():
             for op in changes.keys.values():
@@ -156,15 +161,24 @@ class Delta:
 
 
 def _standing(op: Put | Touch | None) -> Put | Touch | None:
-    return op.under if type(op) is Put and op.guard is not None and op.guard.broken else op
+    if op is None or op.guard is None or not op.guard.broken:
+        return op
+    return op.under if type(op) is Put else None
 
 
 def _touched(earlier: Put | Touch | None, touch: Touch) -> Put | Touch:
+    """A guarded touch never follows an unguarded one. See `has_touch`."""
     if earlier is None:
         return touch
     if isinstance(earlier, Touch):
-        return replace(earlier, expires=touch.expires) if earlier.expires > touch.now else earlier
+        return replace(touch, now=earlier.now) if earlier.expires > touch.now else earlier
     return replace(earlier, record=_after_touch(earlier.record, touch))
+
+
+def has_touch(deltas: Iterable[Delta], path: bytes, key: str) -> bool:
+    """Tell whether the user's own `touch` of a key is queued, which one operation could not hold with a renewal."""
+    queued = (delta.spaces[path].keys.get(key) for delta in deltas if path in delta.spaces)
+    return any(type(op) is Touch and op.guard is None for op in queued)
 
 
 def _after_touch(record: Record | None, touch: Touch) -> Record | None:

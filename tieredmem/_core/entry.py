@@ -4,7 +4,7 @@ import enum
 from collections.abc import Callable
 from typing import Any, Final
 
-from .._model import NEVER
+from .._model import ANYONE, NEVER
 
 NOT_READY: Final = float("-inf")  # as a deadline, keeps hits away from a payload that cannot be handed out as it is
 
@@ -33,11 +33,12 @@ WEAK: Final = Place.WEAK
 class Extra:
     """What few entries have, kept apart so that the others stay small."""
 
-    __slots__ = ("aliases", "lifetime", "ref", "stale", "tags")
+    __slots__ = ("aliases", "lifetime", "maker", "ref", "stale", "tags")
 
-    def __init__(self, stale: float = 0.0, tags: tuple[str, ...] = ()) -> None:
+    def __init__(self, stale: float = 0.0, tags: tuple[str, ...] = (), maker: bytes = ANYONE) -> None:
         self.stale = stale
         self.tags = tags
+        self.maker = maker
         self.lifetime = 0.0  # its `ttl`, if a loader is to renew or refresh it
         self.ref: Any = None  # a weak reference to the immutable object that the entry decodes to
         self.aliases: tuple[tuple[dict[Any, Entry], Any], ...] = ()  # other tables that list it, and under what
@@ -91,6 +92,10 @@ class Entry:
     @property
     def tags(self) -> tuple[str, ...]:
         return () if self.extra is None else self.extra.tags
+
+    @property
+    def maker(self) -> bytes:
+        return ANYONE if self.extra is None else self.extra.maker
 
 
 class Space:

@@ -30,7 +30,7 @@ class Role(enum.Enum):
 class Watch:
     """Learns what becomes of one key or log, or of a whole namespace's keys."""
 
-    __slots__ = ("broken", "changed", "committed", "key", "path", "role", "tags")
+    __slots__ = ("broken", "changed", "committed", "doubtful", "key", "path", "role", "tags")
 
     def __init__(self, path: bytes, key: str, role: Role = Role.READ, tags: tuple[str, ...] | None = None) -> None:
         self.path = path
@@ -38,6 +38,7 @@ class Watch:
         self.role = role
         self.tags = tags  # None if they are not known yet, so that any tag may be one
         self.broken = False
+        self.doubtful = False  # at the start: another process has erased the path, perhaps before the work began
         self.changed: set[str] | None = None  # for an index
         self.committed = 0  # for a log: our last commit that has changed it
 
@@ -45,6 +46,7 @@ class Watch:
         cause, role = change.cause, self.role
         if role is Role.START:
             self.broken |= cause is Cause.ERASED and not foreign
+            self.doubtful |= cause is Cause.ERASED and foreign
         elif self.changed is not None and (cause is Cause.WRITTEN or cause is Cause.DROPPED):
             self.changed.update(change.names)
         elif cause is Cause.INVALIDATED and self.tags is not None and not set(self.tags).intersection(change.names):
@@ -99,6 +101,7 @@ class Freshness:
     def break_all(self) -> None:
         for watch in self._under(self.by_path):
             watch.broken |= watch.role is not Role.START
+            watch.doubtful = True
 
     def _concerned(self, change: Change) -> Iterable[Watch]:
         cause, path, names = change

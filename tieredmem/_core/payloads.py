@@ -10,7 +10,8 @@ from typing import Any, Final
 from msgpack import unpackb
 
 from .._codec.copies import NotCopyable, copier
-from .._codec.values import RICH, SCALARS, Codec
+from .._codec.kinds import SCALARS
+from .._codec.values import RICH, Codec
 from .._model import NEVER, Record
 from ..errors import DecodeError
 from .entry import ENTRY_BYTES, NOT_READY, WEAK, Entry
@@ -19,7 +20,7 @@ from .l2 import held_object
 NO_VALUE: Final[Any] = object()
 
 _TAG_BYTES: Final = 400
-EXTRA_BYTES: Final = 100
+EXTRA_BYTES: Final = 150
 _TEMPLATE_UP_TO: Final = 16 * 1024  # walking a larger value would stall the loop
 
 
@@ -86,4 +87,4 @@ def record_of(codec: Codec, entry: Entry) -> Record | None:
     if not entry.version:
         return None
     data = entry.data or codec.encode(held_object(entry) if entry.place is WEAK else entry.payload)
-    return Record(data, entry.version, entry.expires, entry.importance, entry.stale, entry.tags)
+    return Record(data, entry.version, entry.expires, entry.importance, entry.stale, entry.tags, None, entry.maker)

@@ -14,7 +14,8 @@ from operator import attrgetter
 from threading import get_ident
 from typing import Any, Final, NamedTuple, Protocol
 
-from .._codec.values import SCALARS, Codec
+from .._codec.kinds import SCALARS
+from .._codec.values import Codec
 from .._model import NEVER, Record
 from . import payloads
 from .curve import FETCHED, HIT, WRITTEN, HitCurve
@@ -170,10 +171,10 @@ class Tiers:
     def put(self, path: bytes, key: str, record: Record, value: Any = NO_VALUE, decoded: bool = False) -> None:
         """`value` is what the record was encoded from, or with `decoded`, what it has just been decoded to."""
         entry = self._claim(path, key)
-        data, entry.version, expires, importance, stale, tags, _ = record
+        data, entry.version, expires, importance, stale, tags, _, maker = record
         entry.expires = NEVER if expires == NEVER else expires  # one object for all
-        if stale or tags:
-            entry.extra = Extra(stale, tags)
+        if stale or tags or maker:
+            entry.extra = Extra(stale, tags, maker)
             tag(entry)
         self._place(entry, data, value, decoded, importance, FETCHED if decoded else WRITTEN)
 
@@ -207,10 +208,9 @@ class Tiers:
         else:
             self._admit(entry)
 
-    def alias(self, path: bytes, key: str, table: dict[Any, Entry], name: Any, size: int) -> None:
-        """List the key's entry in `table` too, for as long as it stays as it is in L1. `name` takes `size` bytes."""
-        entry = self.find(path, key)
-        if entry is None or entry.deadline == NOT_READY or name in table:
+    def alias(self, entry: Entry, table: dict[Any, Entry], name: Any, size: int) -> None:
+        """List the entry in `table` too, for as long as it stays as it is in L1. `name` takes `size` bytes."""
+        if entry.deadline == NOT_READY or name in table:
             return
         extra = entry.extra = entry.extra or Extra()
         if len(extra.aliases) < _MOST_ALIASES and self._fits(entry.space, entry.size + size + _ALIAS_BYTES):

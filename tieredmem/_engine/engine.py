@@ -10,6 +10,7 @@ from .._codec.cipher import Cipher
 from .._codec.values import Codec
 from .._core.cache import Cache
 from .._core.tiers import Tiers
+from .._identity.functions import Identities
 from .._stores.encrypted import EncryptedStore
 from .._stores.protocol import Backend, Store
 from ..metrics._publisher import Meter
@@ -65,6 +66,7 @@ class Engine:
         self.settings = settings
         self.cipher = cipher
         self.codec, self.counts = Codec(), Counts()
+        self.identities = Identities(self.codec.classes)
         l1, l2 = (settings.l1_bytes, settings.l1_entries), (settings.l2_bytes, settings.l2_entries)
         self.tiers = Tiers(self.codec, clock, l1, l2)
         self.cache = Cache(self.codec, self.tiers, self.counts, lambda: self.gate.purge_soon())
@@ -82,6 +84,7 @@ class Engine:
         settings, runtime, cache, meter = self.settings, self.runtime, self.cache, self.meter
         store: Store = backend if self.cipher is None else EncryptedStore(backend, self.cipher)
         self.backend, self.store = backend, store
+        self.identities.store.cell_contents = backend.name
         cache.follow_partitions(store.selective)
         self.flusher: Flusher = Flusher(
             runtime, store, cache, meter, settings.flush_interval, settings.max_pending_bytes,
@@ -101,7 +104,7 @@ class Engine:
         self.warmer = Warmer(runtime, store, cache, self.writer, self.feed, readers, list_name)
         self.jobs = BackgroundJobs(runtime, cache.now)
         self.sweeper = Sweeper(runtime, store, cache, self.flusher, self.feed, settings.disk_bytes, self.jobs.start_due)
-        self.scrubber = Scrubber(runtime, backend)
+        self.scrubber = Scrubber(runtime, backend, cache.now)
         services = self.locks, self.loads, self.jobs, self.sweeper, self.warmer
         parts = meter, self.flusher, self.feed, self.gate, self.indexes, *services
         self.lifecycle: Lifecycle = Lifecycle(

@@ -11,7 +11,8 @@ from functools import cache
 from typing import Any
 
 from .._core.cache import Cache
-from .._model import Commit, Committed, Conflict
+from .._core.erasures import Erasures
+from .._model import NEVER, Commit, Committed, Conflict
 from .._stores.protocol import Store
 from ..errors import StoreError
 from .runtime import Runtime, State
@@ -76,9 +77,17 @@ class ExitGuard:
                 buffer.retire_part(lambda path: store.shard_of(path) in landed)
                 down.update(resent.down)
         self._cache.freshness.break_all()  # loaders' results are not worth checking the feed for
-        ops = [op for delta in buffer.deltas for op in delta.ops()]
-        up = frozenset(range(store.shards)) - down if down else None
-        outcome = store.commit_blocking(Commit(buffer.writer, buffer.numbered + 1, ops, sync=True, seen=0, shards=up))
+        up, erasures = frozenset(range(store.shards)) - down if down else None, Erasures()
+        while True:
+            ops = [op for delta in buffer.deltas for op in delta.ops() if not erasures.beats(op)]
+            buffer.numbered += 1
+            commit = Commit(buffer.writer, buffer.numbered, ops, sync=True, seen=0, shards=up, heeded=erasures.marks)
+            commit.issued = min((op.issued for op in ops), default=NEVER)
+            outcome = store.commit_blocking(commit)
+            if isinstance(outcome, Committed) or outcome.down:
+                break
+            erasures.add(outcome.erasures)
+            up = (up or frozenset(range(store.shards))) - outcome.landed
         if down or isinstance(outcome, Conflict):
             raise StoreError("a shard is down")
 

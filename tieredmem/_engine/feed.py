@@ -12,8 +12,10 @@ are too stale, and only those who wait to hear of its partitions get an error.
 import asyncio
 from time import monotonic
 
+from .._codec import paths
 from .._core.cache import Cache
-from .._model import NEVER, FeedPage
+from .._core.erasures import Erasures
+from .._model import NEVER, Cause, FeedPage
 from .._stores.protocol import Store
 from ..errors import ClosedError, StoreError
 from .runtime import Runtime
@@ -79,6 +81,20 @@ class Feed:
         """`poll`, for a call that may be the first."""
         await self._runtime.ready()
         await self.poll(path)
+        # A queued append need not make us follow its partition, so the feed may have left its erasure out.
+        if self._store.selective and any(each.endswith(paths.LOGS) for each in self._queued_paths()):
+            await self._heed_erasures()
+
+    def _queued_paths(self) -> set[bytes]:
+        return {path for delta in self._cache.buffer.deltas for path in delta.spaces}
+
+    async def _heed_erasures(self) -> None:
+        """Drop the queued writes that an erasure has beaten. Their commit would too, but reads see them until then."""
+        buffer = self._cache.buffer
+        if queued := self._queued_paths():
+            since = min((op.issued for delta in buffer.deltas for op in delta.held()), default=NEVER)
+            if found := await self._store.erasures(queued, since, buffer.writer):
+                self._cache.heed(Erasures(found))
 
     def poll(self, path: bytes) -> asyncio.Future[None]:
         """Resolves once every earlier commit to `path` has been applied. Concurrent callers share a query."""
@@ -143,6 +159,8 @@ class Feed:
         try:
             page = await self._store.read_feed(asked, cache.buffer.writer, following)
             await self._let_our_commit_settle(page)
+            if page.changes is None or any(change.cause is Cause.ERASED for change in page.changes):
+                await self._heed_erasures()
         except BaseException as error:
             if interest is not None and following is not None:
                 interest.failed(following)

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from contextvars import copy_context
 from copy import copy
 from hashlib import blake2b
+from time import monotonic
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from .. import _checks as checks
@@ -45,6 +46,7 @@ class Fence(NamedTuple):
     path: bytes
     epoch: int
     also: "Fence | None" = None  # another that must stand
+    began: float = NEVER  # by `time.monotonic`. What is written within it counts as issued then
 
     @property
     def reads(self) -> list[tuple[bytes, str]]:
@@ -77,6 +79,7 @@ class Edit(Batch):
     def within(self, fence: Fence) -> None:
         self._reads += fence.reads
         self._checks.append(fence.check)
+        self._began = min(self._began, fence.began)
 
     def put(self, key: str, value: Any, expires: float = NEVER, importance: float = 0.5) -> None:
         record = Record(self._engine.codec.encode(value), versions.next(), expires, importance)
@@ -187,7 +190,7 @@ class Workspace(Namespace):
         """A handle whose `edit`, `append` and `transact` raise `Erased` if the owner is erased after this call."""
         if self.fence is not None:
             return self
-        engine, path = self._writable(), self._fenced_by + paths.EPOCH
+        engine, path, began = self._writable(), self._fenced_by + paths.EPOCH, monotonic()
         watch = engine.cache.freshness.add(Watch(path, EPOCH_KEY, Role.START))
         try:
             await self.catch_up()
@@ -197,7 +200,7 @@ class Workspace(Namespace):
         if watch.broken:
             raise Erased
         epoch = await epochs.begin(engine, self._fenced_by) if known is None else known.version
-        return self.within(Fence(path, epoch))
+        return self.within(Fence(path, epoch, began=began))
 
     def lower_fence(self, edit: Edit) -> None:
         """Once `edit` commits, what was fenced before can write no more, in any process."""
@@ -224,8 +227,8 @@ class Workspace(Namespace):
             return edit.ops, plan(found, edit)
 
         writes = [(path, key) for key in keys]
-        reads = writes if fence is None else [*writes, *fence.reads]
-        result: T = await self._atomically("batch", compute, durable, reads, writes, size=size)
+        reads, began = (writes, NEVER) if fence is None else ([*writes, *fence.reads], fence.began)
+        result: T = await self._atomically("batch", compute, durable, reads, writes, size=size, issued=began)
         return result
 
     async def digester(self) -> Callable[[str], str]:
@@ -267,7 +270,8 @@ class Workspace(Namespace):
                 fence.check(state)
                 return ops, None
 
-            await self._atomically("append", compute, durable, fence.reads, size=sum(map(op_size, ops)))
+            size = sum(map(op_size, ops))
+            await self._atomically("append", compute, durable, fence.reads, size=size, issued=fence.began)
         elif len(ops) > 1:
             await self._write("append", ops, durable)
         elif (waiter := engine.writer.write(ops[0], durable, importance)) is not None:

@@ -1,7 +1,7 @@
 """Any store, with values encrypted on their way in and decrypted on their way out."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from .._codec import paths
@@ -13,6 +13,7 @@ from .._model import (
     Commit,
     Committed,
     Conflict,
+    Erasure,
     FeedPage,
     Following,
     Item,
@@ -127,6 +128,9 @@ class EncryptedStore:
 
     def read_feed(self, position: Position, writer: int, following: Following | None = None) -> Awaitable[FeedPage]:
         return self._store.read_feed(position, writer, following)
+
+    def erasures(self, written: Collection[bytes], since: float, writer: int) -> Awaitable[list[Erasure]]:
+        return self._store.erasures(written, since, writer)
 
     def survey(self, expired_before: float) -> Awaitable[Survey]:
         return self._store.survey(expired_before)

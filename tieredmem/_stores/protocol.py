@@ -1,20 +1,26 @@
 """What a store must do. It holds bytes and compares versions; the engine computes."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Protocol
 
 from msgpack import packb, unpackb
 
+from .._codec import paths
+from .._formats.entries import upgrade_maker
 from .._model import (
+    FORMAT,
     Address,
     Append,
     Candidate,
     Commit,
     Committed,
     Conflict,
+    Erase,
+    Erasure,
     FeedPage,
     Following,
     LogPage,
+    Op,
     Position,
     Record,
     Rewrite,
@@ -22,6 +28,8 @@ from .._model import (
 )
 from ..errors import StoreError
 from .keyuse import PLAIN, KeyUse, Ring
+
+ERASURES_KEPT = 7 * 86400  # seconds for which a store remembers an erasure, as it does a writer's last commit
 
 
 class Store(Protocol):
@@ -88,6 +96,9 @@ class Store(Protocol):
         A change that `is_wide` goes to every reader.
         """
 
+    def erasures(self, written: Collection[bytes], since: float, writer: int) -> Awaitable[list[Erasure]]:
+        """Other writers' erasures of these paths, or of any above them, that may have come after our time `since`."""
+
     def survey(self, expired_before: float) -> Awaitable[Survey]: ...
 
     def candidates(self, limit: int) -> Awaitable[list[Candidate]]:
@@ -97,14 +108,22 @@ class Store(Protocol):
 class StoreAdmin(Protocol):
     """What work on a store as a whole needs. It sees values as they are stored, so perhaps encrypted."""
 
+    name: str  # tells it from any other store, and holds no password
     file: str | None  # its path, if it is a file
     may_create: bool  # whether opening makes the store if there is none
+
+    @property
+    def erasure_margin(self) -> float:
+        """The seconds by which another process may take an erasure for later than it was."""
 
     def forget(self, erased: bytes) -> Awaitable[None]:
         """Follows every erasure. A store that has no files to scrub takes the path out of its feed now."""
 
-    def scrub(self, erased: Sequence[bytes] | None) -> Awaitable[None]:
-        """Remove what has been deleted from the store's files. Of names, only those under `erased`, if it is given."""
+    def scrub(self, erased: Sequence[bytes] | None, clock: Callable[[], float]) -> Awaitable[None]:
+        """Remove what has been deleted from the store's files. Of names, only those under `erased`, if it is given.
+
+        Leases are extended by the time, on `clock`, for which that holds up their renewal.
+        """
 
     def walk(self, path: bytes, after: Address | None) -> Awaitable[list[tuple[Address, Record]]]:
         """The next entries at or below `path`, or none at the end. Those of a path come together, ahead of its logs."""
@@ -158,12 +177,43 @@ async def read_from_live_shards(
     return found, errors
 
 
-def pack_tags(tags: Sequence[str]) -> bytes | None:
-    return packb(tags, unicode_errors="surrogatepass") if tags else None
+def pack_notes(record: Record) -> bytes | None:
+    """Pack an entry's tags, and after them, if it is evictable, its maker."""
+    notes = record.tags if record.rank is None and not record.maker else (*record.tags, record.maker)
+    return packb(notes, unicode_errors="surrogatepass") if notes else None
 
 
-def unpack_tags(data: bytes | None) -> tuple[str, ...]:
-    return unpackb(data, use_list=False, unicode_errors="surrogatepass") if data else ()
+def make_record(
+    data: bytes, version: int, expires: float, importance: float, stale: float, notes: bytes | None, rank: float | None
+) -> Record:
+    """Put an entry together from what a store holds."""
+    tags = unpackb(notes, use_list=False, unicode_errors="surrogatepass") if notes else ()
+    if tags and type(tags[-1]) is bytes:
+        tags, maker = tags[:-1], tags[-1]
+    else:
+        maker = upgrade_maker(rank is not None)
+    return tuple.__new__(Record, (data, version, expires, importance, stale, tags, rank, maker))
+
+
+def check_format(found: int) -> None:
+    if found > FORMAT:
+        raise StoreError(f"it has format {found}, and this release reads up to format {FORMAT}; upgrade tieredmem")
+
+
+def written_paths(ops: Iterable[Op]) -> set[bytes]:
+    """Return the paths where an erasure could beat one of these."""
+    return {op.path for op in ops if type(op) is not Erase}
+
+
+def lineage_digests(some: Iterable[bytes]) -> set[bytes]:
+    """Return the digests of these paths and of all above them."""
+    seen: set[bytes] = set()
+    for path in some:
+        for above in paths.lineage(path):
+            if above in seen:
+                break
+            seen.add(above)
+    return set(map(paths.digest, seen))
 
 
 def first_positions(ops: Sequence[object], issued: int) -> list[int]:

@@ -4,7 +4,8 @@ import enum
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from .._codec.values import MAX_DEPTH, SCALARS
+from .._codec.kinds import SCALARS
+from .._codec.limits import MAX_DEPTH
 from ..errors import LimitError
 
 Message = dict[str, Any]

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import EncodeError, Namespace
 from .._checks import Duration, seconds
-from .._codec.values import BUILT_IN
+from .._codec.kinds import BUILT_IN
 from .._extras import needs_extra
 from .._layers import blocking, catch_up, checked
 

@@ -1,5 +1,7 @@
 """Locks across processes. A lease is an entry with an expiry, taken, renewed and released by atomics.
 
+Leases lie outside every namespace, so erasing one does not let a second holder in.
+
 Tasks of one process line up in RAM, and only the first asks the store. A process that finds the lock taken books the
 next turn, so that a process with a line of its own cannot keep the lock to itself.
 """
@@ -14,9 +16,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..._codec import paths
 from ..._core.atomics import Atomic, Snapshot
 from ..._core.cache import Cache
-from ..._model import Address, Op, Put
+from ..._model import NEVER, Address, Op, Put
 from ...errors import ClosedError, DecodeError, LockTimeoutError, StoreError
 from ..feed import Feed
 from ..portal import current_caller
@@ -80,7 +83,7 @@ class Hold:
     def __init__(
         self, runtime: Runtime, lines: Lines, cache: Cache, writer: Writer, feed: Feed, address: Address, ttl: float
     ) -> None:
-        path, name = address
+        self.path, name = address  # of the namespace
         self._lines = lines
         self._cache = cache
         self._writer = writer
@@ -88,17 +91,18 @@ class Hold:
         self._runtime = runtime
         self._loop = runtime.loop
         self._ttl = ttl
-        self.address = (path, "=" + name)
-        self._booking = (path, ">" + name)
+        self.address = paths.lease_address(self.path, "=" + name)
+        self._booking = paths.lease_address(self.path, ">" + name)
         self._record = cache.make_record(b"\xc0", ttl, _LEASE_IMPORTANCE, (), False)
         self._expires = 0.0
         self._line: _Line | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._released: asyncio.Future[bool] | None = None
-        self.erased_by_holder = False
 
     @property
     def lost(self) -> bool:
+        if self._expires and self._writer.held_up:  # a scrub gives every lease back the time that it takes
+            return False
         return self._cache.now() >= self._expires
 
     def holds(self, state: Snapshot) -> bool:
@@ -113,14 +117,14 @@ class Hold:
             self._line.hold = self
             async with asyncio.timeout_at(deadline and deadline + ONE_ANSWER):
                 pause = _ASK_FIRST
-                while not (expires := await self._submit(self._take)):
+                while (expires := await self._submit(self._take)) <= self._cache.now():  # or it ran out on its way
                     if deadline is not None and loop.time() >= deadline:
                         raise TimeoutError
                     await asyncio.sleep(pause * random.uniform(0.5, 1))
                     pause = min(2 * pause, _ASK_LONGEST)
                 self._expires = expires
                 self._renew_later()
-                await self._feed.poll(self.address[0])
+                await self._feed.poll(self.path)
         except BaseException as error:
             self.release()
             if type(error) is TimeoutError:
@@ -172,17 +176,21 @@ class Hold:
                 return booking.version == self._record.version, left if left <= _BOOKING else 0.0
         return False, 0.0
 
-    def _take(self, state: Snapshot) -> tuple[Sequence[Op], float | None]:
+    def _take(self, state: Snapshot) -> tuple[Sequence[Op], float]:
+        """Its result is when our lease ends, which is long past if we have none."""
         ours, left = self._booked(state)
+        if self.holds(state):
+            lease, expires = self._lease()
+            return (lease,), expires
         if not ours and left > 0:
-            return (), None
+            return (), -NEVER
         if state.get(*self.address, self._cache.now()) is None:
             lease, expires = self._lease()
             return (lease, Put(*self._booking, None)) if ours else (lease,), expires
         if left > _BOOKING / 2:
-            return (), None
+            return (), -NEVER
         until = self._cache.codec.encode(time.time() + _BOOKING)
-        return (Put(*self._booking, self._record._replace(data=until, expires=self._cache.now() + 60)),), None
+        return (Put(*self._booking, self._record._replace(data=until, expires=self._cache.now() + 60)),), -NEVER
 
     def _give_back(self, state: Snapshot) -> tuple[Sequence[Op], bool]:
         held = self.holds(state)
@@ -191,7 +199,7 @@ class Hold:
         return (Put(*self._booking, None),) if self._booked(state)[0] else (), False
 
     def _renew_later(self) -> None:
-        self._timer = self._loop.call_later(self._ttl / 3, self._renew)
+        self._timer = self._loop.call_later(max(self._expires - self._cache.now(), self._ttl / 10) / 3, self._renew)
 
     def _renew(self) -> None:
         def extend(state: Snapshot) -> tuple[Sequence[Op], float]:
@@ -243,9 +251,3 @@ class Locks:
         for line in list(self.lines.by_address.values()):
             if line.hold is not None and line.holder in tasks:
                 line.hold.release()
-
-    def erasing(self, path: bytes) -> None:
-        """The current task is about to erase `path`, and with it any lease that it holds there."""
-        for (at, _), line in self.lines.by_address.items():
-            if line.hold is not None and line.holder is current_caller() and at.startswith(path):
-                line.hold.erased_by_holder = True

@@ -1,6 +1,7 @@
 """Runs one scrub at a time. Calls that arrive during one share the next."""
 
 import asyncio
+from collections.abc import Callable
 
 from ..._stores.protocol import StoreAdmin
 from ...errors import ClosedError, StoreError
@@ -11,7 +12,8 @@ from ..waiting import fail, release
 class Scrubber:
     """The scrub that is under way, and those who want one."""
 
-    def __init__(self, runtime: Runtime, store: StoreAdmin) -> None:
+    def __init__(self, runtime: Runtime, store: StoreAdmin, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self._runtime = runtime
         self._store = store
         self._wanted: dict[asyncio.Future[None], bytes | None] = {}
@@ -30,7 +32,7 @@ class Scrubber:
         while served := dict(self._wanted):
             erased = [path for path in served.values() if path is not None]
             try:
-                await self._store.scrub(erased if len(erased) == len(served) else None)
+                await self._store.scrub(erased if len(erased) == len(served) else None, self._clock)
             except (StoreError, ClosedError) as error:
                 fail(served, error)
             release(served)

@@ -1,4 +1,4 @@
-"""Keeps the store tidy in bounded steps: sweeps what has expired, and evicts down to `disk_bytes`."""
+"""Keeps the store tidy in bounded steps: sweeps what has expired, and evicts what is over the budget."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,13 +6,15 @@ from contextlib import suppress
 
 from ..._core.cache import Cache
 from ..._core.score import disk_rank
-from ..._model import Candidate, Tidy
+from ..._model import Candidate, Survey, Tidy
 from ..._stores.protocol import Store
 from ...errors import ClosedError, StoreError
 from ..feed import REACHABLE, Feed
 from ..runtime import Runtime
 from ..waiting import counted
 from ..write.flusher import Flusher
+
+EVICTABLE_BYTES = 2**30  # the most that evictable entries take, unless `disk_bytes` is given
 
 _EVERY, _EVERY_WITH_TARGET = 1.0, 0.25
 _STEP = 500
@@ -63,7 +65,7 @@ class Sweeper:
                 step = Tidy(self._cache.now() - _GRACE, _STEP)
                 survey = await counted(counts, self._store.survey(step.expired_before))
                 counts.l3_bytes = survey.used_bytes
-                excess = 0 if self._target is None else max(0, survey.used_bytes - self._target)
+                excess = self._excess(survey)
                 if excess and not survey.expired:
                     self._choose(step, await counted(counts, self._store.candidates(8 * _STEP)), excess, reranked)
                 if not (survey.expired or survey.bloated or step.evict or step.rerank) or not self._flusher.running:
@@ -73,6 +75,11 @@ class Sweeper:
                 await self._flusher.committed(sync=False, paths=())
                 counts.l3_evictions += len(step.evict)
                 await self._feed.poll(REACHABLE)
+
+    def _excess(self, survey: Survey) -> int:
+        if self._target is None:
+            return max(0, survey.evictable_bytes - EVICTABLE_BYTES)
+        return max(0, survey.used_bytes - self._target)
 
     def _choose(self, step: Tidy, candidates: list[Candidate], excess: int, reranked: set[int]) -> None:
         """The store does not know about reads, so an entry that is being used in RAM is first ranked again."""

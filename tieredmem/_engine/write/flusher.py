@@ -73,14 +73,14 @@ class Flusher:
             kind = OutcomeUnknownError if segment is buffer.sealed and buffer.sent else StoreError
             _fail(segment, kind("the memory was shut down before this was committed"))
 
-    def accepted(self) -> Awaitable[Any] | None:
+    def accepted(self, now: float) -> Awaitable[Any] | None:
         """A plain write has joined the buffer. Returns what its writer must await, if anything."""
         segment = self._buffer.open
         if segment.since is None:
             self.schedule()
         elif segment.head.bytes > self._half_full:
             self.hurry(unless_failing=True)
-        return self.keep_up() if monotonic() > self.overdue_at else None
+        return self.keep_up() if now > self.overdue_at else None
 
     def schedule(self) -> None:
         segment = self._buffer.open
@@ -246,7 +246,7 @@ class Flusher:
         if outcome.down:
             self.outages.begin(plan.commit, outcome.down)
             self.outages.divert(outcome.down)
-        self._cache.counts.conflicts += bool(outcome.entries or outcome.logs or not outcome.down)
+        self._cache.counts.conflicts += bool(outcome.entries or outcome.logs or not (outcome.down or outcome.erasures))
         for path, key in (*outcome.entries, *outcome.logs):
             self._cache.invalidate(Change(Cause.DROPPED, path, (key,)), foreign=True)
         return outcome

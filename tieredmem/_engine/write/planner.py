@@ -2,11 +2,12 @@
 
 from collections import Counter
 
-from ..._core.atomics import Atomic, Pages, Plan, Snapshot
+from ..._core.atomics import Atomic, Pages, Plan, Snapshot, issued_of
 from ..._core.buffer import Segment
 from ..._core.cache import Cache
 from ..._core.delta import UNKNOWN, log_ops, overlay
-from ..._model import Address, Append, Commit, Conflict, Record, Remove, Trim
+from ..._core.erasures import Erasures
+from ..._model import NEVER, Address, Append, Commit, Conflict, Record, Remove, Trim
 from ..._stores.protocol import Store, read_from_live_shards
 from ...errors import StoreError
 from ..waiting import fail
@@ -21,6 +22,7 @@ class Planner:
         self._segment = segment
         self._entries: dict[Address, Record | None] = {}
         self._logs: Pages = {}
+        self._erasures = Erasures()
 
     async def plan(self, number: int) -> Plan:
         segment = self._segment
@@ -28,12 +30,17 @@ class Planner:
             await self._gather()  # again if a guard broke meanwhile, and uncovered a key that is still unknown
         guards = [guard for guard in segment.guards if not guard.broken]
         writer, seen = self._cache.buffer.writer, self._cache.freshness.heard_up_to(guards)
-        plan = Plan(Commit(writer, number, segment.head.ops(), segment.sync, seen, guards), deltas=(segment.head,))
+        commit = Commit(writer, number, segment.head.ops(), segment.sync, seen, guards, heeded=self._erasures.marks)
+        commit.issued = min(map(issued_of, commit.ops), default=NEVER)
+        plan = Plan(commit, deltas=(segment.head,))
         if segment.script:
-            plan.run(segment.script, Snapshot(segment.head, self._entries, self._logs))
+            plan.run(segment.script, Snapshot(segment.head, self._entries, self._logs), self._erasures)
         return plan
 
     def correct(self, conflict: Conflict) -> None:
+        if conflict.erasures:
+            self._erasures.add(conflict.erasures)
+            self._cache.heed(self._erasures)
         self._entries.update(conflict.entries)
         for address in conflict.logs:
             self._logs.pop((address, False), None)

@@ -4,14 +4,15 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 from ..._core.atomics import Atomic
 from ..._core.cache import Cache
-from ..._core.delta import OP_BYTES, op_size
+from ..._core.delta import OP_BYTES, has_touch, op_size
 from ..._core.freshness import Role, Watch
 from ..._core.payloads import NO_VALUE
-from ..._model import Op, Put, describe, is_wide_erase
+from ..._model import NEVER, Op, Put, Touch, describe, is_wide_erase
 from ..._stores.protocol import Store
 from ...errors import LimitError, StoreError
 from ..runtime import Runtime, State
@@ -48,29 +49,35 @@ class Writer:
         self.room = int(min(max_pending_bytes, self._largest))
         # Waiting writes are accepted from here on their callers' behalf, so a newcomer cannot slip in ahead of them.
         self.line: deque[_Waiting] = deque()
+        self.erasure_logs: list[list[bytes]] = []  # for work that takes many calls: each is told of the paths we erase
 
     def write(self, op: Op, durable: bool, hint: Any = NO_VALUE) -> Awaitable[Any] | None:
         """`write_all` for one operation, inlined for speed. `hint` is a put's value, or an append's importance."""
         size = op_size(op)
+        op.issued = now = monotonic()
         if self.line or not self._runtime.serves() or self._buffer.size + size > self.room or self._buffer.stranded:
             return self._join_line((op,), self._allowed(size), durable, durable, hint)
         self._cache.accept(op, size, hint)
-        return self._flusher.committed(True, None, (op.path,)) if durable else self._flusher.accepted()
+        return self._flusher.committed(True, None, (op.path,)) if durable else self._flusher.accepted(now)
 
     def write_all(
-        self, ops: Sequence[Op], durable: bool, commit: bool = False, path: bytes | None = None
+        self, ops: Sequence[Op], durable: bool, commit: bool = False, path: bytes | None = None, issued: float = NEVER
     ) -> Awaitable[Any] | None:
         """Accept all of `ops` or none. `commit` waits for the commit even if it need not be synced.
 
         On a store with several shards, that wait is for those of `ops`; with none, for that of `path`, or else for all.
+        `issued` is when the work that they come from began, if that was earlier.
         """
+        now = monotonic()
+        for op in ops:
+            op.issued = issued if issued < now else now
         size = self._allowed(sum(map(op_size, ops)))
         if not self.has_room(size) or self._buffer.stranded:
             return self._join_line(ops, size, commit or durable, durable, path=path)
         self._accept(ops)
-        return (
-            self._flusher.committed(durable, None, _paths(ops, path)) if commit or durable else self._flusher.accepted()
-        )
+        if commit or durable:
+            return self._flusher.committed(durable, None, _paths(ops, path))
+        return self._flusher.accepted(now)
 
     async def commit(self, sync: bool, path: bytes | None = None) -> None:
         """Return once all that has been issued is in the store."""
@@ -79,11 +86,17 @@ class Writer:
         await waiter
 
     def atomically(self, atomic: Atomic, durable: bool) -> asyncio.Future[Any]:
+        atomic.issued = min(atomic.issued, monotonic())
         if not self.has_room(self._allowed(atomic.size)):
             return self._join_line(atomic, atomic.size, True, durable)
         self._accept_atomic(atomic, durable)
         waiter: asyncio.Future[Any] = atomic.waiter
         return waiter
+
+    @property
+    def held_up(self) -> bool:
+        """Whether commits are waiting for a scrub."""
+        return self._store.held_up
 
     def has_room(self, size: int) -> bool:
         return not self.line and self._runtime.serves() and self._fits(size)
@@ -100,24 +113,28 @@ class Writer:
         self.accept_guarded(put, watch, value)
         return True
 
-    def accept_guarded(self, put: Put, watch: Watch, value: Any = NO_VALUE) -> None:
+    def accept_guarded(self, op: Put | Touch, watch: Watch, value: Any = NO_VALUE) -> None:
         watch.role = Role.GUARD
-        put.guard = watch
+        op.guard = watch
+        op.issued = min(op.issued, monotonic())
         self._buffer.open.guards.append(watch)
-        self._cache.accept(put, op_size(put), value)
+        self._cache.accept(op, op_size(op), value)
         self._flusher.schedule()
 
-    def try_write(self, op: Op) -> bool:
-        """Accept a plain write if that takes no waiting."""
-        if not self.has_room(size := op_size(op)):
-            return False
-        self._cache.accept(op, size)
-        self._flusher.schedule()
-        return True
+    def renew(self, touch: Touch, tags: tuple[str, ...]) -> None:
+        """Queue a new expiry for the value that RAM has, unless that takes waiting. A newer value keeps its own."""
+        address = touch.path, touch.key
+        in_doubt = address in self._buffer.contested or has_touch(self._buffer.deltas, *address)
+        if not in_doubt and self.has_room(op_size(touch)):
+            self.accept_guarded(touch, self._cache.freshness.add(Watch(*address, Role.GUARD, tags)))
 
     def write_behind(self, op: Op) -> None:
         """For a caller who cannot wait. With no room the write waits in line, and may time out unnoticed."""
-        if not self.try_write(op):
+        op.issued = monotonic()
+        if self.has_room(size := op_size(op)):
+            self._cache.accept(op, size)
+            self._flusher.schedule()
+        else:
             self._cache.invalidate(describe(op), foreign=False)
             self._join_line((op,), 0, False, False).add_done_callback(lambda f: f.cancelled() or f.exception())
 

@@ -3,7 +3,7 @@
 
 CREATE TYPE @.step AS (
     kind text, part bytea, rest bytea, slot int, whole bigint, bound bigint, expires float8, other float8,
-    stale float8, rank float8, tags bytea, value bytea, number bigint
+    stale float8, rank float8, notes bytea, value bytea, number bigint
 );
 
 CREATE FUNCTION @.as_numbers(marks bytea) RETURNS SETOF bigint IMMUTABLE LANGUAGE sql AS $$
@@ -32,7 +32,7 @@ BEGIN
                     SET id = head.id, version = head.version, size = head.size, expires = head.expires, era = head.era;
             END IF;
             EXIT WHEN step.kind IS NULL;
-            SELECT * INTO head FROM @.live_logs WHERE part = step.part AND rest = step.rest;
+            SELECT * INTO head FROM @.visible_logs WHERE part = step.part AND rest = step.rest;
             IF NOT FOUND THEN
                 IF fenced THEN -- a hidden log may be in the way
                     WITH hidden AS (DELETE FROM @.logs WHERE part = step.part AND rest = step.rest RETURNING part, id)
@@ -107,12 +107,12 @@ BEGIN
     CASE kind_of_run
     WHEN 'put' THEN
         INSERT INTO @.entries
-            SELECT part, rest, whole, expires, other, stale, rank, substr(tags, 8 * bound::int + 1),
-                CASE WHEN bound > 0 THEN ARRAY(SELECT @.as_numbers(substr(tags, 1, 8 * bound::int))) END, value,
+            SELECT part, rest, whole, expires, other, stale, rank, substr(notes, 8 * bound::int + 1),
+                CASE WHEN bound > 0 THEN ARRAY(SELECT @.as_numbers(substr(notes, 1, 8 * bound::int))) END, value,
                 (SELECT era FROM @.eras)
             FROM unnest(steps)
         ON CONFLICT (part, rest) DO UPDATE SET version = excluded.version, expires = excluded.expires,
-            importance = excluded.importance, stale = excluded.stale, rank = excluded.rank, tags = excluded.tags,
+            importance = excluded.importance, stale = excluded.stale, rank = excluded.rank, notes = excluded.notes,
             marks = excluded.marks, value = excluded.value, era = excluded.era;
     WHEN 'delete' THEN
         DELETE FROM @.entries AS e USING unnest(steps) AS s WHERE (e.part, e.rest) = (s.part, s.rest)
@@ -147,28 +147,31 @@ END $$;
 
 -- The planner's settings keep plans that were made while the tables were empty from scanning them when they are not.
 CREATE FUNCTION @.apply_commit(
-    me bigint, commit_number bigint, my_ring bytea, noted bigint, locks bigint[], wide boolean,
+    known_format int, me bigint, commit_number bigint, my_ring bytea, noted bigint,
+    horizon bigint, age bigint, lineage bytea, heeded bytea, erasing bytea[], locks bigint[], wide boolean,
     seen text, seen_epoch text, guards bytea, guarded bigint[], claim float8, expectations int, run_ends int[],
     kinds text[], parts bytea[], rests bytea[], slots int[], wholes bigint[], bounds bigint[], expiries float8[],
-    others float8[], stales float8[], ranks float8[], tag_lists bytea[], starts int[], lengths int[],
+    others float8[], stales float8[], ranks float8[], note_lists bytea[], starts int[], lengths int[],
     stored_values bytea,
     changed bigint[], record_writers bigint[], record_starts int[], mark_lengths int[], record_lengths int[],
     records bytea,
-    OUT verdict int, OUT numbers bigint[], OUT behind boolean)
+    OUT verdict int, OUT numbers bigint[], OUT behind boolean, OUT erased boolean)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = '8s' AS $$
 DECLARE
     steps @.step[] := ARRAY(
         SELECT (a, b, c, d, e, f, g, h, i, j, k, substr(stored_values, start, length), number)::@.step
-        FROM unnest(kinds, parts, rests, slots, wholes, bounds, expiries, others, stales, ranks, tag_lists, starts,
+        FROM unnest(kinds, parts, rests, slots, wholes, bounds, expiries, others, stales, ranks, note_lists, starts,
             lengths) WITH ORDINALITY AS given (a, b, c, d, e, f, g, h, i, j, k, start, length, number));
     earlier @.writers;
     done int := expectations;
     run_end int;
 BEGIN
     PERFORM @.on_primary();
+    PERFORM @.check_format(known_format);
     numbers := '{}';
     behind := false;
+    erased := false;
     IF current_setting('transaction_isolation') != 'read committed' THEN
         RAISE 'its role needs default_transaction_isolation = ''read committed''';
     END IF;
@@ -177,7 +180,7 @@ BEGIN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
     INSERT INTO @.writers (id) VALUES (me) ON CONFLICT (id) DO UPDATE SET seen = now() RETURNING * INTO earlier;
-    IF earlier.number >= commit_number THEN
+    IF earlier.applied >= commit_number THEN
         verdict := 0;
         numbers := earlier.positions;
         RETURN;
@@ -193,9 +196,9 @@ BEGIN
         UPDATE @.partitions SET claimant = 0 WHERE id = ANY (locks) AND claimant = me;
         numbers := ARRAY(
             SELECT s.number - 1 FROM unnest(steps[:expectations]) AS s
-                LEFT JOIN LATERAL (SELECT version, expires FROM @.live_entries
+                LEFT JOIN LATERAL (SELECT version, expires FROM @.visible_entries
                     WHERE s.kind = 'expect' AND part = s.part AND rest = s.rest LIMIT 1) AS e ON true
-                LEFT JOIN LATERAL (SELECT version FROM @.live_logs
+                LEFT JOIN LATERAL (SELECT version FROM @.visible_logs
                     WHERE s.kind = 'expect log' AND part = s.part AND rest = s.rest LIMIT 1) AS l ON true
             WHERE (coalesce(e.version, l.version), e.expires) IS DISTINCT FROM (s.whole, s.expires));
     END IF;
@@ -205,8 +208,11 @@ BEGIN
                 generate_series(1, length(f.marks), 8) AS at WHERE f.partition = ANY (guarded)
             INTERSECT SELECT substr(guards, at, 8) FROM generate_series(1, length(guards), 8) AS at);
     END IF;
+    -- An erasure holds the locks of what it covers, so it has either committed by now or comes after us.
+    erased := lineage != '' AND EXISTS (
+        SELECT FROM unnest((@.erasure_marks(me, horizon, age, lineage)).marks) AS mark WHERE position(mark IN heeded) = 0);
     -- A refusal is for good, or a delayed copy of this commit could apply beside its successor.
-    IF numbers != '{}' OR behind OR earlier.refused >= commit_number THEN
+    IF numbers != '{}' OR behind OR erased OR earlier.refused >= commit_number THEN
         UPDATE @.writers SET refused = greatest(refused, commit_number) WHERE id = me;
         UPDATE @.partitions SET claimant = me, claimed_until = clock_timestamp() + make_interval(secs => claim)
             WHERE claim > 0 AND id = ANY (ARRAY(SELECT locks[slot] FROM unnest(steps[:expectations])));
@@ -227,10 +233,13 @@ BEGIN
         END IF;
         done := run_end;
     END LOOP;
+    IF erasing != '{}' THEN
+        INSERT INTO @.erasures SELECT @.microseconds(), unnest(erasing), me ON CONFLICT DO NOTHING;
+    END IF;
     INSERT INTO @.feed (partition, writer, marks, changes)
         SELECT p, w, substr(records, start, marks), substr(records, start + marks, length)
         FROM unnest(changed, record_writers, record_starts, mark_lengths, record_lengths) AS r (p, w, start, marks, length);
-    UPDATE @.writers SET number = commit_number, positions = numbers, ring = my_ring WHERE id = me;
+    UPDATE @.writers SET applied = commit_number, positions = numbers, ring = my_ring WHERE id = me;
     verdict := 0;
 END $$;
 

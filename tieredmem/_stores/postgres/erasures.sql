@@ -3,28 +3,12 @@
 -- Each fence starts a new era, and each row notes the era that it was written in. A fence hides only rows of earlier
 -- eras. Writing and fencing hold the same partition's lock, so what is written after an erase is never hidden by it.
 
-CREATE TABLE @.eras (id int PRIMARY KEY DEFAULT 1, era bigint NOT NULL);
-INSERT INTO @.eras (era) VALUES (0);
-
-CREATE TABLE @.fences (
-    era bigint,
-    of_logs boolean,
-    low_part bytea NOT NULL, -- it moves up as the rows go
-    low_rest bytea NOT NULL,
-    high_part bytea NOT NULL,
-    high_rest bytea NOT NULL,
-    PRIMARY KEY (era, of_logs)
-);
-
--- Logs that are gone, and whose items have yet to be deleted.
-CREATE TABLE @.orphans (part bytea, log bigint, after bigint NOT NULL DEFAULT 0, PRIMARY KEY (part, log));
-
 -- The first test is made once for a whole query, and nearly always settles it.
-CREATE VIEW @.live_entries AS SELECT * FROM @.entries AS e WHERE NOT EXISTS (SELECT FROM @.fences) OR NOT EXISTS (
+CREATE VIEW @.visible_entries AS SELECT * FROM @.entries AS e WHERE NOT EXISTS (SELECT FROM @.fences) OR NOT EXISTS (
     SELECT FROM @.fences AS f WHERE NOT of_logs AND e.era < f.era
         AND (part, rest) >= (low_part, low_rest) AND (part, rest) < (high_part, high_rest));
 
-CREATE VIEW @.live_logs AS SELECT * FROM @.logs AS l WHERE NOT EXISTS (SELECT FROM @.fences) OR NOT EXISTS (
+CREATE VIEW @.visible_logs AS SELECT * FROM @.logs AS l WHERE NOT EXISTS (SELECT FROM @.fences) OR NOT EXISTS (
     SELECT FROM @.fences AS f WHERE of_logs AND l.era < f.era
         AND (part, rest) >= (low_part, low_rest) AND (part, rest) < (high_part, high_rest));
 
@@ -141,4 +125,19 @@ BEGIN
         EXIT WHEN looked_at >= batch;
     END LOOP;
     RETURN looked_at > 0;
+END $$;
+
+CREATE FUNCTION @.microseconds() RETURNS bigint LANGUAGE sql AS $$
+    SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint
+$$;
+
+-- The marks of other writers' erasures since a horizon (see `clocks.py`), of the paths whose digests are in `lineage`.
+CREATE FUNCTION @.erasure_marks(
+    me bigint, horizon bigint, age bigint, lineage bytea, OUT server_time bigint, OUT marks bytea[])
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    server_time := @.microseconds();
+    marks := ARRAY(SELECT digest || int8send(at) FROM @.erasures
+        WHERE at > least(horizon, server_time - age) AND at <= server_time
+            AND writer != me AND position(digest IN lineage) > 0);
 END $$;

@@ -2,24 +2,6 @@
 -- no common counter, and may finish in any order. A commit leaves a record for each partition that it changes, and a
 -- reader is sent those of the partitions that it follows.
 
-CREATE TABLE @.feed (
-    xid xid8 DEFAULT pg_current_xact_id(),
-    partition bigint, -- 0 for what concerns every reader
-    writer bigint, -- 0 for what upkeep dropped, which its own writer must hear of too
-    marks bytea NOT NULL,
-    changes bytea NOT NULL,
-    PRIMARY KEY (xid, partition, writer)
-);
-ALTER TABLE @.feed ALTER COLUMN marks SET STORAGE EXTERNAL; -- or each `substr` would decompress it
-
--- What empties these also changes the epoch. Being unlogged, they cost a poll no wait for a disk or a standby.
-CREATE UNLOGGED TABLE @.readers (
-    id bigint PRIMARY KEY,
-    asked bigint NOT NULL, -- the number of its last poll that changed what it follows
-    seen timestamptz NOT NULL DEFAULT now()
-) WITH (fillfactor = 30);
-CREATE UNLOGGED TABLE @.follows (reader bigint, partition bigint, PRIMARY KEY (reader, partition));
-
 -- After a restore from a dump, even the old records' transaction ids mean nothing.
 CREATE FUNCTION @.renew_epoch() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -51,7 +33,7 @@ CREATE FUNCTION @.changes_since(
     seen pg_snapshot, seen_epoch text, me bigint, selective boolean, late bigint[], since pg_snapshot, since_epoch text,
     OUT snapshot text, OUT epoch text, OUT applied bigint, OUT records bytea[]) STABLE LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT pg_current_snapshot(), @.current_epoch(), coalesce((SELECT number FROM @.writers WHERE id = me), 0)
+    SELECT pg_current_snapshot(), @.current_epoch(), coalesce((SELECT w.applied FROM @.writers AS w WHERE id = me), 0)
         INTO snapshot, epoch, applied;
     IF NOT @.reaches(seen, seen_epoch) THEN
         RETURN;
@@ -70,12 +52,13 @@ END $$;
 
 -- `afresh` is NULL for a reader that wants everything.
 CREATE FUNCTION @.poll(
-    seen text, seen_epoch text, me bigint, number bigint, afresh boolean, added bigint[], late bigint[],
-    dropped bigint[], since text, since_epoch text,
+    known_format int, seen text, seen_epoch text, me bigint, number bigint, afresh boolean, added bigint[],
+    late bigint[], dropped bigint[], since text, since_epoch text,
     OUT snapshot text, OUT epoch text, OUT applied bigint, OUT records bytea[])
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     PERFORM @.on_primary();
+    PERFORM @.check_format(known_format);
     IF afresh OR added != '{}' OR late != '{}' OR dropped != '{}' THEN
         IF afresh THEN
             INSERT INTO @.readers VALUES (me, number) ON CONFLICT DO NOTHING;

@@ -1,15 +1,6 @@
 -- Locks. A commit locks the row of each partition that it touches, in order, and makes the row if there is none.
 -- Whatever concerns all partitions takes the store's advisory lock instead, which every commit shares.
 
-CREATE TABLE @.partitions (
-    id bigint PRIMARY KEY, -- a digest
-    issued bigint NOT NULL DEFAULT 0,
-    claimant bigint NOT NULL DEFAULT 0,
-    claimed_until timestamptz NOT NULL DEFAULT '-infinity',
-    made timestamptz NOT NULL DEFAULT now()
-) WITH (fillfactor = 70);
-CREATE INDEX ON @.partitions (made);
-
 CREATE FUNCTION @.lock_partitions(ids bigint[], everything boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF everything THEN

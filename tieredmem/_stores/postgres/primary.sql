@@ -9,8 +9,15 @@ BEGIN
     RETURN true;
 END $$;
 
--- A crash or a failover empties an unlogged table, and so tells readers that history may have been rewound.
-CREATE UNLOGGED TABLE @.epoch (token text PRIMARY KEY, started timestamptz NOT NULL);
+-- A later release may have migrated the store since the caller opened it.
+CREATE FUNCTION @.check_format(known int) RETURNS void STABLE LANGUAGE plpgsql AS $$
+DECLARE
+    stored int := (SELECT format FROM @.meta);
+BEGIN
+    IF stored != known THEN
+        RAISE 'it has format %, and this release reads up to format %; upgrade tieredmem', stored, known;
+    END IF;
+END $$;
 
 CREATE FUNCTION @.current_epoch() RETURNS text STABLE LANGUAGE plpgsql AS $$
 BEGIN

@@ -8,7 +8,7 @@ from zlib import crc32
 
 from ..._codec import paths
 from ..._model import Address, Append, Cause, Clear, Commit, Erase, Invalidate, Op, Put, Touch, Trim, is_wide
-from ..protocol import pack_tags
+from ..protocol import pack_notes
 from ..servers.shard_commits import ShardCommit, mark, sealed, tag_marks
 
 EVERY_PARTITION = 0
@@ -29,7 +29,7 @@ class Step(NamedTuple):
     other: float | None = None  # a put's importance; otherwise the time that expiry is judged at
     stale: float | None = None
     rank: float | None = None
-    tags: bytes | None = None  # their marks, and then themselves
+    notes: bytes | None = None  # after the marks of the tags
     value: bytes | None = None  # or where a range ends; or the start of the addresses that a tag applies to
 
 
@@ -86,8 +86,9 @@ def _steps_for(op: Op, known: _Paths) -> list[Step]:
     if isinstance(op, Put):
         if op.record is None:
             return [Step("delete", *at)]
-        data, version, expires, importance, stale, tags, rank = op.record
-        packed = tag_marks(op.path, tags) + (pack_tags(tags) or b"") if tags else None
+        data, version, expires, importance, stale, tags, rank, _ = op.record
+        notes = pack_notes(op.record)
+        packed = notes and tag_marks(op.path, tags) + notes
         return [Step("put", *at, version, len(tags), expires, importance, stale, rank, packed, sealed(data))]
     if isinstance(op, Touch):
         return [Step("touch", *at, expires=op.expires, other=op.now)]
@@ -144,7 +145,7 @@ def _record_columns(part: ShardCommit, writer: int, known: _Paths) -> list[Any]:
 
 
 def arguments(commit: Commit, part: ShardCommit) -> list[Any]:
-    """Those of `apply_commit`, from `locks` on."""
+    """Those of `apply_commit`, from `erasing` on."""
     known = _Paths()
     steps = [
         *(Step("expect", *known.at(*at), r and r.version, expires=r and r.expires) for at, r in part.expected),
@@ -170,6 +171,7 @@ def arguments(commit: Commit, part: ShardCommit) -> list[Any]:
     lengths = list(map(len, values))
     starts = list(accumulate(lengths, initial=1))[:-1]
     return [
+        [paths.digest(op.path) for op in part.ops if type(op) is Erase],
         *(list(slots), wide, *(commit.seen if part.guards else ("", "")), part.guard_marks(), guarded),
         *(min(commit.claim, 2.0), expectations, ends, *columns, starts, lengths, b"".join(values)),
         *_record_columns(part, commit.writer, known),

@@ -8,11 +8,24 @@ from itertools import count
 from typing import Any
 
 from ..._codec import paths
-from ..._model import NEVER, Address, Candidate, Commit, FeedPage, Following, Item, LogPage, Record, Rewrite, Survey
+from ..._model import (
+    FORMAT,
+    NEVER,
+    Address,
+    Candidate,
+    Commit,
+    FeedPage,
+    Following,
+    Item,
+    LogPage,
+    Record,
+    Rewrite,
+    Survey,
+)
 from ...errors import ClosedError, OutcomeUnknownError, StoreError
 from ..changes import unpack_records, without
 from ..keyuse import KeyUse, Ring, pack_ring, unpack_ring
-from ..protocol import unpack_tags
+from ..protocol import check_format, make_record
 from ..servers.shard_commits import Outcome, ShardCommit, Sweep, Verdict, sealed, unsealed
 from ..servers.store import PAGE_BYTES, Rows, ServerStore
 from ..servers.urls import ServerURL
@@ -24,17 +37,19 @@ TRIM_EVERY = 30.0  # seconds. A record stays in the feed for one to two of these
 TURN = 5.0  # seconds after a sweeper's last step before another may take over
 
 _SCHEMA = re.compile(r"@(?=[.;])")
-_RECORD = "part || rest, version, expires, importance, stale, tags, rank"
+_RECORD = "part || rest, version, expires, importance, stale, notes, rank"
 _LAST = 2**63 - 1
 _SCRUB_BYTES = 2**18
-_COMMIT = """SELECT verdict, numbers::text[], behind, @.this_server() FROM @.apply_commit(
-    $1, $2, $3, $4, $5::text::bigint[], $6, $7, $8, $9, $10::text::bigint[], $11, $12, $13::text::int[],
-    $14::text::text[], $15::text::bytea[], $16::text::bytea[], $17::text::int[], $18::text::bigint[],
-    $19::text::bigint[], $20::text::float8[], $21::text::float8[], $22::text::float8[], $23::text::float8[],
-    $24::text::bytea[], $25::text::int[], $26::text::int[], $27,
-    $28::text::bigint[], $29::text::bigint[], $30::text::int[], $31::text::int[], $32::text::int[], $33)"""
-_POLL = """SELECT snapshot, epoch, applied, records IS NOT NULL, record FROM @.poll($1, $2, $3, $4, $5,
+_COMMIT = f"""SELECT verdict, numbers::text[], behind, erased, @.this_server() FROM @.apply_commit({FORMAT},
+    $1, $2, $3, $4, $5, $6, $7, $8, $9::text::bytea[],
+    $10::text::bigint[], $11, $12, $13, $14, $15::text::bigint[], $16, $17, $18::text::int[],
+    $19::text::text[], $20::text::bytea[], $21::text::bytea[], $22::text::int[], $23::text::bigint[],
+    $24::text::bigint[], $25::text::float8[], $26::text::float8[], $27::text::float8[], $28::text::float8[],
+    $29::text::bytea[], $30::text::int[], $31::text::int[], $32,
+    $33::text::bigint[], $34::text::bigint[], $35::text::int[], $36::text::int[], $37::text::int[], $38)"""
+_POLL = f"""SELECT snapshot, epoch, applied, records IS NOT NULL, record FROM @.poll({FORMAT}, $1, $2, $3, $4, $5,
     $6::text::bigint[], $7::text::bigint[], $8::text::bigint[], $9, $10) LEFT JOIN unnest(records) record ON true"""
+_MIGRATING = 600.0  # seconds. It reads every evictable entry's length
 
 
 @lru_cache(256)
@@ -43,15 +58,12 @@ def _in_schema(sql: str, prefix: str) -> str:
 
 
 def _record(row: Any) -> tuple[Address, Record]:
-    address, version, expires, importance, stale, tags, rank, value = row[:8]
-    record = Record(unsealed(value or b""), version, expires, importance, stale, unpack_tags(tags), rank)
-    return paths.address_of(address), record
+    address, *fields, value = row[:8]
+    return paths.address_of(address), make_record(unsealed(value or b""), *fields)
 
 
 class PostgresStore(ServerStore):
     """A `Backend` in a PostgreSQL schema."""
-
-    format = schema.FORMAT
 
     def __init__(self, url: ServerURL) -> None:
         super().__init__(url)
@@ -89,11 +101,13 @@ class PostgresStore(ServerStore):
             raise StoreError("with replicas= its role must be able to see them; grant it pg_read_all_stats")
         if not (fsync or self.url.allow_data_loss):
             raise StoreError("the server has fsync off; turn it on, or add allow_data_loss=1 to the URL")
-        found = await self._format() if exists else None
-        if found == 1 or (found is None and self.may_create):
-            await self._fetch("open", schema.script(self.url.prefix), script=True, more_time=10)
-            found = await self._format()
-        self.check_format(found)
+        if not exists and not self.may_create:
+            raise StoreError("there is no store under that prefix")
+        if not exists:
+            await self._fetch("open", schema.creating(self.url.prefix), script=True, more_time=10)
+        if (found := await self._format()) < FORMAT:
+            await self._fetch("open", schema.migrating(self.url.prefix, found), script=True, more_time=_MIGRATING)
+        check_format(found)
         return (await self.read_feed(("1:1:", ""), 0)).position
 
     async def _format(self) -> int:
@@ -115,12 +129,13 @@ class PostgresStore(ServerStore):
 
     async def _deliver(self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]) -> None:
         part = parts[0]
-        arguments = commit.writer, commit.number, pack_ring(commit.ring), self._noted, *steps.arguments(commit, part)
+        arguments: tuple[Any, ...] = commit.writer, commit.number, pack_ring(commit.ring), self._noted
+        arguments += *self._erasure_check(commit, 0, part), *steps.arguments(commit, part)
         rows = await self._fetch("write to", _COMMIT, *arguments, more_time=part.more_time())
-        verdict, numbers, behind, server = rows[0]
+        verdict, numbers, behind, erased, server = rows[0]
         if self.url.replicas and verdict == Verdict.APPLIED:
             await self._await_replicas(server)
-        outcomes[0] = Outcome(Verdict(verdict), list(map(int, numbers)), behind)
+        outcomes[0] = Outcome(Verdict(verdict), list(map(int, numbers)), behind, erased)
 
     async def _await_replicas(self, server: str) -> None:
         """After every commit, since one that a failover could lose would leave a hole before a later, durable one."""
@@ -136,12 +151,9 @@ class PostgresStore(ServerStore):
 
     async def read(self, addresses: Sequence[Address]) -> dict[Address, Record]:
         places = list(map(steps.place, addresses))
-        sql = "SELECT * FROM @.read_entries($1::text::bytea[], $2::text::bytea[])"
+        sql = "SELECT * FROM @.entries_at($1::text::bytea[], $2::text::bytea[])"
         rows = await self._fetch("read", sql, [part for part, _ in places], [rest for _, rest in places])
-        return {
-            addresses[at - 1]: Record(unsealed(value), version, expires, importance, stale, unpack_tags(tags), rank)
-            for at, version, expires, importance, stale, tags, rank, value in rows
-        }
+        return {addresses[at - 1]: make_record(unsealed(value), *fields) for at, *fields, value in rows}
 
     async def _range(self, logs: bool, under: bytes, low: bytes, high: bytes, limit: int, values: bool) -> Rows:
         bounds = *steps.place_of_bound(low), *steps.place_of_bound(high)
@@ -150,11 +162,11 @@ class PostgresStore(ServerStore):
         if bounds[0] != bounds[2]:
             where = "(part, rest) >= ($1, $2) AND (part, rest) < ($3, $4)"
         columns = "part || rest, 0, expires, 0, 0, NULL, NULL" if logs else _RECORD
-        table = "live_logs" if logs else "live_entries"
+        table = "visible_logs" if logs else "visible_entries"
         sql = f"SELECT {columns}, NULL FROM @.{table} WHERE {where} ORDER BY part, rest LIMIT $5"
         if values:
             sql = f"""SELECT {_RECORD}, value, total FROM (
-                          SELECT *, sum(length(value)) OVER (ORDER BY part, rest) AS total FROM @.live_entries
+                          SELECT *, sum(length(value)) OVER (ORDER BY part, rest) AS total FROM @.visible_entries
                           WHERE {where} ORDER BY part, rest LIMIT $5) AS page
                       WHERE total - length(value) <= {PAGE_BYTES} ORDER BY part, rest"""
         rows = await self._select(sql, *bounds, limit)
@@ -164,9 +176,9 @@ class PostgresStore(ServerStore):
         self, address: Address, writer: int, limit: int, after: int = 0, before: int | None = None, reverse: bool = True
     ) -> LogPage:
         order = "ORDER BY position DESC" if reverse else "ORDER BY position"
-        sql = f"""SELECT issued, coalesce((SELECT number FROM @.writers WHERE id = $4), 0), size, expires, version,
+        sql = f"""SELECT issued, coalesce((SELECT applied FROM @.writers WHERE id = $4), 0), size, expires, version,
                       position, value
-            FROM @.issued($3) AS issued LEFT JOIN @.live_logs AS logs ON part = $1 AND rest = $2 LEFT JOIN LATERAL (
+            FROM @.issued($3) AS issued LEFT JOIN @.visible_logs AS logs ON part = $1 AND rest = $2 LEFT JOIN LATERAL (
                 SELECT position, value FROM @.items WHERE part = $1 AND log = logs.id
                 AND position > $5 AND position < $6 {order} LIMIT $7) AS page ON true
             WHERE @.on_primary() {order}"""
@@ -195,31 +207,40 @@ class PostgresStore(ServerStore):
             await self._fetch("read", "SELECT @.renew_epoch()")
 
     async def _expired(self, before: float, limit: int) -> list[Sweep]:
-        sql = """(SELECT part || rest, false FROM @.live_entries WHERE expires < 'infinity' AND expires + stale <= $1
+        sql = """(SELECT part || rest, false FROM @.visible_entries WHERE expires < 'infinity' AND expires + stale <= $1
                   ORDER BY expires + stale LIMIT $2) UNION ALL
-                 (SELECT part || rest, true FROM @.live_logs WHERE expires < 'infinity' AND expires <= $1
+                 (SELECT part || rest, true FROM @.visible_logs WHERE expires < 'infinity' AND expires <= $1
                   ORDER BY expires LIMIT $2)"""
         rows = await self._select(sql, before, limit)
         return [Sweep(paths.address_of(address), is_log, before) for address, is_log in rows]
 
-    async def _used_bytes(self) -> int:
-        return int((await self._select("SELECT coalesce(sum(bytes), 0) FROM @.usage"))[0][0])
+    async def _used_bytes(self) -> tuple[int, int]:
+        sql = "SELECT coalesce(sum(bytes), 0) AS used, coalesce(sum(evictable), 0) AS evictable FROM @.usage"
+        ((used, evictable),) = await self._select(sql)
+        return int(used), int(evictable)
+
+    async def _erasure_marks(
+        self, questions: dict[int, tuple[int, int, bytes]], writer: int, live: bool
+    ) -> dict[int, tuple[int, list[bytes]]]:
+        sql = "SELECT server_time, mark FROM @.erasure_marks($1, $2, $3, $4) LEFT JOIN unnest(marks) AS mark ON true"
+        rows = await self._select(sql, writer, *questions[0])
+        return {0: (rows[0][0], [mark for _, mark in rows if mark is not None])}
 
     async def survey(self, expired_before: float) -> Survey:
         """It is asked for about once a second, which is also when the feed is trimmed and erasures are finished."""
         if not expired_before:  # someone is only looking
-            return Survey(await self._used_bytes(), False, False)
-        ((used, hiding),) = await self._fetch("read", "SELECT * FROM @.tidy($1)", TRIM_EVERY)
+            return Survey(*await self._used_bytes(), False, False)
+        ((used, evictable, hiding),) = await self._fetch("read", "SELECT * FROM @.upkeep($1)", TRIM_EVERY)
         if hiding:
             while await self._take_turn() and await self._delete_hidden(paths.ROOT):
                 pass
-            used = await self._used_bytes()
+            used, evictable = await self._used_bytes()
         if await self._expired(expired_before, 1):
-            return Survey(used, await self._take_turn(), False)
+            return Survey(used, evictable, await self._take_turn(), False)
         if self._has_turn:
             await self._fetch("read", "DELETE FROM @.sweeper WHERE holder = $1", self._sweeper_id)
             self._has_turn = False
-        return Survey(used, False, False)
+        return Survey(used, evictable, False, False)
 
     async def _take_turn(self) -> bool:
         """Whether this worker is the one that sweeps."""
@@ -250,7 +271,7 @@ class PostgresStore(ServerStore):
                 *after, _ = page[-1]
 
     async def candidates(self, limit: int) -> list[Candidate]:
-        sql = """SELECT part || rest, version, rank, length(value) FROM @.live_entries WHERE rank IS NOT NULL
+        sql = """SELECT part || rest, version, rank, length(value) FROM @.visible_entries WHERE rank IS NOT NULL
                  ORDER BY rank LIMIT $1"""
         rows = await self._select(sql, limit)
         if not (rows and await self._take_turn()):

@@ -1,4 +1,4 @@
--- Format 2: the tables that outlast a migration from format 1. `@` stands for the schema.
+-- Every table. The other files hold only what a migration drops and makes again. `@` stands for the schema.
 --
 -- An address is split into `part`, its path's first two segments, and `rest`, so every key is led by the partition.
 -- Every table has a primary key, since a publication of all tables forbids updating one that has none.
@@ -13,14 +13,15 @@ CREATE TABLE @.meta (
     noted_at timestamptz NOT NULL DEFAULT '-infinity',
     id int PRIMARY KEY DEFAULT 1
 );
-INSERT INTO @.meta (format) VALUES (2);
+INSERT INTO @.meta (format) VALUES (3);
 
 -- The least that a partition's count of log positions can be. Partitions share these by their ids' lowest ten bits.
 CREATE TABLE @.floors (id int PRIMARY KEY, issued bigint NOT NULL DEFAULT 0) WITH (fillfactor = 30);
 INSERT INTO @.floors (id) SELECT generate_series(1, 1024);
 
 -- The bytes in use are the sum. Each server process adds to a row of its own, so none waits for another.
-CREATE TABLE @.usage (process int PRIMARY KEY, bytes bigint NOT NULL) WITH (fillfactor = 30);
+CREATE TABLE @.usage (process int PRIMARY KEY, bytes bigint NOT NULL, evictable bigint NOT NULL DEFAULT 0)
+    WITH (fillfactor = 30);
 
 CREATE TABLE @.entries (
     part bytea,
@@ -30,7 +31,7 @@ CREATE TABLE @.entries (
     importance float8 NOT NULL,
     stale float8 NOT NULL,
     rank float8,
-    tags bytea,
+    notes bytea, -- see `pack_notes`
     marks bigint[],
     value bytea NOT NULL,
     era bigint NOT NULL DEFAULT 0, -- see erasures.sql
@@ -62,9 +63,63 @@ CREATE TABLE @.items (
 
 CREATE TABLE @.writers (
     id bigint PRIMARY KEY,
-    number bigint NOT NULL DEFAULT 0,
+    applied bigint NOT NULL DEFAULT 0,
     refused bigint NOT NULL DEFAULT 0,
     positions bigint[] NOT NULL DEFAULT '{}',
     seen timestamptz NOT NULL DEFAULT now(),
     ring bytea
 ) WITH (fillfactor = 30);
+
+-- The marks of the last week's erasures, which keep out writes that were issued before them.
+CREATE TABLE @.erasures (at bigint, digest bytea, writer bigint NOT NULL, PRIMARY KEY (at, digest));
+
+-- A crash or a failover empties an unlogged table, and so tells readers that history may have been rewound.
+CREATE UNLOGGED TABLE @.epoch (token text PRIMARY KEY, started timestamptz NOT NULL);
+
+-- See partitions.sql.
+CREATE TABLE @.partitions (
+    id bigint PRIMARY KEY, -- a digest
+    issued bigint NOT NULL DEFAULT 0,
+    claimant bigint NOT NULL DEFAULT 0,
+    claimed_until timestamptz NOT NULL DEFAULT '-infinity',
+    made timestamptz NOT NULL DEFAULT now()
+) WITH (fillfactor = 70);
+CREATE INDEX ON @.partitions (made);
+
+-- See erasures.sql.
+CREATE TABLE @.eras (id int PRIMARY KEY DEFAULT 1, era bigint NOT NULL);
+INSERT INTO @.eras (era) VALUES (0);
+
+CREATE TABLE @.fences (
+    era bigint,
+    of_logs boolean,
+    low_part bytea NOT NULL, -- it moves up as the rows go
+    low_rest bytea NOT NULL,
+    high_part bytea NOT NULL,
+    high_rest bytea NOT NULL,
+    PRIMARY KEY (era, of_logs)
+);
+
+-- Logs that are gone, and whose items have yet to be deleted.
+CREATE TABLE @.orphans (part bytea, log bigint, after bigint NOT NULL DEFAULT 0, PRIMARY KEY (part, log));
+
+-- See feed.sql.
+CREATE TABLE @.feed (
+    xid xid8 DEFAULT pg_current_xact_id(),
+    partition bigint, -- 0 for what concerns every reader
+    writer bigint, -- 0 for what upkeep dropped, which its own writer must hear of too
+    marks bytea NOT NULL,
+    changes bytea NOT NULL,
+    PRIMARY KEY (xid, partition, writer)
+);
+ALTER TABLE @.feed ALTER COLUMN marks SET STORAGE EXTERNAL; -- or each `substr` would decompress it
+
+-- What empties these also changes the epoch. Being unlogged, they cost a poll no wait for a disk or a standby.
+CREATE UNLOGGED TABLE @.readers (
+    id bigint PRIMARY KEY,
+    asked bigint NOT NULL, -- the number of its last poll that changed what it follows
+    seen timestamptz NOT NULL DEFAULT now()
+) WITH (fillfactor = 30);
+CREATE UNLOGGED TABLE @.follows (reader bigint, partition bigint, PRIMARY KEY (reader, partition));
+
+CREATE UNLOGGED TABLE @.sweeper (id int PRIMARY KEY DEFAULT 1, holder bigint NOT NULL, until timestamptz NOT NULL);

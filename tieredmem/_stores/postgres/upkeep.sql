@@ -4,16 +4,28 @@
 CREATE FUNCTION @.count_bytes() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
     change bigint := 0;
+    evictable_change bigint := 0;
 BEGIN
-    IF TG_OP != 'DELETE' THEN
-        change := (SELECT coalesce(sum(length(value) + 150), 0) FROM added);
+    IF TG_TABLE_NAME = 'items' THEN
+        IF TG_OP != 'DELETE' THEN
+            change := (SELECT coalesce(sum(length(value) + 150), 0) FROM added);
+        END IF;
+        IF TG_OP != 'INSERT' THEN
+            change := change - (SELECT coalesce(sum(length(value) + 150), 0) FROM removed);
+        END IF;
+    ELSE
+        IF TG_OP != 'DELETE' THEN
+            SELECT coalesce(sum(size), 0), coalesce(sum(size) FILTER (WHERE rank IS NOT NULL), 0)
+                INTO change, evictable_change FROM (SELECT length(value) + 150 AS size, rank FROM added) AS sizes;
+        END IF;
+        IF TG_OP != 'INSERT' THEN
+            SELECT change - coalesce(sum(size), 0), evictable_change - coalesce(sum(size) FILTER (WHERE rank IS NOT NULL), 0)
+                INTO change, evictable_change FROM (SELECT length(value) + 150 AS size, rank FROM removed) AS sizes;
+        END IF;
     END IF;
-    IF TG_OP != 'INSERT' THEN
-        change := change - (SELECT coalesce(sum(length(value) + 150), 0) FROM removed);
-    END IF;
-    IF change != 0 THEN
-        INSERT INTO @.usage VALUES (pg_backend_pid(), change)
-            ON CONFLICT (process) DO UPDATE SET bytes = usage.bytes + change;
+    IF change != 0 OR evictable_change != 0 THEN
+        INSERT INTO @.usage VALUES (pg_backend_pid(), change, evictable_change) ON CONFLICT (process)
+            DO UPDATE SET bytes = usage.bytes + change, evictable = usage.evictable + evictable_change;
     END IF;
     RETURN NULL;
 END $$;
@@ -28,7 +40,8 @@ CREATE TRIGGER changed AFTER UPDATE ON @.items REFERENCING NEW TABLE AS added OL
     EXECUTE FUNCTION @.count_bytes();
 
 -- Every worker calls it about once a second, and one of them does what is due.
-CREATE FUNCTION @.tidy(every float8, OUT used_bytes bigint, OUT hiding boolean) LANGUAGE plpgsql SET jit = off AS $$
+CREATE FUNCTION @.upkeep(every float8, OUT used_bytes bigint, OUT evictable_bytes bigint, OUT hiding boolean)
+LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     batch CONSTANT int := 100000;
     due @.meta;
@@ -46,20 +59,21 @@ BEGIN
             UPDATE @.meta SET noted_by = pg_current_xact_id(), noted = pg_current_snapshot(), noted_at = now();
         END IF;
         DELETE FROM @.writers WHERE seen < now() - interval '7 days';
+        DELETE FROM @.erasures WHERE at < (SELECT @.microseconds() - 7 * 86400 * 1000000::bigint);
         PERFORM @.drop_readers(ARRAY(
             SELECT id FROM @.readers WHERE seen < now() - interval '2 min' FOR UPDATE SKIP LOCKED));
         WITH ended AS (DELETE FROM @.usage WHERE process IN (
             SELECT process FROM @.usage WHERE process != 0 AND process NOT IN (SELECT pid FROM pg_stat_activity)
-            FOR UPDATE SKIP LOCKED) RETURNING bytes)
-        INSERT INTO @.usage SELECT 0, coalesce(sum(bytes), 0) FROM ended
-            ON CONFLICT (process) DO UPDATE SET bytes = usage.bytes + excluded.bytes;
+            FOR UPDATE SKIP LOCKED) RETURNING bytes, evictable)
+        INSERT INTO @.usage SELECT 0, coalesce(sum(bytes), 0), coalesce(sum(evictable), 0) FROM ended ON CONFLICT (process)
+            DO UPDATE SET bytes = usage.bytes + excluded.bytes, evictable = usage.evictable + excluded.evictable;
+        -- The clock was set back, and would come by these marks a second time.
+        DELETE FROM @.erasures WHERE at > (SELECT @.microseconds());
     END IF;
     PERFORM @.retire_partitions();
-    used_bytes := (SELECT coalesce(sum(bytes), 0) FROM @.usage);
+    SELECT coalesce(sum(bytes), 0), coalesce(sum(evictable), 0) INTO used_bytes, evictable_bytes FROM @.usage;
     hiding := EXISTS (SELECT FROM @.fences) OR EXISTS (SELECT FROM @.orphans);
 END $$;
-
-CREATE UNLOGGED TABLE @.sweeper (id int PRIMARY KEY DEFAULT 1, holder bigint NOT NULL, until timestamptz NOT NULL);
 
 -- Takes or extends the turn, unless another has it.
 CREATE FUNCTION @.take_turn(me bigint, seconds float8) RETURNS boolean LANGUAGE plpgsql AS $$

@@ -1,7 +1,7 @@
 -- One shard's part of a commit. A script that fails keeps what it has written, so all checks come first.
 
 local me, commit_number, ring, key, seen, seen_epoch, guards, claim, expected, ops, record, dropped, feed_bytes, shards,
-    may_evict = unpack(cmsgpack.unpack(ARGV[1]))
+    may_evict, horizon, age, lineage, heeded = unpack(cmsgpack.unpack(ARGV[1]))
 local APPLIED, REFUSED, WAIT, UNKNOWN_KEY = 0, 1, 2, 3
 
 for _, needed in ipairs({'HSET', 'HDEL', 'HINCRBY', 'HSTRLEN', 'ZADD', 'ZREM', 'ZRANGE', 'ZSCORE', 'ZREMRANGEBYLEX'}) do
@@ -20,7 +20,7 @@ end
 
 if applied >= commit_number then
     note_writer() -- so that there is a write for WAIT and WAITAOF to wait for
-    return {APPLIED, {issued_then}, 0}
+    return {APPLIED, {issued_then}, 0, 0}
 end
 
 local head = number('head')
@@ -32,10 +32,19 @@ local function breaks_a_guard()
     for at = 1, #guards, 8 do guarded[guards:sub(at, at + 7)] = true end
     for position = seen + 1, head do
         local found = call('HGET', meta, 'f' .. digits(position))
-        local writer, length = struct.unpack('>c8I4', found)
-        for at = 13 + 16 * ((slices_in(found) or -1) + 1), writer == me and 0 or 12 + length, 8 do
+        local writer, marks, changes = record_parts(found)
+        for at = marks, writer == me and 0 or changes - 1, 8 do
             if guarded[found:sub(at, at + 7)] then return true end
         end
+    end
+    return false
+end
+
+local function misses_an_erasure()
+    if lineage == '' then return false end
+    local _, marks = erasure_marks(me, horizon, age, lineage)
+    for _, mark in ipairs(marks) do
+        if not heeded:find(mark, 1, true) then return true end
     end
     return false
 end
@@ -45,30 +54,30 @@ if #expected > 0 then
     local claimant = call('HGET', meta, 'claimant')
     if claimant then
         local left = number('claimed_until') - now()
-        if claimant ~= me and left > 0 and left <= 2 then return {WAIT, {}, 0} end
+        if claimant ~= me and left > 0 and left <= 2 then return {WAIT, {}, 0, 0} end
         call('HDEL', meta, 'claimant')
     end
     for at, each in ipairs(expected) do -- what a field must start with, or '' if it must be absent
         if (visible(each[1]) or ''):sub(each[2], each[3]) ~= each[4] then wrong[#wrong + 1] = at - 1 end
     end
 end
-local behind = breaks_a_guard()
+local behind, erased = breaks_a_guard(), misses_an_erasure()
 -- A refusal is for good, or a delayed copy of this commit could apply beside its successor.
-if #wrong > 0 or behind or refused >= commit_number then
+if #wrong > 0 or behind or erased or refused >= commit_number then
     refused = math.max(refused, commit_number)
     note_writer()
     if claim > 0 then call('HSET', meta, 'claimant', me, 'claimed_until', string.format('%.6f', now() + claim)) end
-    return {REFUSED, wrong, behind and 1 or 0}
+    return {REFUSED, wrong, behind and 1 or 0, erased and 1 or 0}
 end
 
 -- Asked of the record itself at every commit, since FLUSHDB or a failover can take away what a writer has noted.
 local function knows_key()
     local keys = call('HGET', meta, 'keys') or '\0'
     for at = 2, 1 + keys:byte() * #key, #key do
-        if keys:sub(at, at + #key - 1) == key then return number('generation') >= number('least_generation') % FENCED end
+        if keys:sub(at, at + #key - 1) == key then return number('generation') >= number('least_generation') end
     end
 end
-if record ~= '' and not knows_key() then return {UNKNOWN_KEY, {}, 0} end
+if record ~= '' and not knows_key() then return {UNKNOWN_KEY, {}, 0, 0} end
 
 local issued_before = number('issued')
 local issued = issued_before
@@ -81,7 +90,7 @@ local function put(field, entry)
     if expires < NEVER then call('ZADD', expiry, expires + stale, field) end
     if its_rank == its_rank then call('ZADD', rank, its_rank, field) end
     for at = ENTRY_BYTES + 1, ENTRY_BYTES + 8 * tags, 8 do call('ZADD', names, 0, 't' .. entry:sub(at, at + 7) .. field) end
-    grown = grown + footprint(field, #entry) + tags * footprint(field, 0)
+    count_entry(field, entry, 1)
 end
 
 -- Calls `remove`, which must take it out of names, with up to `most` of the fields between two bounds. Counts them.
@@ -119,11 +128,15 @@ function apply.touch(field, at, expires)
     end
 end
 
-function apply.range(start, its_record)
+function apply.range(start)
     budget = BATCH
-    for _, kind in ipairs({'e', 'l'}) do
-        delete_or_fence(kind .. start, kind .. start .. '\255', {start = start, record = its_record})
-    end
+    for _, kind in ipairs({'e', 'l'}) do delete_or_fence(kind .. start, kind .. start .. '\255', start) end
+end
+
+function apply.erase(start, digest)
+    apply.range(start)
+    call('ZADD', names, 0, 'x' .. eight(microseconds()) .. digest .. me)
+    forget_erasures()
 end
 
 function apply.invalidate(start)
@@ -188,10 +201,10 @@ end
 
 for _, op in ipairs(ops) do
     local name, field = op[1], op[2]
-    local fence = fences[1] and name ~= 'range' and name ~= 'invalidate' and fence_over(field)
+    local fence = fences[1] and name ~= 'range' and name ~= 'erase' and name ~= 'invalidate' and fence_over(field)
     if fence and hidden(field) then
         budget = BATCH
-        delete_any(field, fence)
+        delete_any(field, fence.start)
     end
     apply[name](unpack(op, 2))
     if fence and call('HEXISTS', data, field) == 1 then call('ZADD', names, 0, 'k' .. field) end
@@ -202,4 +215,4 @@ save_deletions()
 if issued ~= issued_before then call('HSET', meta, 'issued', digits(issued)) end
 applied, issued_then = commit_number, issued_before
 note_writer()
-return {APPLIED, {issued_before}, 0}
+return {APPLIED, {issued_before}, 0, 0}

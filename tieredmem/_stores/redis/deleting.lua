@@ -2,10 +2,26 @@
 
 local BATCH = 1000 -- fields, which take a few milliseconds
 local MOST_FENCES = 64 -- every read looks at each, so beyond these a range is deleted at once
-local grown, fences_changed = 0, false
+local ERASURES_KEPT = 7 * 86400 * 1e6
+local grown, evictable_grown, fences_changed = 0, 0, false
 
 local function footprint(field, length)
     return 2 * #field + length + 150
+end
+
+-- Adds an entry to the counts of bytes, or with a sign of -1, takes it out of them.
+local function count_entry(field, entry, sign)
+    local _, _, _, _, its_rank, tags = struct.unpack(ENTRY, entry)
+    local bytes = sign * (footprint(field, #entry) + tags * footprint(field, 0))
+    grown = grown + bytes
+    if its_rank == its_rank then evictable_grown = evictable_grown + bytes end
+end
+
+-- Deletes the marks that are old, and those that a clock which was set back would come by a second time.
+local function forget_erasures()
+    local time = microseconds()
+    call('ZREMRANGEBYLEX', names, '[x', '(x' .. eight(time - ERASURES_KEPT))
+    call('ZREMRANGEBYLEX', names, '[x' .. eight(time + 1), '(y')
 end
 
 local function unindex(field, entry)
@@ -13,7 +29,7 @@ local function unindex(field, entry)
     if expires < NEVER then call('ZREM', expiry, field) end
     if its_rank == its_rank then call('ZREM', rank, field) end
     for at = ENTRY_BYTES + 1, ENTRY_BYTES + 8 * tags, 8 do call('ZREM', names, 't' .. entry:sub(at, at + 7) .. field) end
-    grown = grown - footprint(field, #entry) - tags * footprint(field, 0)
+    count_entry(field, entry, -1)
 end
 
 local function unname(field)
@@ -52,11 +68,11 @@ end
 
 local budget, delete_or_fence = 0, nil
 
-local function delete_any(field, cause)
+local function delete_any(field, start)
     local kind = field:sub(1, 1)
     if kind == 'l' then
         local low, high = behead(field)
-        return delete_or_fence(low, high, cause)
+        return delete_or_fence(low, high, start)
     end
     (kind == 'e' and delete or delete_item)(field)
 end
@@ -69,7 +85,7 @@ local function advance(fence)
             if budget <= 0 then return false end
             budget, fence.low = budget - 1, field .. '\0'
             if not (fences[1] and call('ZSCORE', names, 'k' .. field)) then
-                delete_any(field, fence)
+                delete_any(field, fence.start)
             elseif not fence_over(field, fence) then
                 call('ZREM', names, 'k' .. field)
             end
@@ -78,9 +94,9 @@ local function advance(fence)
     return true
 end
 
--- `cause` has the `start` of the paths that are being deleted, and the `record` that tells of it.
-function delete_or_fence(low, high, cause)
-    local fence = {low = low, high = high, start = cause.start, record = cause.record}
+-- `start` is that of the paths that are being deleted.
+function delete_or_fence(low, high, start)
+    local fence = {low = low, high = high, start = start}
     call('ZREMRANGEBYLEX', names, '[k' .. low, '(k' .. high)
     if #fences >= MOST_FENCES then budget = NEVER end
     if not advance(fence) then fences[#fences + 1], fences_changed = fence, true end
@@ -88,7 +104,6 @@ end
 
 local function save_deletions()
     if grown ~= 0 then call('HINCRBY', meta, 'bytes', digits(grown)) end
-    if not fences_changed then return end
-    local least = number('least_generation') % FENCED
-    call('HSET', meta, 'fences', cmsgpack.pack(fences), 'least_generation', digits(least + (fences[1] and FENCED or 0)))
+    if evictable_grown ~= 0 then call('HINCRBY', meta, 'evictable', digits(evictable_grown)) end
+    if fences_changed then call('HSET', meta, 'fences', cmsgpack.pack(fences)) end
 end

@@ -8,9 +8,8 @@ from msgpack import packb
 
 from ..._codec import paths
 from ..._model import Address, Append, Cause, Clear, Erase, Invalidate, Op, Put, Record, Touch, Trim
-from ..protocol import pack_tags, unpack_tags
+from ..protocol import make_record, pack_notes
 from ..servers.shard_commits import ShardCommit, mark, sealed, tag_marks, unsealed
-from .records import reminder_of
 
 ENTRY = Struct(">qddddHI")
 HEAD = Struct(">QQQd")
@@ -38,13 +37,13 @@ def eight(number: int) -> bytes:
 def unpack_record(stored: bytes) -> Record:
     version, expires, importance, stale, rank, count, length = ENTRY.unpack_from(stored)
     start = ENTRY.size + 8 * count
-    tags, data = unpack_tags(stored[start : start + length]), unsealed(stored[start + length :])
-    return Record(data, version, expires, importance, stale, tags, None if isnan(rank) else rank)
+    notes, data = stored[start : start + length], unsealed(stored[start + length :])
+    return make_record(data, version, expires, importance, stale, notes, None if isnan(rank) else rank)
 
 
 def _pack_record(path: bytes, record: Record) -> bytes:
-    data, version, expires, importance, stale, tags, rank = record
-    packed = pack_tags(tags) or b""
+    data, version, expires, importance, stale, tags, rank, _ = record
+    packed = pack_notes(record) or b""
     header = ENTRY.pack(version, expires, importance, stale, nan if rank is None else rank, len(tags), len(packed))
     return b"".join((header, tag_marks(path, tags), packed, sealed(data)))
 
@@ -58,8 +57,10 @@ def _step(op: Op) -> tuple[Any, ...]:
     if isinstance(op, Put):
         field = entry_field((op.path, op.key))
         return ("delete", field) if op.record is None else ("put", field, _pack_record(op.path, op.record))
-    if isinstance(op, Erase | Clear):
-        return "range", op.path + b"\0" * isinstance(op, Clear), reminder_of(op)
+    if isinstance(op, Erase):
+        return "erase", op.path, paths.digest(op.path)
+    if isinstance(op, Clear):
+        return "range", op.path + b"\0"
     if isinstance(op, Invalidate):
         return "invalidate", mark(Cause.INVALIDATED, op.path, op.tag) + entry_field((op.path, ""))
     if isinstance(op, Touch):

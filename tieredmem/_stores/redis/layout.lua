@@ -1,17 +1,18 @@
--- Format 1. A shard is six keys in one slot. Each always exists, so a slot that is half moved answers TRYAGAIN rather
--- than running a script on some of them.
+-- A shard is six keys in one slot, which `scripts.py` names. Each always exists, so a slot that is half moved answers
+-- TRYAGAIN rather than running a script on some of them.
 --
 -- meta:    a hash of counters, the record of keys, and the feed: 'f' and a position give the writer, marks and changes.
 -- data:    a hash. 'e' and an address give an entry, 'l' and an address a log's head, and 'i', the log's id and a
 --          position an item.
 -- names:   the fields of data in order; and 't', a tag's mark and an entry's field.
+--          'x' leads an erasure's time, the digest of its path and its writer.
 -- expiry, rank: fields of data by score.
 -- writers: a hash of each writer's last commit.
 --
 -- An entry is its version (8 bytes), expiry, importance, stale time and rank (NaN for none), the number of its tags and
--- their length, their marks, the tags, and the value.
+-- the length of its notes, the tags' marks, the notes, and the value.
 --
--- publishing.lua, following.lua and deleting.lua keep further fields in meta and names, which release 1 passes over.
+-- publishing.lua, following.lua and deleting.lua keep further fields in meta and names.
 
 local meta, data, names, expiry, rank, writers = unpack(KEYS)
 local call, NEVER = redis.call, math.huge
@@ -35,6 +36,14 @@ end
 -- A primary that has been demoted keeps its connections, and would answer from its copy.
 local replication = call('INFO', 'replication')
 if not replication:find('role:master', 1, true) then return redis.error_reply('READONLY the server is a replica') end
+
+local header = call('HMGET', meta, 'format', 'migrating', 'fences')
+if (tonumber(header[1]) or FORMAT) > FORMAT then
+    local cause = 'it has format ' .. header[1] .. ', and this release reads up to format ' .. FORMAT
+    return redis.error_reply('ERR ' .. cause .. '; upgrade tieredmem')
+elseif (tonumber(header[1]) or FORMAT) < FORMAT or header[2] then
+    return redis.error_reply('ERR a shard has yet to be moved to format ' .. FORMAT .. '; open the store again')
+end
 
 -- The replication id changes at a restart and at a failover, either of which may have rewound the data.
 local function epoch()
@@ -74,7 +83,7 @@ end
 
 -- A fence hides the fields from `low` up to `high` until they have been deleted. Those written since it was put up are
 -- its survivors, which names lists after 'k'.
-local fences = cmsgpack.unpack(call('HGET', meta, 'fences') or '\144')
+local fences = cmsgpack.unpack(header[3] or '\144')
 
 -- How many are there of the three keys that make no sense apart.
 local function vital_keys()
@@ -92,16 +101,13 @@ local function ensure(shards, may_evict)
         fences = {}
         if keys[1] then call('HSET', meta, 'keys', keys[1], 'generation', keys[2]) end
     end
-    call('HSET', meta, 'created', digits(now() * 1e6), 'format', 1, 'shards', shards)
+    call('HSET', meta, 'created', digits(now() * 1e6), 'format', FORMAT, 'shards', shards)
     call('HSET', data, '', '')
     call('HSET', writers, '', '')
     call('ZADD', names, 0, '')
     call('ZADD', expiry, '+inf', '')
     call('ZADD', rank, '+inf', '')
 end
-
--- Added to least_generation while there is a fence. Release 1 knows of no survivors, and this makes its commits wait.
-local FENCED = 2 ^ 40
 
 local function fence_over(field, except)
     for _, fence in ipairs(fences) do
@@ -117,11 +123,33 @@ local function visible(field)
     return not hidden(field) and call('HGET', data, field)
 end
 
-local EVERYONE, INDEXED, INDEX = eight(0), '\255indexed', 29
+local EVERYONE = eight(0)
 
--- How many slices a record of the feed has in its index. One of release 1 has no index.
-local function slices_in(record)
-    return record:sub(13, 20) == INDEXED and struct.unpack('>I8', record, 21) or nil
+-- A record of the feed is this header (its writer, how many slices it has, and the length of its marks), an index of
+-- the slices, the marks, and the changes. Returns the writer, and where the last three start.
+local INDEX, SLICE_BYTES = 17, 16
+
+local function record_parts(record)
+    local writer, slices, mark_bytes = struct.unpack('>c8I4I4', record)
+    local marks = INDEX + SLICE_BYTES * slices
+    return writer, marks, marks + mark_bytes
+end
+
+local function microseconds()
+    local time = call('TIME')
+    return time[1] * 1e6 + time[2]
+end
+
+-- The time, and the marks of other writers' erasures since a horizon (see `clocks.py`), of the paths whose digests are
+-- in `lineage`.
+local function erasure_marks(me, horizon, age, lineage)
+    local time, marks = microseconds(), {}
+    local since = math.max(0, math.min(horizon, time - age))
+    for _, name in ipairs(between('x' .. eight(since + 1), 'x' .. eight(time + 1))) do
+        local at, digest, writer = name:sub(2, 9), name:sub(10, 17), name:sub(18)
+        if writer ~= me and lineage:find(digest, 1, true) then marks[#marks + 1] = digest .. at end
+    end
+    return time, marks
 end
 
 -- The id under which a reader follows partitions; when that lapses; the position up to which its inbox has been

@@ -14,16 +14,16 @@ local function collector(me)
     -- The slice at `place`. Without one, or if the slices have moved, the whole record.
     local function take(position, place)
         local record = record_at(position)
-        local writer, length = struct.unpack('>c8I4', record)
-        if place and (#record == 12 + length or record:sub(-13):find(ERASURE)) then place = nil end
+        local writer, _, changes = record_parts(record)
+        if place and (#record < changes or record:sub(-13):find(ERASURE)) then place = nil end
         local key = digits(position) .. (place or '')
         if writer == me or taken[key] then return end
         taken[key] = true
         if place then
             local start, size = struct.unpack('>I4I4', place)
-            found[#found + 1] = {record:sub(13 + length + start, 12 + length + start + size)}
+            found[#found + 1] = {record:sub(changes + start, changes + start + size - 1)}
         else
-            found[#found + 1] = record:sub(13 + length)
+            found[#found + 1] = record:sub(changes)
         end
     end
 
@@ -36,11 +36,6 @@ local function read_inbox(id, position, take)
             take(struct.unpack('>I8', name, 10), name:sub(18))
         end
     end
-    for _, run in ipairs(between('b' .. eight(position + 1), 'c')) do
-        local last, first = struct.unpack('>I8I8', run, 2)
-        for at = math.max(first, position + 1), last do take(at) end
-    end
-    for at = math.max(number('indexed'), position) + 1, number('head') do take(at) end
 end
 
 -- Partitions that were not followed when these records were made have nothing of them in the inbox.
@@ -50,9 +45,8 @@ local function read_back(digests, position, take, record_at)
     for at = 1, #digests, 8 do wanted[digests:sub(at, at + 7)] = true end
     for later = position + 1, number('head') do
         local record = record_at(later)
-        local slices = slices_in(record)
-        if not slices then take(later) end
-        for at = INDEX, INDEX + 16 * (slices or 0) - 1, 16 do
+        local _, marks = record_parts(record)
+        for at = INDEX, marks - 1, SLICE_BYTES do
             local digest = record:sub(at, at + 7)
             if wanted[digest] or digest == EVERYONE then take(later, record:sub(at + 8, at + 15)) end
         end

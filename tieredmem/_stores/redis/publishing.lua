@@ -1,27 +1,25 @@
 -- Adds a record to the feed, and points the followers of its partitions at their slices of it.
 --
--- Ahead of its marks a record has an index, which release 1 takes for further marks: INDEXED, the number of slices, and
--- for each the digest of a partition and where its changes lie. Wide changes have the digest EVERYONE.
+-- A record's index has, for each slice, the digest of a partition and where its changes lie. Wide changes have the
+-- digest EVERYONE.
 --
--- meta:  'p' and a digest give the ids of its followers. 'indexed' is the position of the last record with an index.
+-- meta:  'p' and a digest give the ids of its followers.
 -- names: 'n', a follower's id, a position and a slice's place make up that follower's inbox; EVERYONE has one too.
---        'b' and the last and first of a run of positions stand for records of release 1, which go to every reader.
 
 local RECORD_BYTES = 100
 
 -- Each is a record, or ''. The feed is cut down to `room` bytes.
 -- The follower with the id `own` is not told of those that have a writer.
 local function publish(records, own, room)
-    local state = call('HMGET', meta, 'head', 'tail', 'feed_bytes', 'indexed')
-    local head, tail, kept, indexed = state[1] or 0, state[2] or 0, state[3] or 0, state[4] or 0
-    head, tail, kept, indexed = tonumber(head), tonumber(tail), tonumber(kept), tonumber(indexed)
-    if indexed < head then call('ZADD', names, 0, 'b' .. eight(head) .. eight(indexed + 1)) end
+    local state = call('HMGET', meta, 'head', 'tail', 'feed_bytes')
+    local head, tail, kept = tonumber(state[1]) or 0, tonumber(state[2]) or 0, tonumber(state[3]) or 0
     for _, record in ipairs(records) do
         if record ~= '' then
             head, kept = head + 1, kept + #record + RECORD_BYTES
             call('HSET', meta, 'f' .. digits(head), record)
             local position, skipped = eight(head), record:sub(1, 8) ~= EVERYONE and own
-            for at = INDEX, INDEX + 16 * slices_in(record) - 1, 16 do
+            local _, marks = record_parts(record)
+            for at = INDEX, marks - 1, SLICE_BYTES do
                 local digest = record:sub(at, at + 7)
                 local followers = digest == EVERYONE and EVERYONE or call('HGET', meta, 'p' .. digest) or ''
                 for start = 1, #followers, 8 do
@@ -37,9 +35,6 @@ local function publish(records, own, room)
         kept = kept - call('HSTRLEN', meta, 'f' .. digits(tail)) - RECORD_BYTES
         call('HDEL', meta, 'f' .. digits(tail))
     end
-    if tail > first then
-        call('ZREMRANGEBYLEX', names, '[b', '(b' .. eight(tail + 1))
-        call('ZREMRANGEBYLEX', names, '[n' .. EVERYONE, '(n' .. EVERYONE .. eight(tail + 1))
-    end
-    call('HSET', meta, 'head', digits(head), 'tail', digits(tail), 'feed_bytes', digits(kept), 'indexed', digits(head))
+    if tail > first then call('ZREMRANGEBYLEX', names, '[n' .. EVERYONE, '(n' .. EVERYONE .. eight(tail + 1)) end
+    call('HSET', meta, 'head', digits(head), 'tail', digits(tail), 'feed_bytes', digits(kept))
 end

@@ -1,7 +1,7 @@
 -- What only reads.
 
-function query.describe()
-    return call('HMGET', meta, 'format', 'shards')
+function query.erasures(me, horizon, age, lineage)
+    return {erasure_marks(me, horizon, age, lineage)}
 end
 
 function query.read(fields)
@@ -21,8 +21,7 @@ local function visible_between(low, high, limit)
             if fence then
                 low = precedes(fence.high, high) and fence.high or high
                 for _, name in ipairs(between('k' .. field, 'k' .. low, limit - #found)) do
-                    -- Release 1 may have swept it.
-                    if call('HEXISTS', data, name:sub(2)) == 1 then found[#found + 1] = name:sub(2) end
+                    found[#found + 1] = name:sub(2)
                     low = name:sub(2) .. '\0'
                 end
                 break
@@ -78,9 +77,11 @@ function query.expired(before, limit)
     return call('ZRANGE', expiry, '-inf', before, 'BYSCORE', 'LIMIT', 0, limit)
 end
 
--- The bytes in use, whether there is anything to sweep, and who is sweeping.
+-- The bytes in use and the evictable ones, whether there is anything to sweep, and who is sweeping.
 function query.survey(before)
-    return {number('bytes'), fences[1] ~= nil or #query.expired(before, 1) > 0, sweeper()}
+    local from_the_future = between('x' .. eight(microseconds() + 1), 'y', 1)
+    local untidy = fences[1] ~= nil or #query.expired(before, 1) > 0 or #from_the_future > 0
+    return {number('bytes'), number('evictable'), untidy, sweeper()}
 end
 
 -- Looks at a stretch of the feed after a position. Returns the records, where it stopped, and the feed's head.
@@ -89,8 +90,8 @@ function query.records_naming(path, after, most_bytes)
     while at < head and most_bytes > 0 do
         at = at + 1
         local record = call('HGET', meta, 'f' .. digits(at))
-        local _, length = struct.unpack('>c8I4', record)
-        if record:find(path, 13 + length, true) then found[#found + 1] = {at, record:sub(13 + length)} end
+        local _, _, changes = record_parts(record)
+        if record:find(path, changes, true) then found[#found + 1] = {at, record:sub(changes)} end
         most_bytes = most_bytes - #record - 100
     end
     return {found, at, head}

@@ -8,11 +8,11 @@ from msgpack import Packer, Unpacker
 
 from ..._codec import paths
 from ..._model import Cause, Change, Op, describe, is_wide
-from ..changes import pack_changes, unpack_records
+from ..changes import unpack_records
 from ..servers.shard_commits import ShardCommit, mark
 
-_EVERYONE, _INDEXED = bytes(8), b"\xffindexed"
-_HEADER, _SLICE = Struct(">QI8sQ"), Struct(">8sII")
+_EVERYONE = bytes(8)
+_HEADER, _SLICE = Struct(">QII"), Struct(">8sII")
 
 
 def digest(partition: bytes) -> bytes:
@@ -30,7 +30,7 @@ def _record(writer: int, slices: Mapping[bytes | None, Sequence[Change]], marks:
         pieces.append(piece := b"".join(map(packer.pack, changes)))
         index.append(_SLICE.pack(_EVERYONE if partition is None else digest(partition), start, len(piece)))
         start += len(piece)
-    header = _HEADER.pack(writer, _SLICE.size * (1 + len(index)) + len(marks), _INDEXED, len(index))
+    header = _HEADER.pack(writer, len(index), len(marks))
     return b"".join((header, *index, marks, *pieces))
 
 
@@ -56,11 +56,6 @@ def record_of_upkeep(part: ShardCommit) -> bytes:
     for path, key in (*(sweep.address for sweep in part.sweeps), *((each.path, each.key) for each in part.evict)):
         slices.setdefault(paths.partition(path), []).append(Change(Cause.DROPPED, path, (key,)))
     return _record(0, slices)
-
-
-def reminder_of(op: Op) -> bytes:
-    """A record that no follower is sent, and that breaks no guard."""
-    return _HEADER.pack(0, _SLICE.size, _INDEXED, 0) + pack_changes([describe(op)])
 
 
 def changes_in(found: Iterable[bytes | list[bytes]]) -> list[Change] | None:

@@ -9,7 +9,10 @@ from typing import NamedTuple
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
 from redis.crc import key_slot
 
-_KEYS = ("meta", "data", "names", "expiry", "rank", "writers")
+from ..._formats.redis import SCRIPT
+from ..._model import FORMAT
+
+_KEYS = ("meta", "rows", "index", "expiries", "ranks", "commits")
 
 
 class Script(NamedTuple):
@@ -19,16 +22,21 @@ class Script(NamedTuple):
     digest: str
 
 
-def _script(flags: str, *names: str) -> Script:
-    parts = [(files(__package__) / f"{name}.lua").read_bytes() for name in ("layout", *names)]
-    source = b"\n".join((f"#!lua flags={flags}".encode(), *parts))
+def _script_of(source: bytes, flags: str) -> Script:
+    source = f"#!lua flags={flags}\nlocal FORMAT = {FORMAT}\n".encode() + source
     return Script(source, sha1(source, usedforsecurity=False).hexdigest())
 
 
-COMMIT = _script("", "deleting", "publishing", "commit")
-REMOVING_COMMIT = _script("allow-oom", "deleting", "publishing", "commit")
-QUERY = _script("no-writes", "news", "queries", "dispatch")
-UPKEEP = _script("allow-oom", "deleting", "publishing", "news", "following", "upkeep", "dispatch")
+def _script(flags: str, *names: str) -> Script:
+    return _script_of(b"\n".join((files(__package__) / f"{name}.lua").read_bytes() for name in names), flags)
+
+
+MIGRATION = _script_of(SCRIPT, "allow-oom")
+DESCRIBE = _script("no-writes", "describe")
+COMMIT = _script("", "layout", "deleting", "publishing", "commit")
+REMOVING_COMMIT = _script("allow-oom", "layout", "deleting", "publishing", "commit")
+QUERY = _script("no-writes", "layout", "news", "queries", "dispatch")
+UPKEEP = _script("allow-oom", "layout", "deleting", "news", "following", "upkeep", "dispatch")
 
 
 @cache

@@ -7,7 +7,9 @@ from time import monotonic
 from typing import Any
 
 from ..._codec import paths
+from ..._formats.redis import migrate
 from ..._model import (
+    FORMAT,
     NEVER,
     Address,
     Append,
@@ -25,7 +27,7 @@ from ..._model import (
 from ...errors import ClosedError, StoreError
 from ..changes import without
 from ..keyuse import KeyUse, Ring, pack_ring, unpack_ring
-from ..protocol import first_positions
+from ..protocol import check_format, first_positions
 from ..servers.shard_commits import Outcome, ShardCommit, Sweep, Verdict, sealed, unsealed
 from ..servers.store import PAGE_BYTES, Rows, ServerStore
 from ..servers.urls import ServerURL
@@ -34,7 +36,7 @@ from .discovery import Servers
 from .feed import FeedReader
 from .fields import eight, entry_field, log_field, pack
 from .router import FullError, Request, Router
-from .scripts import COMMIT, QUERY, REMOVING_COMMIT, UPKEEP
+from .scripts import COMMIT, DESCRIBE, MIGRATION, QUERY, REMOVING_COMMIT, UPKEEP
 from .shards import Queries, ask, of_all, of_live, worst
 
 FEED_BYTES = 8 * 2**20  # shared out among the shards
@@ -85,23 +87,30 @@ class RedisStore(ServerStore):
         self._left_to_others: set[int] = set()
         self._clock_offset: float | None = None  # from `monotonic` to the time before which entries may be swept
         await router.open()
-        found, shards = await self._describe()
-        self.check_format(int(found) if found else None)
+        found, shards, migrating = await self._describe()
+        if not found:
+            raise StoreError("there is no store under that prefix")
+        check_format(int(found))
         self.shards = int(shards)
         router.spread(self.shards)
+        if int(found) < FORMAT or migrating:
+            await migrate(self._migration_step, self.shards)
         if self.may_create and self.shards > 1:
             await self._query_all("create", self.shards, self._servers.may_evict, verb="open", live=True)
             await self._copy_keys("open")
         self._feed = FeedReader(router, self.shards, self.shard_of, self._servers.may_evict)
         return (await self._feed.read(((0, b""),) * self.shards, 0, None)).position
 
+    async def _migration_step(self, step: str, shards: Sequence[int]) -> dict[int, bool]:
+        return of_all(await ask(self._router, dict.fromkeys(shards, (step,)), MIGRATION, durably=step != "advance"))
+
     async def _describe(self) -> Any:
-        """The format and the number of shards. While the first is down, the others are found by the URL's number."""
+        """Run `describe.lua`. While the first shard is down, the others are found by the URL's number."""
         router, expected = self._router, self._shards_if_new
-        answers = await ask(router, {0: ("describe",)})
+        answers = await ask(router, {0: ()}, DESCRIBE)
         if isinstance(answers[0], StoreError) and self._servers.kind == "cluster":
             router.spread(expected)
-            for each in (await ask(router, dict.fromkeys(range(1, expected), ("describe",)))).values():
+            for each in (await ask(router, dict.fromkeys(range(1, expected), ()), DESCRIBE)).values():
                 if not isinstance(each, StoreError) and each[0]:
                     return each
         if of_all(answers)[0][0] or not self.may_create:
@@ -137,6 +146,7 @@ class RedisStore(ServerStore):
             *(part.guard_marks(), min(commit.claim, 2.0), fields.expectations(part), fields.steps(part)),
             *(records.record_of(commit.writer, part.ops), records.record_of_upkeep(part)),
             *(FEED_BYTES // self.shards, self.shards, self._servers.may_evict),
+            *self._erasure_check(commit, shard, part),
         )
 
     async def _deliver(self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]) -> None:
@@ -151,14 +161,14 @@ class RedisStore(ServerStore):
             if isinstance(reply, StoreError):
                 if self.shards == 1:
                     raise worst([reply])
-                outcomes[shard] = Outcome(Verdict.DOWN, (), False, worst([reply]))
+                outcomes[shard] = Outcome(Verdict.DOWN, (), False, error=worst([reply]))
                 continue
-            verdict, numbers, behind = reply
+            verdict, numbers, behind, erased = reply
             if verdict == Verdict.APPLIED:
                 numbers = first_positions(parts[shard].ops, numbers[0])
                 if commit.sync:
                     self._unsynced.discard(shard)
-            outcomes[shard] = Outcome(Verdict(verdict), numbers, bool(behind))
+            outcomes[shard] = Outcome(Verdict(verdict), numbers, bool(behind), bool(erased))
 
     async def _make_room(self, commit: Commit) -> bool:
         """Sweeps a server that is full, since upkeep would queue behind the refused commit. Says if it found any."""
@@ -234,16 +244,21 @@ class RedisStore(ServerStore):
             return await super().survey(expired_before)
         self._clock_offset = expired_before - monotonic()
         found, me = await self._query_all("survey", repr(float(expired_before)), live=True), eight(self._sweeper)
-        untidy = {shard for shard, (_, work, _) in found.items() if work}
-        wanted = {shard for shard in untidy if found[shard][2] in (False, me)}
+        untidy = {shard for shard, (_, _, work, _) in found.items() if work}
+        wanted = {shard for shard in untidy if found[shard][3] in (False, me)}
         turns = {shard: ("take_turn", me, _TURN * (shard in wanted)) for shard in wanted | (self._turns & found.keys())}
         taken = await ask(self._router, turns, UPKEEP)
         self._turns = {shard for shard in wanted if taken[shard] is True}
         self._left_to_others = untidy - self._turns
-        return Survey(sum(used for used, _, _ in found.values()), bool(self._turns), False)
+        return Survey(*_total_bytes(found), bool(self._turns), False)
 
-    async def _used_bytes(self) -> int:
-        return sum(used for used, _, _ in (await self._query_all("survey", "0", live=True)).values())
+    async def _used_bytes(self) -> tuple[int, int]:
+        return _total_bytes(await self._query_all("survey", "0", live=True))
+
+    async def _erasure_marks(
+        self, questions: dict[int, tuple[int, int, bytes]], writer: int, live: bool
+    ) -> dict[int, tuple[int, list[bytes]]]:
+        return await self._query({n: ("erasures", eight(writer), *each) for n, each in questions.items()}, live=live)
 
     async def _expired(self, before: float, limit: int) -> list[Sweep]:
         with suppress(StoreError):  # the commit that this rides on says what is down
@@ -315,3 +330,7 @@ class RedisStore(ServerStore):
                 (field, position or False, sealed(old), sealed(new))
             )
         await self._query({shard: ("rewrite", each) for shard, each in by_shard.items()}, "write to")
+
+
+def _total_bytes(surveys: dict[int, Any]) -> tuple[int, int]:
+    return sum(each[0] for each in surveys.values()), sum(each[1] for each in surveys.values())

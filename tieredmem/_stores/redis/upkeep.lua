@@ -2,7 +2,7 @@
 
 function query.create(shards, may_evict)
     ensure(shards, may_evict)
-    return call('HMGET', meta, 'format', 'shards')
+    return call('HMGET', meta, 'format', 'shards', 'migrating')
 end
 
 -- Deletes a batch of what is fenced at or below a path. Returns whether there is more.
@@ -16,10 +16,7 @@ function query.delete_fenced(path)
     while budget > 0 and next_fence() do
         local fence, at = next_fence()
         fences_changed = true
-        if advance(fence) then
-            table.remove(fences, at)
-            publish({fence.record}, nil, NEVER) -- release 1 reads through a fence, and must drop what it has read
-        end
+        if advance(fence) then table.remove(fences, at) end
     end
     save_deletions()
     return next_fence() ~= nil
@@ -30,6 +27,7 @@ function query.take_turn(me, seconds)
     if (sweeper() or me) ~= me then return false end
     call('HSET', meta, 'sweeper', me, 'sweeping_until', string.format('%.6f', seconds > 0 and now() + seconds or 0))
     if seconds > 0 then query.delete_fenced('') end
+    forget_erasures()
     return true
 end
 
@@ -58,8 +56,8 @@ end
 function query.copy_keys(generation, keys)
     local least = number('least_generation')
     if generation > number('generation') then call('HSET', meta, 'keys', keys, 'generation', generation) end
-    if generation > least % FENCED then call('HSET', meta, 'least_generation', digits(least - least % FENCED + generation)) end
-    return number('generation') >= least % FENCED
+    if generation > least then call('HSET', meta, 'least_generation', generation) end
+    return number('generation') >= least
 end
 
 function query.leave(me, kept_for, as_sweeper)
@@ -87,6 +85,7 @@ function query.rewrite(rewrites)
         if found and found:sub(-#old) == old then
             call('HSET', data, field, found:sub(1, -#old - 1) .. new)
             call('HINCRBY', meta, 'bytes', #new - #old)
+            if call('ZSCORE', rank, field) then call('HINCRBY', meta, 'evictable', #new - #old) end
         end
     end
 end

@@ -27,6 +27,7 @@ from ..._model import (
     is_wide,
 )
 from ..changes import pack_changes
+from ..protocol import lineage_digests, written_paths
 
 _BYTES_A_SECOND, _OPS_A_SECOND = 2**22, 4000  # the least that a server is expected to take in
 
@@ -72,6 +73,10 @@ class ShardCommit:
         sizes = [*(len(record.data) for record in puts), *(len(item.data) for item in items)]
         return sum(sizes) / _BYTES_A_SECOND + (len(sizes) + len(self.ops)) / _OPS_A_SECOND
 
+    def lineage(self) -> bytes:
+        """Join the digests of the paths whose erasure would cover one of its operations."""
+        return b"".join(lineage_digests(written_paths(self.ops)))
+
     def guard_marks(self) -> bytes:
         return b"".join({each for guard in self.guards for each in _marks_that_break(guard)})
 
@@ -92,6 +97,7 @@ class Outcome(NamedTuple):
     verdict: Verdict
     numbers: Sequence[int]  # where each Append starts; or which expectations failed, from 0, those of logs last
     behind: bool
+    erased: bool = False  # it has an erasure that the commit has not heeded
     error: Exception | None = None  # why it is down
 
 

@@ -5,15 +5,17 @@ import copy
 import random
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from time import monotonic
 from typing import Any
-from zlib import crc32
 
 from ..._codec import paths
-from ..._model import Address, Append, Commit, Committed, Conflict, Record, Survey
+from ..._model import NEVER, Address, Append, Commit, Committed, Conflict, Erasure, Record, Survey
 from ...errors import EncryptionKeyError, OutcomeUnknownError, StoreError
 from ..keyuse import PLAIN, KeyUse, Ring
+from ..protocol import lineage_digests
+from . import clocks
 from .shard_commits import Outcome, ShardCommit, Sweep, Verdict, split
 from .urls import ServerURL
 
@@ -22,6 +24,7 @@ PAGE_BYTES = 2**20
 Rows = tuple[list[tuple[Address, Record]], bool]  # and whether more may follow
 
 _PAGE = 512
+_CLOCK_TRIES = 8
 _TRY_AGAIN = (Verdict.WAIT, Verdict.UNKNOWN_KEY)
 # After any other verdict, a failure leaves the outcome unknown: a shard that is down may have applied its part, and one
 # that said to wait may yet apply a copy that was delayed. After a plain StoreError, the part gets a new number.
@@ -43,17 +46,18 @@ class ServerStore(ABC):
     largest_commit: float = 256 * 2**20  # half of what Redis takes as one argument
     file: str | None = None
     held_up = False
-    format = 1  # the newest that this release reads
 
     def __init__(self, url: ServerURL) -> None:
         self.url = url
+        self.name = url.name
         self.shards = 1
         self.may_create = True
         self._writer = 0
         self._noted = 0  # the generation of the record of keys that is known to have ours
+        self._readings: dict[int, clocks.Reading] = {}  # of each shard's clock
 
     def shard_of(self, path: bytes) -> int:
-        return 0 if self.shards == 1 else crc32(paths.partition(path)) % self.shards
+        return 0 if self.shards == 1 else paths.shard_number(path) % self.shards
 
     @contextmanager
     def failing_to(self, verb: str) -> Iterator[None]:
@@ -70,17 +74,18 @@ class ServerStore(ABC):
             return error
         return type(error)(f"cannot {verb} the store {self.url.name}: {self.url.hide(str(error))}")
 
-    def check_format(self, found: int | None) -> None:
-        if found is None:
-            raise StoreError("there is no store under that prefix")
-        if found > (newest := self.format):
-            raise StoreError(f"it has format {found}, and this release reads up to format {newest}; upgrade tieredmem")
+    @property
+    def erasure_margin(self) -> float:
+        """Other workers' round trips are taken to be about as long as ours."""
+        return clocks.MARGIN + min((each.round_trip for each in self._readings.values()), default=0.0)
 
     async def open(self, ring: Ring = (PLAIN,)) -> Any:
         self._noted = 0
         try:
             with self.failing_to("open"):
                 position = await self._open()
+                self._readings = {}
+                await self._read_erasures(dict.fromkeys(range(self.shards), b""), NEVER, 0, live=True)
             (await self.key_use()).check(ring)
             return position
         except BaseException:
@@ -169,7 +174,43 @@ class ServerStore(ABC):
         down = {
             shard: self.failure("write to", each.error) for shard, each in outcomes.items() if each.error is not None
         }
-        return Conflict({at: stored.get(at) for at in wrong}, wrong_logs, behind, frozenset(starts), positions, down)
+        refusing = {shard: parts[shard].lineage() for shard, each in outcomes.items() if each.erased}
+        erasures = await self._read_erasures(refusing, commit.issued, commit.writer, live=False) if refusing else ()
+        entries = {at: stored.get(at) for at in wrong}
+        return Conflict(entries, wrong_logs, behind, frozenset(starts), positions, down, erasures)
+
+    def _erasure_check(self, commit: Commit, shard: int, part: ShardCommit) -> tuple[int, int, bytes, bytes]:
+        """Return what a shard needs to look for erasures: `clocks.horizon`, the lineage, and the marks heeded."""
+        return *clocks.horizon(self._readings.get(shard), commit.issued), part.lineage(), b"".join(commit.heeded)
+
+    async def erasures(self, written: Collection[bytes], since: float, writer: int) -> list[Erasure]:
+        by_shard: dict[int, list[bytes]] = {}
+        for path in written:
+            by_shard.setdefault(self.shard_of(path), []).append(path)
+        lineages = {shard: b"".join(lineage_digests(some)) for shard, some in by_shard.items()}
+        try:
+            return await self._read_erasures(lineages, since, writer, live=True)
+        except StoreError:
+            if self.shards == 1:
+                raise
+            return []  # those shards are down, and each refuses the commit when it is back
+
+    async def _read_erasures(self, lineages: dict[int, bytes], since: float, writer: int, live: bool) -> list[Erasure]:
+        """Read the shards' clocks too, and again if a round trip was too slow to place what was found."""
+        found: dict[bytes, float] = {}
+        for _ in range(_CLOCK_TRIES):
+            asked = monotonic()
+            questions = {n: (*clocks.horizon(self._readings.get(n), since), each) for n, each in lineages.items()}
+            answers = await self._erasure_marks(questions, writer, live)
+            answered = monotonic()
+            for shard, (now, marks) in answers.items():
+                reading = self._readings[shard] = clocks.Reading(now, asked, answered)
+                for mark in marks:
+                    moment = reading.moment_of(int.from_bytes(mark[paths.DIGEST_BYTES :], "big"))
+                    found[mark] = min(moment, found.get(mark, NEVER))
+            if not found or answered - asked < clocks.MARGIN:
+                break
+        return [Erasure(*each) for each in found.items()]
 
     async def scan(
         self, path: bytes, prefix: str, after: str | None, limit: int, values: bool
@@ -220,9 +261,9 @@ class ServerStore(ABC):
         return [address for address, _ in (await self._range(True, path, low, path + paths.END, _PAGE, False))[0]]
 
     async def survey(self, expired_before: float) -> Survey:
-        return Survey(await self._used_bytes(), bool(await self._expired(expired_before, 1)), False)
+        return Survey(*await self._used_bytes(), bool(await self._expired(expired_before, 1)), False)
 
-    async def scrub(self, erased: Sequence[bytes] | None) -> None:  # noqa: B027
+    async def scrub(self, erased: Sequence[bytes] | None, clock: Callable[[], float]) -> None:  # noqa: B027
         """The server's files and logs are its own affair."""
 
     async def key_use(self) -> KeyUse:
@@ -256,9 +297,10 @@ class ServerStore(ABC):
 
         A shard first looks at the writer's last applied and last refused numbers, and answers a repeat as it did
         before. It answers UNKNOWN_KEY if its record of keys is newer than `_noted`, and WAIT if another writer has a
-        claim. It answers REFUSED if an expectation is wrong, or if a feed record after `commit.seen` carries one of
-        `guard_marks()`; it then notes `commit.claim`. Otherwise it applies the operations and the upkeep, adds
-        `record()` and `dropped()` to its feed, and notes the number.
+        claim. It answers REFUSED if an expectation is wrong, if a feed record after `commit.seen` carries one of
+        `guard_marks()`, or if `_erasure_check` finds a mark; it then notes `commit.claim`. Otherwise it applies the
+        operations and the upkeep, leaves a mark for each erasure, adds `record()` and `dropped()` to its feed, and
+        notes the number.
 
         Of several shards, one that is out of reach gets the verdict DOWN, and does not keep the others waiting.
         """
@@ -274,7 +316,17 @@ class ServerStore(ABC):
     async def _expired(self, before: float, limit: int) -> list[Sweep]: ...
 
     @abstractmethod
-    async def _used_bytes(self) -> int: ...
+    async def _used_bytes(self) -> tuple[int, int]:
+        """Of all entries and logs, and of the evictable entries."""
+
+    @abstractmethod
+    async def _erasure_marks(
+        self, questions: dict[int, tuple[int, int, bytes]], writer: int, live: bool
+    ) -> dict[int, tuple[int, list[bytes]]]:
+        """Ask shards for their time, and for other writers' marks after a horizon whose digest is in a lineage.
+
+        With `live`, shards that are down are left out.
+        """
 
     @abstractmethod
     async def _key_use(self) -> tuple[KeyUse, int]:

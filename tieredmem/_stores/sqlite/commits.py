@@ -18,6 +18,7 @@ from ..._model import (
     Committed,
     Conflict,
     Erase,
+    Erasure,
     Invalidate,
     Op,
     Put,
@@ -28,8 +29,8 @@ from ..._model import (
 )
 from ...errors import OutcomeUnknownError, StoreError
 from ..keyuse import KeyUse, pack_ring
-from ..protocol import first_positions
-from . import deletions, entries, feed, queries, tidy
+from ..protocol import first_positions, written_paths
+from . import deletions, entries, erasures, feed, leases, queries, tidy
 from .connection import WritingConnection
 from .deletions import Deletions
 from .logs import LogWriter
@@ -84,8 +85,8 @@ class Committer:
                         db.bound_log()
             return outcome
 
-    def _transact(self, db: sqlite3.Connection, commit: Commit) -> Committed | Conflict | None:
-        db.execute("BEGIN IMMEDIATE")
+    def _transact(self, db: WritingConnection, commit: Commit) -> Committed | Conflict | None:
+        db.begin()
         try:
             outcome = self._apply(db, commit)
             try:
@@ -101,15 +102,18 @@ class Committer:
                 db.execute("ROLLBACK")
 
     def _apply(self, db: sqlite3.Connection, commit: Commit) -> Committed | Conflict | None:
-        head, issued, claimant, claimed_until, applied, issued_then, keys, hiding = db.execute(
+        head, issued, claimant, claimed_until, applied, issued_then, keys, hiding, erased_at, paused = db.execute(
             """SELECT (SELECT ifnull(max(position), 0) FROM feed), issued.value,
                       (SELECT value FROM meta WHERE name = 'claimant'),
-                      (SELECT value FROM meta WHERE name = 'claimed_until'), ifnull(number, 0), writers.issued,
-                      (SELECT value FROM meta WHERE name = 'keys'), EXISTS (SELECT 1 FROM meta WHERE name >= x'')
+                      (SELECT value FROM meta WHERE name = 'claimed_until'), ifnull(applied, 0), writers.issued,
+                      (SELECT value FROM meta WHERE name = 'keys'), EXISTS (SELECT 1 FROM meta WHERE name >= x''),
+                      (SELECT max(at) FROM erasures), EXISTS (SELECT 1 FROM meta WHERE name = 'paused')
                FROM meta AS issued LEFT JOIN writers ON id = ? WHERE name = 'issued'""",
             (commit.writer,),
         ).fetchall()[0]
         now = time.time()
+        if paused:
+            leases.resume_after_crash(db)
         if applied >= commit.number:  # a retry; writing again makes this transaction sync what the first did not
             db.execute("UPDATE writers SET seen = ? WHERE id = ?", (now, commit.writer))
             return Committed(first_positions(commit.ops, issued_then), None)
@@ -118,7 +122,7 @@ class Committer:
                 return None
             if claimant:
                 _claim(db, 0, 0)
-        if (refusal := _refusal(db, commit, head)) is not None:
+        if (refusal := _refusal(db, commit, head, erased_at)) is not None:
             if commit.claim:
                 _claim(db, commit.writer, now + min(commit.claim, _LONGEST_CLAIM))
             return refusal
@@ -155,7 +159,7 @@ def _claim(db: sqlite3.Connection, writer: int, until: float) -> None:
     db.execute("REPLACE INTO meta VALUES ('claimant', ?), ('claimed_until', ?)", (writer, until))
 
 
-def _refusal(db: sqlite3.Connection, commit: Commit, head: int) -> Conflict | None:
+def _refusal(db: sqlite3.Connection, commit: Commit, head: int, erased_at: int | None) -> Conflict | None:
     stored = queries.read(db, list(commit.expected))
     wrong = {at: stored.get(at) for at, record in commit.expected.items() if _stamp(stored.get(at)) != _stamp(record)}
     sql = f"SELECT ifnull((SELECT version FROM logs WHERE address = ? AND {VISIBLE}), 0)"
@@ -169,7 +173,13 @@ def _refusal(db: sqlite3.Connection, commit: Commit, head: int) -> Conflict | No
         and head != commit.seen
         and feed.breaks_any(feed.page(db, commit.seen, commit.writer).changes, commit.guards)
     )
-    return Conflict(wrong, wrong_logs, behind) if wrong or wrong_logs or behind else None
+    unheeded: tuple[Erasure, ...] = ()
+    if erased_at is not None and erasures.may_concern(db, erased_at, commit.issued):
+        found = erasures.since(db, written_paths(commit.ops), commit.issued, commit.writer)
+        unheeded = tuple(each for each in found if each.mark not in commit.heeded)
+    if wrong or wrong_logs or behind or unheeded:
+        return Conflict(wrong, wrong_logs, behind, erasures=unheeded)
+    return None
 
 
 def _stamp(record: Record | None) -> tuple[int, float] | None:
@@ -181,6 +191,7 @@ def _run(db: sqlite3.Connection, commit: Commit, logs: LogWriter, deleted: Delet
     for kind, ops in _runs(commit.ops):
         if kind is Erase:
             deleted.delete_under([op.path for op in ops])
+            erasures.record(db, [op.path for op in ops], commit.writer)
             changes += [Change(Cause.ERASED, paths.digest(op.path)) for op in ops]
         elif kind is Clear:
             deleted.delete_under([op.path + b"\0" for op in ops])

@@ -6,10 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ...errors import StoreError
+from ..protocol import check_format
 from .lock import WriteLock
 
 PATIENCE = 10.0  # seconds to wait for another writer, or for a reader that is in a scrub's way
 WAL_BYTES = 16 * 2**20  # past this the write-ahead log is restarted, even if that means waiting for readers
+
+
+def format_of(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchall()[0][0])
 
 
 class Whereabouts:
@@ -62,10 +67,19 @@ class WritingConnection(sqlite3.Connection):
         """A turn, and in it one transaction."""
         self.sync_commits(sync)
         with self.turn():
-            self.execute("BEGIN IMMEDIATE")
+            self.begin()
             with self:
                 yield
             self.bound_log()
+
+    def begin(self) -> None:
+        """Start a write transaction, unless a later release has changed the format since the store was opened."""
+        self.execute("BEGIN IMMEDIATE")
+        try:
+            check_format(format_of(self))
+        except BaseException:
+            self.execute("ROLLBACK")
+            raise
 
     def sync_commits(self, sync: bool) -> None:
         if self._synced != sync:

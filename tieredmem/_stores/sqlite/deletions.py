@@ -53,7 +53,7 @@ class Deletions:
         self.hiding = self.begun = True
 
     def drop_log(self, log: int, size: int) -> None:
-        sql = "UPDATE logs SET address = ?, size = ?, expires = 9e999 WHERE id = ?"
+        sql = "UPDATE logs SET address = ?, size = ?, expires_at = 9e999 WHERE id = ?"
         if size > STEP and self._db.execute(sql, (_GRAVEYARD + b"%d" % log, size, log)).rowcount:
             self._hide(*span(_GRAVEYARD))
         else:

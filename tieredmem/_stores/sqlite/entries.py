@@ -8,14 +8,14 @@ from typing import Any
 from zlib import crc32
 
 from ..._model import Put, Touch
-from ..protocol import pack_tags
+from ..protocol import pack_notes
 from .schema import insert_values, pack_address, run_in_bulk
 
-_REPLACE = """ ON CONFLICT (address) DO UPDATE SET version = excluded.version, expires = excluded.expires,
-    importance = excluded.importance, stale = excluded.stale, tags = excluded.tags, rank = excluded.rank,
+_REPLACE = """ ON CONFLICT (address) DO UPDATE SET version = excluded.version, expires_at = excluded.expires_at,
+    importance = excluded.importance, stale = excluded.stale, notes = excluded.notes, rank = excluded.rank,
     checksum = excluded.checksum, value = excluded.value"""
 # Binding None is slow in sqlite3, so the common row leaves its empty columns to their defaults.
-_PUT_SIMPLE = "INSERT INTO entries (address, version, expires, importance, checksum, value) VALUES {}" + _REPLACE
+_PUT_SIMPLE = "INSERT INTO entries (address, version, expires_at, importance, checksum, value) VALUES {}" + _REPLACE
 _PUT_FULL = "INSERT INTO entries VALUES {}" + _REPLACE
 _WORTH_COPYING = 2048
 _path = attrgetter("path")
@@ -37,18 +37,19 @@ def put(db: sqlite3.Connection, ops: Sequence[Put]) -> dict[bytes, dict[str, Put
             if op.record is None:
                 deleted.append(address)
                 continue
-            data, version, expires, importance, stale, tags, rank = op.record
+            data, version, expires, importance, stale, tags, rank, maker = op.record
             value = bytearray(data) if len(data) < _WORTH_COPYING else data
-            if rank is None and not tags and not stale:
+            if rank is None and not tags and not stale and not maker:
                 simple += (address, version, expires, importance, crc32(data), value)
             else:
-                full += (address, version, expires, importance, stale, pack_tags(tags), rank, crc32(data), value)
+                notes = pack_notes(op.record)
+                full += (address, version, expires, importance, stale, notes, rank, crc32(data), value)
                 for tag in tags:
                     tagged += (pack_address(path, tag), bytes(address))
     delete(db, deleted)
     insert_values(db, _PUT_SIMPLE, 6, simple)
     insert_values(db, _PUT_FULL, 9, full)
-    run_in_bulk(db, "INSERT INTO tags VALUES {}", 2, tagged)
+    run_in_bulk(db, "REPLACE INTO tags VALUES {}", 2, tagged)
     return by_path
 
 
@@ -57,7 +58,7 @@ def delete(db: sqlite3.Connection, addresses: Sequence[bytes]) -> None:
 
 
 def touch(db: sqlite3.Connection, ops: Sequence[Touch]) -> None:
-    sql = "UPDATE entries SET expires = column3 FROM (VALUES {}) WHERE address = column1 AND expires > column2"
+    sql = "UPDATE entries SET expires_at = column3 FROM (VALUES {}) WHERE address = column1 AND expires_at > column2"
     rows: dict[bytes, tuple[bytes, float, float]] = {}
     for op in ops:
         address = pack_address(op.path, op.key)

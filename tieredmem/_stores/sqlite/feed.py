@@ -36,7 +36,7 @@ def page(db: sqlite3.Connection, since: int, writer: int) -> FeedPage:
     (head, oldest, applied), *records = db.execute(
         """SELECT (SELECT ifnull(max(position), 0) FROM feed),
                   (SELECT previous FROM feed WHERE position > ?1 ORDER BY position LIMIT 1),
-                  ifnull((SELECT number FROM writers WHERE id = ?2), 0)
+                  ifnull((SELECT applied FROM writers WHERE id = ?2), 0)
            UNION ALL SELECT changes, 0, 0 FROM feed WHERE position > ?1 AND writer != ?2""",
         (since, writer),
     ).fetchall()

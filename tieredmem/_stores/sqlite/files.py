@@ -12,10 +12,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from ..._formats.sqlite import migrate
+from ..._model import FORMAT
 from ...errors import StoreError
-from .connection import PATIENCE, WAL_BYTES, Whereabouts, WritingConnection
+from ..protocol import check_format
+from .connection import PATIENCE, WAL_BYTES, Whereabouts, WritingConnection, format_of
 from .lock import WriteLock
-from .schema import APPLICATION_ID, FORMAT, SCHEMA
+from .schema import APPLICATION_ID, FOOTPRINT, SCHEMA, TRIGGERS_AND_ERASURES
 
 _OLDEST_SQLITE = (3, 33, 0)  # for UPDATE FROM and sqlite_schema
 
@@ -27,7 +30,7 @@ def check_sqlite() -> None:
 
 
 def connect_writer(path: str) -> WritingConnection:
-    """Takes the write lock only to make the store, or to switch a restored copy to WAL."""
+    """Takes the write lock only to make the store, to migrate it, or to switch a restored copy to WAL."""
     _look_before_touching(path)
     if not os.path.exists(path):
         _create_private(path)
@@ -45,6 +48,9 @@ def connect_writer(path: str) -> WritingConnection:
             f"PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_BYTES // 2};"
             "PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY"
         )
+        if format_of(db) < FORMAT:
+            with db.turn(), db.lock.pulsing():
+                migrate(db, TRIGGERS_AND_ERASURES, FOOTPRINT.format("entries"))
         db.whereabouts = Whereabouts(path)
     except BaseException:
         db.close()
@@ -88,9 +94,7 @@ def _create_private(path: str) -> None:
 def _check_identity(db: sqlite3.Connection) -> None:
     if db.execute("PRAGMA application_id").fetchall()[0][0] != APPLICATION_ID:
         raise StoreError("it is a SQLite database, but not a tieredmem store")
-    version = db.execute("PRAGMA user_version").fetchall()[0][0]
-    if version > FORMAT:
-        raise StoreError(f"it has format {version}, and this release reads up to format {FORMAT}; upgrade tieredmem")
+    check_format(format_of(db))
 
 
 def _look_before_touching(path: str) -> None:

@@ -32,7 +32,7 @@ class LogWriter:
     def apply(self, ops: Sequence[LogOp], version: int) -> None:
         addresses = [pack_address(op.path, op.key) for op in ops]
         heads = {address: _Head() for address in addresses}
-        sql = "SELECT address, id, size, expires FROM (VALUES {}) CROSS JOIN logs ON address = column1"
+        sql = "SELECT address, id, size, expires_at FROM (VALUES {}) CROSS JOIN logs ON address = column1"
         for cursor in in_bulk(self._db, sql, 1, list(heads)):
             heads.update((address, _Head(*rest)) for address, *rest in cursor.fetchall())
         for address, op in zip(addresses, ops, strict=True):
@@ -47,7 +47,7 @@ class LogWriter:
         run_in_bulk(
             self._db,
             """INSERT INTO logs VALUES {} ON CONFLICT (id)
-               DO UPDATE SET version = excluded.version, size = excluded.size, expires = excluded.expires""",
+               DO UPDATE SET version = excluded.version, size = excluded.size, expires_at = excluded.expires_at""",
             5,
             [x for at, head in heads.items() if head.size for x in (head.id, at, version, head.size, head.expires)],
         )

@@ -61,7 +61,7 @@ def scan(
 
 
 def count(db: sqlite3.Connection, path: bytes, prefix: str, now: float) -> int:
-    sql = f"SELECT count(*) FROM entries WHERE address >= ? AND address < ? AND expires > ? AND {VISIBLE}"
+    sql = f"SELECT count(*) FROM entries WHERE address >= ? AND address < ? AND expires_at > ? AND {VISIBLE}"
     total: int = db.execute(sql, (*span(pack_address(path, prefix)), now)).fetchall()[0][0]
     return total
 
@@ -69,7 +69,7 @@ def count(db: sqlite3.Connection, path: bytes, prefix: str, now: float) -> int:
 def children(db: sqlite3.Connection, path: bytes, after: bytes | None, limit: int, now: float) -> list[bytes]:
     found: list[bytes] = []
     for table in ("entries", "logs"):
-        sql = f"""SELECT address FROM {table} WHERE address >= ? AND address < ? AND expires > ? AND {VISIBLE}
+        sql = f"""SELECT address FROM {table} WHERE address >= ? AND address < ? AND expires_at > ? AND {VISIBLE}
                   AND NOT instr(address, x'{paths.BOOKKEEPING.hex()}') ORDER BY address LIMIT 1"""
         low = path + (b"\1" if after is None else after + paths.END)
         for _ in range(limit):  # one seek for each child, however much it holds
@@ -99,7 +99,7 @@ def read_log(
 ) -> LogPage:
     # One statement, hence one snapshot.
     (issued, applied, size, expires, version), *rows = db.execute(
-        f"""SELECT meta.value, ifnull((SELECT number FROM writers WHERE ?2 AND id = ?2), 0), size, expires, version
+        f"""SELECT meta.value, ifnull((SELECT applied FROM writers WHERE ?2 AND id = ?2), 0), size, expires_at, version
             FROM meta LEFT JOIN logs ON address = ?1 AND {VISIBLE} WHERE name = 'issued'
             UNION ALL SELECT * FROM (
                 SELECT position, checksum, value, 0, 0 FROM items
@@ -123,13 +123,14 @@ def page_use(db: sqlite3.Connection) -> tuple[int, int]:
 
 def survey(db: sqlite3.Connection, expired_before: float) -> Survey:
     used, spare_pages = page_use(db)
-    expired = db.execute(
-        """SELECT EXISTS (SELECT 1 FROM entries WHERE expires < 9e999 AND expires + stale <= ?1)
-               OR EXISTS (SELECT 1 FROM logs WHERE expires < 9e999 AND expires <= ?1)
-               OR EXISTS (SELECT 1 FROM meta WHERE name >= x'')""",
+    expired, evictable = db.execute(
+        """SELECT EXISTS (SELECT 1 FROM entries WHERE expires_at < 9e999 AND expires_at + stale <= ?1)
+               OR EXISTS (SELECT 1 FROM logs WHERE expires_at < 9e999 AND expires_at <= ?1)
+               OR EXISTS (SELECT 1 FROM meta WHERE name >= x''),
+               (SELECT value FROM meta WHERE name = 'evictable')""",
         (expired_before,),
-    ).fetchall()[0][0]
-    return Survey(used, bool(expired), bool(spare_pages))
+    ).fetchall()[0]
+    return Survey(used, evictable, bool(expired), bool(spare_pages))
 
 
 def candidates(db: sqlite3.Connection, limit: int) -> list[Candidate]:

@@ -1,4 +1,4 @@
-"""The tables of format 1, and how rows map to records."""
+"""The tables, and how rows map to records."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -8,11 +8,33 @@ from typing import Any
 from zlib import crc32
 
 from ..._codec import paths
-from ..._model import DAMAGED, Record
-from ..protocol import unpack_tags
+from ..._model import ANYONE, DAMAGED, FORMAT, Record
+from ..protocol import make_record
 
 APPLICATION_ID = int.from_bytes(b"TMEM", "big")
-FORMAT = 1
+
+# About what an entry takes in the file: its address is in an index too, and each tag is in a table and an index.
+FOOTPRINT = "length({0}.value) + 2 * length({0}.address) + 4 * ifnull(length({0}.notes), 0) + 80"
+_COUNT = "UPDATE meta SET value = value {sign} ({size}) WHERE name = 'evictable' AND {row}.rank IS NOT NULL"
+_COUNT_NEW = _COUNT.format(sign="+", size=FOOTPRINT.format("new"), row="new")
+_COUNT_OLD = _COUNT.format(sign="-", size=FOOTPRINT.format("old"), row="old")
+
+# The triggers keep `tags` in step with the entries, and count the bytes of those that are evictable.
+TRIGGERS_AND_ERASURES = f"""
+CREATE TRIGGER entry_added AFTER INSERT ON entries WHEN new.rank IS NOT NULL BEGIN {_COUNT_NEW}; END;
+CREATE TRIGGER entry_deleted AFTER DELETE ON entries WHEN old.notes IS NOT NULL OR old.rank IS NOT NULL
+    BEGIN DELETE FROM tags WHERE address = old.address; {_COUNT_OLD}; END;
+CREATE TRIGGER entry_replaced AFTER UPDATE OF value ON entries
+    WHEN old.notes IS NOT NULL OR old.rank IS NOT NULL OR new.rank IS NOT NULL
+    BEGIN DELETE FROM tags WHERE address = old.address AND new.version != old.version; {_COUNT_OLD}; {_COUNT_NEW}; END;
+
+CREATE TABLE erasures (
+    at INTEGER, -- microseconds since 1970
+    digest BLOB,
+    writer INTEGER NOT NULL,
+    PRIMARY KEY (at, digest)
+) WITHOUT ROWID;
+"""
 
 # Values come last in their rows, so that reading the other columns never walks overflow pages. 9e999 is infinity.
 SCHEMA = f"""
@@ -22,37 +44,33 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 
 CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
-INSERT INTO meta VALUES ('issued', 0), ('claimant', 0), ('claimed_until', 0), ('keys', x'');
+INSERT INTO meta VALUES ('issued', 0), ('claimant', 0), ('claimed_until', 0), ('keys', x''), ('evictable', 0);
 
 CREATE TABLE entries (
     address BLOB NOT NULL UNIQUE,
     version INTEGER NOT NULL,
-    expires REAL NOT NULL,
+    expires_at REAL NOT NULL,
     importance REAL NOT NULL,
     stale REAL NOT NULL DEFAULT 0,
-    tags BLOB,
+    notes BLOB, -- see `pack_notes`
     rank REAL,
     checksum INTEGER NOT NULL,
     value BLOB NOT NULL
 );
-CREATE INDEX entries_by_expiry ON entries (expires + stale) WHERE expires < 9e999;
+CREATE INDEX entries_by_expiry ON entries (expires_at + stale) WHERE expires_at < 9e999;
 CREATE INDEX entries_by_rank ON entries (rank) WHERE rank IS NOT NULL;
 
 CREATE TABLE tags (tag BLOB NOT NULL, address BLOB NOT NULL, PRIMARY KEY (tag, address)) WITHOUT ROWID;
 CREATE INDEX tags_by_address ON tags (address);
-CREATE TRIGGER untag_deleted AFTER DELETE ON entries WHEN old.tags IS NOT NULL
-    BEGIN DELETE FROM tags WHERE address = old.address; END;
-CREATE TRIGGER untag_replaced AFTER UPDATE OF tags ON entries WHEN old.tags IS NOT NULL
-    BEGIN DELETE FROM tags WHERE address = old.address; END;
 
 CREATE TABLE logs (
     id INTEGER PRIMARY KEY,
     address BLOB NOT NULL UNIQUE,
     version INTEGER NOT NULL,
     size INTEGER NOT NULL,
-    expires REAL NOT NULL
+    expires_at REAL NOT NULL
 );
-CREATE INDEX logs_by_expiry ON logs (expires) WHERE expires < 9e999;
+CREATE INDEX logs_by_expiry ON logs (expires_at) WHERE expires_at < 9e999;
 CREATE TABLE items (position INTEGER PRIMARY KEY, log INTEGER NOT NULL, checksum INTEGER NOT NULL, value BLOB NOT NULL);
 CREATE INDEX items_by_log ON items (log);
 CREATE TRIGGER empty_deleted_log AFTER DELETE ON logs BEGIN DELETE FROM items WHERE log = old.id; END;
@@ -66,11 +84,12 @@ CREATE TABLE feed (
 );
 CREATE TABLE writers (
     id INTEGER PRIMARY KEY,
-    number INTEGER NOT NULL,
+    applied INTEGER NOT NULL, -- the number of its last commit
     issued INTEGER NOT NULL,
     seen REAL NOT NULL,
     ring BLOB -- NULL once it has closed
 );
+{TRIGGERS_AND_ERASURES}
 COMMIT;
 """
 
@@ -79,7 +98,7 @@ COMMIT;
 VISIBLE = """(NOT EXISTS (SELECT 1 FROM meta WHERE name >= x'') OR address >= ifnull(
     (SELECT meta.value FROM meta WHERE name BETWEEN x'' AND address ORDER BY name DESC LIMIT 1), x''))"""
 
-RECORD_COLUMNS = "version, expires, importance, stale, tags, rank, checksum, value"
+RECORD_COLUMNS = "version, expires_at, importance, stale, notes, rank, checksum, value"
 
 
 def pack_address(path: bytes, key: str) -> bytes:
@@ -98,10 +117,11 @@ def verified(checksum: int, value: Any) -> bytes:
 
 def to_record(row: Sequence[Any]) -> Record:
     """From a row of one leading column and then RECORD_COLUMNS."""
-    _, version, expires, importance, stale, tags, rank, checksum, value = row
-    tags = unpack_tags(tags) if tags else ()
+    _, version, expires, importance, stale, notes, rank, checksum, value = row
     data = value if type(value) is bytes and crc32(value) == checksum else DAMAGED  # `verified`, inlined for speed
-    return tuple.__new__(Record, (data, version, expires, importance, stale, tags, rank))
+    if notes is None and rank is None:  # and so is the usual case of `make_record`
+        return tuple.__new__(Record, (data, version, expires, importance, stale, (), None, ANYONE))
+    return make_record(data, version, expires, importance, stale, notes, rank)
 
 
 _MOST_ROWS = 1024

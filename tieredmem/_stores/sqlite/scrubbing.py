@@ -8,14 +8,14 @@ import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ..._codec import paths
 from ..._model import Cause, Change
 from ...errors import StoreError
 from ..changes import pack_changes, unpack_changes, without
-from . import deletions, feed
+from . import deletions, feed, leases
 from .connection import WritingConnection
 from .queries import page_use
 from .schema import VISIBLE, in_bulk, pack_address
@@ -24,26 +24,25 @@ _READ_BY = 2.0  # seconds after which every instance should have read a record: 
 _WAIT_FOR_READERS = 0.25
 
 
-def scrub(db: WritingConnection, erased: Sequence[bytes] | None) -> bool:
+def scrub(db: WritingConnection, erased: Sequence[bytes] | None, clock: Callable[[], float]) -> bool:
     """Returns False if a reader has kept the log from being emptied, which is then all that is left to do."""
-    assert db.lock is not None and db.whereabouts is not None
+    assert db.whereabouts is not None
     deletions.finish(db)
     if _edits(db, erased, feed.position(db)):
         with db.transaction(sync=False):
             _edit_feed(db, erased)
     # A scrub holds the lock until it has counted itself. So one that is counted from here on covers all of the above.
     before = _scrubs(db)
-    db.sync_commits(True)
-    with db.turn(), db.lock.pulsing():
+    with leases.paused(db, clock):
+        db.sync_commits(True)
         if _scrubs(db) == before:
             _vacuum(db, db.whereabouts.path)
             db.execute("REPLACE INTO meta VALUES ('scrubs', ?)", (before + 1,))
         return db.checkpoint("TRUNCATE", _WAIT_FOR_READERS)
 
 
-def empty_log(db: WritingConnection) -> bool:
-    assert db.lock is not None
-    with db.turn(), db.lock.pulsing():
+def empty_log(db: WritingConnection, clock: Callable[[], float]) -> bool:
+    with leases.paused(db, clock):
         return db.checkpoint("TRUNCATE", _WAIT_FOR_READERS)
 
 

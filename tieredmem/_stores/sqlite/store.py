@@ -4,15 +4,28 @@ import asyncio
 import os
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from ..._model import Address, Candidate, Commit, Committed, Conflict, FeedPage, LogPage, Record, Rewrite, Survey
+from ..._model import (
+    Address,
+    Candidate,
+    Commit,
+    Committed,
+    Conflict,
+    Erasure,
+    FeedPage,
+    LogPage,
+    Record,
+    Rewrite,
+    Survey,
+)
 from ...errors import ClosedError, StoreError
 from ..keyuse import PLAIN, KeyUse, Ring
-from . import connection, feed, files, maintenance, queries, scrubbing
+from ..protocol import check_format
+from . import connection, erasures, feed, files, maintenance, queries, scrubbing
 from .commits import Committer
 from .connection import Whereabouts, WritingConnection
 from .lock import WriteLock
@@ -36,6 +49,7 @@ class SQLiteStore:
         self.shards = 1
         self.largest_commit = float("inf")
         self.may_create = True
+        self.erasure_margin = erasures.MARGIN
         self.file = self._path = path
         self._feed_bytes = min(feed.FEED_BYTES, max(2**16, disk_bytes // 16)) if disk_bytes else feed.FEED_BYTES
         self._committer = Committer(self._feed_bytes)
@@ -45,6 +59,7 @@ class SQLiteStore:
         self._scrubbing = False
         self._whereabouts: Whereabouts | None = None
         self._memory_name = uuid4().hex
+        self.name = path or self._memory_name
         self._memory_keeper: WritingConnection | None = None
 
     def shard_of(self, path: bytes) -> int:
@@ -136,12 +151,12 @@ class SQLiteStore:
     async def forget(self, erased: bytes) -> None:
         """A scrub does this."""
 
-    async def scrub(self, erased: Sequence[bytes] | None) -> None:
+    async def scrub(self, erased: Sequence[bytes] | None, clock: Callable[[], float]) -> None:
         if self._path is None:
             return
         self._scrubbing = True
         try:
-            emptied = await self._run(self._writer, "scrub", scrubbing.scrub, erased)
+            emptied = await self._run(self._writer, "scrub", scrubbing.scrub, erased, clock)
         finally:
             self._scrubbing = False
         deadline = time.monotonic() + connection.PATIENCE
@@ -150,7 +165,7 @@ class SQLiteStore:
                 cause = "a long read keeps deleted data in the write-ahead log; try again when it has ended"
                 raise self._failure("scrub", StoreError(cause))
             await asyncio.sleep(0.05)
-            emptied = await self._run(self._writer, "scrub", scrubbing.empty_log)
+            emptied = await self._run(self._writer, "scrub", scrubbing.empty_log, clock)
 
     def read(self, addresses: Sequence[Address]) -> Awaitable[dict[Address, Record]]:
         return self._run(self._reader, "read", queries.read, addresses)
@@ -183,7 +198,11 @@ class SQLiteStore:
     def _read_feed(self, db: sqlite3.Connection, position: int, writer: int) -> FeedPage:
         if self._whereabouts is not None:
             self._whereabouts.check()  # others' commits now go to other files
+        check_format(connection.format_of(db))
         return feed.page(db, position, writer)
+
+    def erasures(self, written: Collection[bytes], since: float, writer: int) -> Awaitable[list[Erasure]]:
+        return self._run(self._reader, "read", erasures.since, written, since, writer)
 
     def survey(self, expired_before: float) -> Awaitable[Survey]:
         return self._run(self._reader, "read", queries.survey, expired_before)

@@ -4,7 +4,7 @@ import sqlite3
 import time
 
 from ..._model import Tidy
-from . import entries
+from . import entries, erasures
 from .deletions import delete_logs
 from .queries import page_use
 from .schema import in_bulk, pack_address, run_in_bulk
@@ -15,7 +15,7 @@ _PAGES_A_STEP = 256
 
 def tidy(db: sqlite3.Connection, step: Tidy) -> list[bytes]:
     """Returns the addresses that were dropped."""
-    sql = "SELECT address FROM entries WHERE expires < 9e999 AND expires + stale <= ? LIMIT ?"
+    sql = "SELECT address FROM entries WHERE expires_at < 9e999 AND expires_at + stale <= ? LIMIT ?"
     dropped = [address for (address,) in db.execute(sql, (step.expired_before, step.limit)).fetchall()]
     chosen = [value for entry in step.evict for value in (pack_address(entry.path, entry.key), entry.version)]
     sql = "SELECT address FROM (VALUES {}) CROSS JOIN entries ON address = column1 AND version = column2"
@@ -28,7 +28,8 @@ def tidy(db: sqlite3.Connection, step: Tidy) -> list[bytes]:
         [value for entry in step.rerank for value in (pack_address(entry.path, entry.key), entry.version, entry.rank)],
     )
     db.execute("DELETE FROM writers WHERE seen < ?", (time.time() - _WRITERS_KEPT,))
-    sql = "SELECT id, address, size FROM logs WHERE expires < 9e999 AND expires <= ? LIMIT ?"
+    erasures.forget_old(db)
+    sql = "SELECT id, address, size FROM logs WHERE expires_at < 9e999 AND expires_at <= ? LIMIT ?"
     logs = db.execute(sql, (step.expired_before, step.limit)).fetchall()
     return dropped + delete_logs(db, logs, step.limit)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Any
 
-from ...._core.freshness import Watch
+from ...._core.freshness import Freshness, Role, Watch
 from ...._model import NEVER
 from ....errors import ClosedError
 from ....metrics._stats import Counts
@@ -25,8 +25,12 @@ class Flight:
 
     task: asyncio.Task[Results]
 
-    def __init__(self, path: bytes, keys: Sequence[str], request: LoadRequest, replaces: dict[str, int] | None) -> None:
+    def __init__(
+        self, path: bytes, keys: Sequence[str], request: LoadRequest, replaces: dict[str, int] | None, began: float
+    ) -> None:
         self.path = path
+        self.began = began  # by `time.monotonic`, when its first caller asked
+        self.start = Watch(path, keys[0], Role.START)  # broken by an erasure since then
         self.keys = keys
         self.request = request
         self.replaces = replaces or {}  # the versions that a refresh is to replace
@@ -38,6 +42,7 @@ class Flight:
         self.timer: asyncio.TimerHandle | None = None
         self.called = False  # its loader has been called
         self.given_up = False  # whatever it still returns is not to be stored
+        self.outdated = False  # its arguments changed while it ran, so its result is for its first caller alone
 
     def depends_on(self) -> Iterator["Flight"]:
         seen, frontier = {self}, [self]
@@ -56,28 +61,30 @@ _running: ContextVar[Flight | None] = ContextVar("tieredmem load", default=None)
 
 
 class Flights:
-    """Lists flights by key. A read-only handle's stores nothing, so other handles do not join it."""
+    """Lists flights by key. Only the same code joins one, and a read-only handle's, which stores nothing, is apart."""
 
-    def __init__(self, runtime: Runtime, counts: Counts) -> None:
+    def __init__(self, runtime: Runtime, freshness: Freshness, counts: Counts) -> None:
+        self._freshness = freshness
         self._runtime = runtime
         self._counts = counts
-        self._joinable: dict[tuple[bytes, str, bool], Flight] = {}
+        self._joinable: dict[tuple[bytes, str, bool, bytes], Flight] = {}
         self._all: set[Flight] = set()
 
     def forget_all(self) -> None:
         self._joinable, self._all = {}, set()
 
-    def find(self, path: bytes, key: str, readonly: bool) -> Flight | None:
+    def find(self, path: bytes, key: str, request: LoadRequest) -> Flight | None:
         """One whose result for the key would still be current."""
-        flight = self._joinable.get((path, key, readonly))
-        if flight is None or flight.task.done() or (key in flight.watches and flight.watches[key].broken):
+        flight = self._joinable.get(_slot(path, key, request))
+        if flight is None or flight.task.done() or flight.start.broken:
             return None
-        return flight
+        return None if key in flight.watches and flight.watches[key].broken else flight
 
     def start(self, flight: Flight, run: Callable[[Flight], Coroutine[Any, Any, Results]]) -> Flight:
         options = flight.request.options
         for key in flight.keys:
-            self._joinable[flight.path, key, options.readonly] = flight
+            self._joinable[_slot(flight.path, key, flight.request)] = flight
+        self._freshness.add(flight.start)
         flight.task = self._runtime.spawn(self._fly(flight, run), copy_context())  # so that tracing carries over
         flight.task.add_done_callback(lambda _: self._finished(flight))
         if options.timeout != NEVER:
@@ -129,7 +136,7 @@ class Flights:
 
     def unlist(self, flight: Flight, keys: Sequence[str] | None = None) -> None:
         for key in flight.keys if keys is None else keys:
-            slot = flight.path, key, flight.request.options.readonly
+            slot = _slot(flight.path, key, flight.request)
             if self._joinable.get(slot) is flight:
                 del self._joinable[slot]
 
@@ -153,6 +160,7 @@ class Flights:
         flight.stop_timer()
         self.unlist(flight)
         self._all.discard(flight)
+        self._freshness.remove(flight.start)
         if flight.task.cancelled():
             closed = self._runtime.state is not State.SERVING or self._runtime.leaving
             error = ClosedError("the memory was closed") if closed else RuntimeError("the loader was cancelled")
@@ -168,6 +176,10 @@ class Flights:
         for waiter in flight.waiters:
             if not waiter.done():
                 waiter.set_exception(error)
+
+
+def _slot(path: bytes, key: str, request: LoadRequest) -> tuple[bytes, str, bool, bytes]:
+    return path, key, request.options.readonly, request.maker
 
 
 def _timed_out(seconds: float) -> TimeoutError:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .... import _checks as checks
 from ...._core.entry import Entry
-from ...._model import NEVER
+from ...._model import ANYONE, NEVER, Record
 from ....metrics._functions import FunctionCounts
 
 Loader = Callable[..., Awaitable[Any]]
@@ -61,3 +61,9 @@ class LoadRequest(NamedTuple):
     counts: FunctionCounts | None = None
     many: bool = False  # the loader takes a list of keys and returns a mapping
     refresher: Loader | None = None  # stands in for a loader that can run only while its caller waits
+    maker: bytes = ANYONE  # for a cached function, the digest of its code
+    is_unchanged: Callable[[], bool] | None = None  # whether what the loader works from is still what the key says
+
+    def accepts(self, stored: Entry | Record) -> bool:
+        """Tell whether a stored value may be served: a cached function is not served what other code has made."""
+        return self.maker == ANYONE or stored.maker in (self.maker, ANYONE)

@@ -7,7 +7,6 @@ from time import monotonic, perf_counter
 from typing import Any
 
 from .... import _checks as checks
-from ...._codec import paths
 from ...._core.cache import Cache
 from ...._core.delta import op_size
 from ...._core.freshness import Role, Watch
@@ -38,7 +37,7 @@ class LoadRunner:
         self._feed = feed
         self._locks = locks
         self._meter = meter
-        self.flights = Flights(runtime, cache.counts)
+        self.flights = Flights(runtime, cache.freshness, cache.counts)
         self._failed_at = -NEVER  # when a load last went on without the store
 
     def goes_without_store(self, path: bytes, options: LoadOptions) -> bool:
@@ -83,7 +82,8 @@ class LoadRunner:
                 records = {}
                 for key, value in values.items():
                     results[key], records[key] = self._encode(flight.request, value)
-                if storable:
+                flight.outdated = _is_outdated(flight.request)
+                if storable and not (flight.outdated or flight.start.broken):
                     with self.tolerating(options):
                         await self._store(flight, records, values)
             return results
@@ -96,13 +96,13 @@ class LoadRunner:
 
     def run_at_once(self, path: bytes, key: str, request: LoadRequest) -> Any:
         """For a plain loader on the loop's own thread, where nothing can be waited for."""
-        watch = self._cache.freshness.add(Watch(path, key, Role.LOAD, request.tags))
+        watch, began = self._cache.freshness.add(Watch(path, key, Role.LOAD, request.tags)), monotonic()
         try:
             with self._counted():
                 value = request.loader()
             record = self._encode(request, value)[1]
-            if record is not None and self._runtime.serves_this_thread():
-                self._offer(Put(path, key, record), watch, value, request.options)
+            if record is not None and self._runtime.serves_this_thread() and not _is_outdated(request):
+                self._offer(Put(path, key, record, issued=began), watch, value, request.options)
             return value
         finally:
             if watch.role is Role.LOAD:
@@ -111,9 +111,10 @@ class LoadRunner:
     async def _catch_up(self, flight: Flight) -> None:
         """This keeps an older commit of another process from being taken for a newer one."""
         if flight.request.options.lock:
-            kind = "refresh " if flight.background else "load "  # so that no caller waits for a refresh that hangs
+            kind = "refresh" if flight.background else "load"  # so that no caller waits for a refresh that hangs
             for key in sorted(flight.keys):
-                flight.holds.append(self._locks.hold(flight.path + paths.LOCKS, kind + key, _LEASE))
+                name = f"{kind} {flight.request.maker.hex()} {key}"
+                flight.holds.append(self._locks.hold(flight.path, name, _LEASE))
                 await flight.holds[-1].acquire(None)
         elif self._feed.shared:
             await self._feed.poll(flight.path)
@@ -122,7 +123,9 @@ class LoadRunner:
         """What somebody has stored since the callers looked."""
         found: Results = {}
         for key, record in (await self._keys.peek_many(flight.path, flight.keys)).items():
-            if record is not None and record.expires > self._cache.now() and record.version != flight.replaces.get(key):
+            if record is None or record.expires <= self._cache.now() or not flight.request.accepts(record):
+                continue
+            if record.version != flight.replaces.get(key):
                 with suppress(DecodeError):
                     self._cache.codec.decode(record.data)
                     found[key] = record.data, None
@@ -168,19 +171,20 @@ class LoadRunner:
         if lifetime <= 0:
             return result, None
         lifetime = checks.jittered(lifetime, options.jitter)
-        return result, cache.make_record(data, lifetime, options.importance, request.tags, True, options.stale)
+        record = cache.make_record(data, lifetime, options.importance, request.tags, True, options.stale, request.maker)
+        return result, record
 
     async def _store(self, flight: Flight, records: dict[str, Record | None], values: dict[str, Any]) -> None:
         options, queued = flight.request.options, False
         for key, record in records.items():
             if record is not None:
-                put = Put(flight.path, key, record)
+                put = Put(flight.path, key, record, issued=flight.began)
                 await self._writer.room_for(op_size(put), unless_failing=options.survive)
                 if not flight.given_up and self._offer(put, flight.watches[key], values[key], options):
                     self.flights.unlist(flight, (key,))  # now the key's record answers, and later writes replace it
                     queued = True
-        if queued and options.durable:
-            await self._writer.commit(True, flight.path)
+        if queued and (options.durable or flight.start.doubtful):  # only the store knows whether that erasure beats it
+            await self._writer.commit(options.durable, flight.path)
 
     def _offer(self, put: Put, watch: Watch, value: Any, options: LoadOptions) -> bool:
         if not self._writer.offer(put, watch, value):
@@ -188,3 +192,7 @@ class LoadRunner:
         if options.margin and put.record is not None:
             self._cache.tiers.note_lifetime(put.path, put.key, put.record.expires - self._cache.now())
         return True
+
+
+def _is_outdated(request: LoadRequest) -> bool:
+    return request.is_unchanged is not None and not request.is_unchanged()

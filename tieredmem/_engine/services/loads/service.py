@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from cachetools import LRUCache
 
 from ...._core.cache import Answer, Cache
+from ...._core.freshness import Role, Watch
 from ...._core.tiers import MISS
 from ...._model import NEVER, Record, Touch
 from ....errors import DecodeError
@@ -47,6 +49,14 @@ class Loads:
 
     async def get_many(self, path: bytes, keys: Sequence[str], request: LoadRequest) -> dict[str, Any]:
         """A key that the loader leaves out is absent."""
+        start = self._cache.freshness.add(Watch(path, keys[0], Role.START))
+        try:
+            return await self._get_many(path, keys, request, start)
+        finally:
+            self._cache.freshness.remove(start)
+
+    async def _get_many(self, path: bytes, keys: Sequence[str], request: LoadRequest, start: Watch) -> dict[str, Any]:
+        began = monotonic()
         options, runner = request.options, self._runner
         answers: dict[str, Answer] = {}
         if not runner.goes_without_store(path, options):
@@ -63,7 +73,7 @@ class Loads:
                 return await runner.call(request, keys)
         found = self._serve(path, answers, request)
         missing = [key for key in keys if key not in found]
-        return found | await self._load(path, missing, request) if missing else found
+        return found | await self._load(path, missing, request, start, began) if missing else found
 
     def get_at_once(self, path: bytes, key: str, request: LoadRequest) -> Any:
         """For a plain loader on the loop's own thread: only RAM is asked, and nothing is waited for."""
@@ -93,7 +103,7 @@ class Loads:
         options, cache, now = request.options, self._cache, self._cache.now()
         found, due, stale = {}, {}, False
         for key, (record, value) in answers.items():
-            if record is None:
+            if record is None or not request.accepts(record):
                 continue
             if value is not MISS:
                 found[key] = value
@@ -101,7 +111,7 @@ class Loads:
                     if not options.renew:
                         due[key] = record.version
                     else:
-                        self._writer.try_write(Touch(path, key, now, now + lifetime))
+                        self._renew(path, key, record.version, now + lifetime)
             elif isinstance(record, Record) and now < record.expires + min(record.stale, options.stale):
                 with suppress(DecodeError):
                     found[key] = cache.decode(record.data)
@@ -113,6 +123,12 @@ class Loads:
             request.counts.stale_hits += stale
             request.counts.hits += not stale
         return found
+
+    def _renew(self, path: bytes, key: str, version: int, expires: float) -> None:
+        """Only a value that RAM still has is known to be the newest that we have heard of."""
+        current = self._cache.peek(path, key)
+        if isinstance(current, Record) and current.version == version:
+            self._writer.renew(Touch(path, key, self._cache.now(), expires), current.tags)
 
     def _lifetime_if_due(self, path: bytes, key: str, expires: float, value: Any, request: LoadRequest) -> float:
         """The store keeps only an entry's expiry, so the lifetime of one from there is taken from the options."""
@@ -132,10 +148,10 @@ class Loads:
         due = {
             key: version
             for key, version in due.items()
-            if self.flights.find(path, key, False) is None and self._backoffs.get(version, (0.0, now))[1] <= now
+            if self.flights.find(path, key, request) is None and self._backoffs.get(version, (0.0, now))[1] <= now
         }
         if due and not self._runner.goes_without_store(path, request.options):  # its result could not be stored
-            self.flights.start(Flight(path, list(due), request, due), self._run_refresh)
+            self.flights.start(Flight(path, list(due), request, due, monotonic()), self._run_refresh)
 
     async def _run_refresh(self, flight: Flight) -> Results:
         try:
@@ -148,14 +164,16 @@ class Loads:
                     pause = min(max(2 * pause, _BACKOFF_FIRST), _BACKOFF_LONGEST)
                     self._backoffs[version] = pause, self._cache.now() + pause
 
-    async def _load(self, path: bytes, keys: Sequence[str], request: LoadRequest) -> dict[str, Any]:
+    async def _load(
+        self, path: bytes, keys: Sequence[str], request: LoadRequest, start: Watch, began: float
+    ) -> dict[str, Any]:
         flights, found, hit = self.flights, {}, False
         try:
             while True:
                 joined: dict[Flight, list[str]] = {}
                 unclaimed = []
                 for key in keys:
-                    flight = flights.find(path, key, request.options.readonly)
+                    flight = flights.find(path, key, request)
                     if flight is not None and flight.background:  # it may have hung, and this caller has nothing
                         flights.give_up(flight)
                     if flight is None or flight.background:
@@ -163,12 +181,16 @@ class Loads:
                     else:
                         joined.setdefault(flight, []).append(key)
                 if unclaimed:
-                    joined[flights.start(Flight(path, unclaimed, request, None), self._runner.run)] = unclaimed
-                for results, wanted in zip(await flights.wait(list(joined), request), joined.values(), strict=True):
-                    for key in results.keys() & wanted:
+                    own = Flight(path, unclaimed, request, None, began)
+                    own.start.broken, own.start.doubtful = start.broken, start.doubtful
+                    joined[flights.start(own, self._runner.run)] = unclaimed
+                for flight, results in zip(joined, await flights.wait(list(joined), request), strict=True):
+                    if flight.outdated and flight.request is not request:
+                        continue
+                    for key in results.keys() & joined[flight]:
                         data, value = results[key]
                         found[key] = value if data is None else self._cache.decode(data)
-                if found or request.many:  # otherwise the loader of many that it joined has left the key out
+                if found or request.many:  # otherwise the load that it joined had nothing for it
                     hit = not any(flight.called and flight.request is request for flight in joined)
                     return found
                 await self._runtime.ready()

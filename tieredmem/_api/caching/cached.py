@@ -7,35 +7,31 @@ from collections.abc import Callable, Coroutine
 from sys import getsizeof
 from typing import Any
 
-from .._core.entry import Entry
-from .._core.tiers import MISS
-from .._engine.portal import Mailbox, Portal, on_new_thread
-from .._engine.services.loads import LoadOptions, LoadRequest
-from .._model import NEVER, Put
-from ..errors import DecodeError, ReadOnlyError
-from .cache_keys import PLAINLY_EQUAL, KeyOption, NamespaceOption, Naming, TagsOption
-from .default_keys import wrappers
-from .handle import scope_of
-from .keys import Keys
-
-Arguments = tuple[Any, ...]
-Keywords = dict[str, Any]
+from ..._core.entry import NO_SPACE, Entry
+from ..._core.tiers import MISS
+from ..._engine.portal import Mailbox, Portal, on_new_thread
+from ..._engine.services.loads import LoadOptions, LoadRequest
+from ..._identity.functions import decorated
+from ..._model import ANYONE, NEVER, Op
+from ...errors import DecodeError, ReadOnlyError
+from ..handle import scope_of
+from ..keys import Keys
+from .default_keys import Arguments, Keywords
+from .naming import PLAINLY_EQUAL, Call, Naming, NamingOptions
 
 
-def make_cached(
-    space: Keys, function: Callable[..., Any], options: LoadOptions, key: KeyOption | None, tags: TagsOption,
-    namespace: NamespaceOption | None,
-) -> Any:  # fmt: skip
+def make_cached(space: Keys, function: Callable[..., Any], options: LoadOptions, named: NamingOptions) -> Any:
     if isinstance(function, staticmethod | classmethod):
         raise TypeError(f"@cached must stand below @{type(function).__name__}")
     inner = inspect.unwrap(function)
     if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
         raise TypeError("@cached cannot store a generator; return a list")
     engine, path, _ = scope_of(space)
-    cached = _Cached(space, function, options, Naming(engine.codec, function, path, key, tags, namespace))
+    naming = Naming(engine, function, path, named)
+    cached = _Cached(space, function, options, naming)
     is_async = any(map(inspect.iscoroutinefunction, (function, inner, type(function).__call__)))
     call: Any = functools.wraps(function)(cached.async_form() if is_async else cached.plain_form())
-    wrappers[call] = path
+    decorated[call] = naming.told
     call.invalidate = cached.invalidate if is_async else cached.invalidate_blocking
     call.stats = cached.counts.stats
     scope = getattr(function, "__qualname__", "").rpartition(".")[0]
@@ -46,7 +42,7 @@ class _Cached:
     """One decorated function.
 
     A default key is a digest, which takes ten times as long as a hit. So L1's entries are also listed here by the
-    call's *name*, which is made of its arguments.
+    call's *name*, which is made of its arguments. The two forms of the hit are inlined for speed.
     """
 
     def __init__(self, space: Keys, function: Callable[..., Any], options: LoadOptions, naming: Naming) -> None:
@@ -55,21 +51,19 @@ class _Cached:
         self._options = options
         self._naming = naming
         self._by_name: dict[Any, Entry] = {}
-        self.counts = self._engine.meter.functions.add(naming.label)
+        self.counts = self._engine.meter.functions.add(naming.callee.label)
 
     def async_form(self) -> Callable[..., Any]:
-        tiers, by_name, counts, options, load = (
-            self._engine.tiers,
-            self._by_name,
-            self.counts,
-            self._options,
-            self._load,
-        )
+        tiers, by_name, counts, options = self._engine.tiers, self._by_name, self.counts, self._options
         name_of, simple, timed = self._naming.name, self._naming.by_arguments_alone, bool(options.margin)
+        identity = self._naming.callee.current if self._naming.callee.has_variables else None
+        load = self._load
 
         async def call(*args: Any, **kwargs: Any) -> Any:
             if not simple or kwargs or len(args) != 1 or type(name := args[0]) not in PLAINLY_EQUAL:
                 name = name_of(args, kwargs)
+            elif identity:
+                name = identity().token, name
             entry = by_name.get(name)
             if entry is not None and (not timed or options.is_young(entry, tiers.clock())):
                 try:
@@ -78,17 +72,20 @@ class _Cached:
                         return value
                 except DecodeError:
                     pass  # the long way counts it, and loads again
-            return await load(name, args, kwargs)
+            return await load(args, kwargs)
 
         return call
 
     def plain_form(self) -> Callable[..., Any]:
         engine, by_name, counts, options = self._engine, self._by_name, self.counts, self._options
         tiers, name_of, simple = engine.tiers, self._naming.name, self._naming.by_arguments_alone
+        identity = self._naming.callee.current if self._naming.callee.has_variables else None
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if not simple or kwargs or len(args) != 1 or type(name := args[0]) not in PLAINLY_EQUAL:
                 name = name_of(args, kwargs)
+            elif identity:
+                name = identity().token, name
             entry = by_name.get(name)
             if entry is not None and (not options.margin or options.is_young(entry, tiers.clock())):
                 try:
@@ -99,52 +96,75 @@ class _Cached:
                         return value
                 except DecodeError:
                     pass
-            return self._load_blocking(name, args, kwargs)
+            return self._load_blocking(args, kwargs)
 
         return call
 
-    def _request(self, args: Arguments, kwargs: Keywords) -> LoadRequest:
-        loader = functools.partial(self._function, *args, **kwargs)
-        return LoadRequest(self._options, loader, self._naming.tags(args, kwargs), self.counts)
+    def _request(self, call: Call) -> LoadRequest:
+        loader = functools.partial(self._function, *call.args, **call.kwargs)
+        is_unchanged = functools.partial(self._naming.is_unchanged, call)
+        tags = self._naming.tags(call)
+        return LoadRequest(self._options, loader, tags, self.counts, maker=call.maker, is_unchanged=is_unchanged)
 
-    async def _load(self, name: Any, args: Arguments, kwargs: Keywords) -> Any:
-        return await self._get(name, self._naming.address(name, args, kwargs), self._request(args, kwargs))
+    async def _load(self, args: Arguments, kwargs: Keywords) -> Any:
+        call = self._naming.call(args, kwargs)
+        if call.name is None and (value := self._hit_by_key(call)) is not MISS:
+            return value
+        return await self._get(call, self._request(call))
 
-    async def _get(self, name: Any, address: tuple[bytes, str], request: LoadRequest) -> Any:
-        value = await self._engine.loads.get(*address, request)
-        self._list(name, address)
+    def _hit_by_key(self, call: Call) -> Any:
+        """Answer a call that has no name from L1, before its tags are worked out."""
+        tiers = self._engine.tiers
+        entry = tiers.spaces.by_path.get(call.path, NO_SPACE).entries.get(call.key)
+        if entry is None or entry.maker != call.maker or self._options.margin:
+            return MISS
+        try:
+            value = tiers.hit(entry)
+        except DecodeError:
+            return MISS
+        self.counts.hits += value is not MISS
         return value
 
-    def _load_blocking(self, name: Any, args: Arguments, kwargs: Keywords) -> Any:
-        engine, address, request = self._engine, self._naming.address(name, args, kwargs), self._request(args, kwargs)
+    async def _get(self, call: Call, request: LoadRequest) -> Any:
+        value = await self._engine.loads.get(call.path, call.key, request)
+        self._list(call)
+        return value
+
+    def _load_blocking(self, args: Arguments, kwargs: Keywords) -> Any:
+        engine, call = self._engine, self._naming.call(args, kwargs)
+        request = self._request(call)
         if engine.portal.is_own_thread():
-            value = engine.loads.get_at_once(*address, request._replace(refresher=on_new_thread(request.loader)))
-            self._list(name, address)
+            request = request._replace(refresher=on_new_thread(request.loader))
+            value = engine.loads.get_at_once(call.path, call.key, request)
+            self._list(call)
             return value
-        return load_blocking(engine.portal, request, functools.partial(self._get, name, address))
+        return load_blocking(engine.portal, request, functools.partial(self._get, call))
 
-    def _list(self, name: Any, address: tuple[bytes, str]) -> None:
-        if name is not None and self._engine.runtime.serves_this_thread():
-            self._engine.tiers.alias(*address, self._by_name, name, _size(name))
+    def _list(self, call: Call) -> None:
+        if call.name is not None and self._engine.runtime.serves_this_thread():
+            entry = self._engine.tiers.find(call.path, call.key)
+            if entry is not None and entry.maker in (call.maker, ANYONE):
+                self._engine.tiers.alias(entry, self._by_name, call.name, _size(call.name))
 
-    def _deletion(self, args: Arguments, kwargs: Keywords) -> Put:
+    def _deletions(self, args: Arguments, kwargs: Keywords) -> list[Op]:
         if self._options.readonly:
             raise ReadOnlyError("this handle is read-only")
-        return Put(*self._naming.address(self._naming.name(args, kwargs), args, kwargs), None)
+        return self._naming.deletions(args, kwargs)
 
-    async def _delete(self, deletion: Put) -> None:
-        if (waiter := self._engine.writer.write(deletion, self._options.durable)) is not None:
+    async def _delete(self, deletions: list[Op]) -> None:
+        if (waiter := self._engine.writer.write_all(deletions, self._options.durable)) is not None:
             await waiter
 
     async def invalidate(self, /, *args: Any, **kwargs: Any) -> None:
-        await self._delete(self._deletion(args, kwargs))
+        await self._delete(self._deletions(args, kwargs))
 
     def invalidate_blocking(self, /, *args: Any, **kwargs: Any) -> None:
-        deletion, engine = self._deletion(args, kwargs), self._engine
+        deletions, engine = self._deletions(args, kwargs), self._engine
         if engine.portal.is_own_thread() and engine.runtime.loop.is_running():
-            engine.writer.write_behind(deletion)
+            for deletion in deletions:
+                engine.writer.write_behind(deletion)
         else:
-            engine.portal.call("invalidate", lambda: self._delete(deletion))
+            engine.portal.call("invalidate", lambda: self._delete(deletions))
 
 
 def load_blocking(portal: Portal, request: LoadRequest, get: Callable[[LoadRequest], Coroutine[Any, Any, Any]]) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
-from ..metrics._functions import FunctionStats
+from ...metrics._functions import FunctionStats
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")

@@ -1,0 +1,1 @@
+"""The `@cached` decorator, and the names that it gives to calls."""

@@ -1,0 +1,140 @@
+"""The function under `@cached`: what it is called, what it closes over, and which code it is."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
+
+from ..._identity.code import wrapped_by
+from ..._identity.functions import Decorated, Describer, Identities, layers_of
+from ..._identity.values import Opaque, digest
+from ...errors import EncodeError
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)  # names may come later
+else:
+    signature_of = inspect.signature
+
+MAKER_BYTES = 8
+
+
+class Identity(NamedTuple):
+    """A function, while its closed-over variables have some values."""
+
+    digest: bytes  # of its name and those values
+    maker: bytes  # of its code
+    token: bytes  # both
+    cells: tuple[tuple[CellType, Any], ...]  # the variables, with their values
+
+
+class Callee:
+    """A function, without the partials and bound methods around it. What those hold counts as arguments."""
+
+    def __init__(self, identities: Identities, function: Any, told: Decorated, has_key: bool) -> None:
+        """With `has_key` the user names the calls, so only the code is of interest."""
+        self._identities = identities
+        self._told = told
+        self._has_key = has_key
+        self._owner = object()
+        self.function, self.args, self.kwargs = _unbound(function)
+        self.layers = layers_of(self.function)
+        self.label = f"{self.function.__module__}.{self.function.__qualname__}"
+        self._check_ignored()
+        self.has_variables = bool(self.identify().cells) and not has_key  # what needs `ignore=` is refused now
+        self._current: Identity | None = None  # not yet: its helpers and variables may be defined after it
+
+    def _check_ignored(self) -> None:
+        if ignored := self._told.ignored:
+            known = {
+                *signature_of(self.function).parameters,
+                *signature_of(self.function, follow_wrapped=False).parameters,
+            }
+            known.update(*(each.__code__.co_freevars for each in self.layers if type(each) is FunctionType))
+            if unknown := ignored - known:
+                cause = "which is neither a parameter nor a closed-over variable"
+                raise ValueError(f"ignore= names {min(unknown)!r}, {cause} of {self.label}")
+
+    def current(self) -> Identity:
+        """Return its identity, after a look at each variable."""
+        identity = self._current
+        if identity is not None:
+            try:
+                for cell, value in identity.cells:
+                    if cell.cell_contents is not value:
+                        break
+                else:
+                    return identity
+            except ValueError:  # a variable has no value
+                pass
+        identity = self._current = self.identify()
+        return identity
+
+    def identify(self) -> Identity:
+        describer = Describer(self._identities)
+        defaults_are_arguments = not self._has_key and len(self.layers) == 1
+        try:
+            with describer.assuming(self._has_key):
+                name = digest(describer.function(self.function, self._told, not defaults_are_arguments))
+        except Opaque as opaque:
+            raise self._refusal(opaque) from None
+        if defaults_are_arguments:
+            describer.assumed += self._opaque_defaults()
+        maker = digest(describer.code)[:MAKER_BYTES]
+        if self._has_key:
+            return Identity(b"", maker, maker, ())
+        if describer.assumed:
+            self._check_assumptions(name, maker, describer.assumed)
+        return Identity(name, maker, name + maker, tuple(describer.cells))
+
+    def _opaque_defaults(self) -> list[Any]:
+        """Return the default values that no key can hold, such as a client."""
+        found = []
+        for name, parameter in signature_of(self.function).parameters.items():
+            try:
+                if name not in self._told.ignored:
+                    Describer(self._identities, mutable=True).describe(parameter.default)
+            except Opaque:
+                found.append(parameter.default)
+        return found
+
+    def _check_assumptions(self, name: bytes, maker: bytes, assumed: list[Any]) -> None:
+        """Running a file or a notebook's cell again makes new code or new globals, and so is not a second time."""
+        inmost = self.layers[-1]
+        home = (inmost.__code__, inmost.__globals__) if type(inmost) is FunctionType else ()
+        subject = self._told.path, name, maker, *map(id, home)
+        if not self._identities.may_assume(subject, self._owner, [*home, *assumed]):
+            kinds = ", ".join(sorted({type(each).__qualname__ for each in assumed}))
+            raise EncodeError(
+                f"@cached cannot tell two uses of {self.label} apart: its decorators or defaults hold different objects"
+                f" ({kinds}). Give key=, or if the result does not depend on them, name them in ignore="
+            )
+
+    def _refusal(self, opaque: Opaque) -> EncodeError:
+        if not opaque.variables:
+            return EncodeError(f"@cached needs key= for {self.label}: something that it wraps {opaque.cause}")
+        variable, *deeper = opaque.variables
+        what = "".join(f", which closes over {each!r}" for each in deeper)
+        return EncodeError(
+            f"@cached cannot tell the calls of {self.label} apart: it closes over {variable!r}{what}, and that or a"
+            f" part of it {opaque.cause}. If the result does not depend on it, add ignore=[{variable!r}]; otherwise"
+            " give key="
+        )
+
+
+def _unbound(function: Any) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+    """Return the function that is really called, and the arguments that are put before a call's own."""
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = {}
+    while True:
+        if isinstance(function, functools.partial):
+            function, args, kwargs = function.func, function.args + args, function.keywords | kwargs
+        elif inspect.ismethod(function):
+            function, args = function.__func__, (function.__self__, *args)
+        elif wrapped_by(function) is None and not hasattr(function, "__qualname__"):  # an object with `__call__`
+            function, args = type(function).__call__, (function, *args)
+        else:
+            return function, args, kwargs
