@@ -30,6 +30,7 @@ _TARGETS = {
     "namespace(...).get": (_BARE, 8),
     "get_or_set with a ttl": (_BARE, 8),
     "@cached": (_BOX, 1),
+    "@cached, a closure": (_BOX, 1.5),
     "get of a dataclass": (_BUILT, 2),
     "get_many, for each key": ("get, string key", 1.5),
 }
@@ -48,6 +49,13 @@ class Profile:
 
 async def plan_of(user_id: int, language: str = "en") -> str:
     return f"plan {user_id}"
+
+
+def _plans_of(tenant: str, rate: int) -> Callable[[int], Awaitable[str]]:
+    async def plan_of(user_id: int) -> str:
+        return f"plan {user_id} of {tenant} at {rate}"
+
+    return plan_of
 
 
 async def measure(plan: Plan) -> Report:
@@ -118,6 +126,7 @@ async def _passes(memory: TieredMemory) -> dict[str, Pass]:
         _BUILT: _each(built, _KEYS),
         "get of a dataclass": _each(objects.get, _KEYS),
         "@cached": _each(memory.cached(ttl=3600)(plan_of), _NUMBERS),
+        "@cached, a closure": _each(memory.cached(ttl=3600)(_plans_of("shop", 2)), _NUMBERS),
     }
 
 

@@ -137,7 +137,7 @@ class TieredEventIsolation(BaseEventIsolation):
 
         Raises:
             LockTimeoutError: On entering: the lock was not free within `timeout`.
-            LockLostError: On leaving: the lease ran out, or something else erased the user meanwhile.
+            LockLostError: On leaving: the lease ran out meanwhile.
             StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
         """
         async with _home(self._namespace, key).lock(_name(key, "event"), ttl=self._ttl, timeout=self._timeout):
