@@ -213,7 +213,11 @@ class Tiers:
         if entry.deadline == NOT_READY or name in table:
             return
         extra = entry.extra = entry.extra or Extra()
-        if len(extra.aliases) < _MOST_ALIASES and self._fits(entry.space, entry.size + size + _ALIAS_BYTES):
+        if len(extra.aliases) == _MOST_ALIASES:  # the oldest is likely to be of a function that is gone
+            remove_key(*extra.aliases[0])
+            extra.aliases = (*extra.aliases[1:], (table, name))
+            table[name] = entry
+        elif self._fits(entry.space, entry.size + size + _ALIAS_BYTES):
             extra.aliases += ((table, name),)
             table[name] = entry
             self.l1.resize(entry, entry.size + size + _ALIAS_BYTES)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from sys import getsizeof
 from typing import Any
 
-from ..._core.entry import NO_SPACE, Entry
+from ..._core.entry import NO_SPACE
 from ..._core.tiers import MISS
 from ..._engine.portal import Mailbox, Portal, on_new_thread
 from ..._engine.services.loads import LoadOptions, LoadRequest
@@ -41,7 +41,7 @@ def make_cached(space: Keys, function: Callable[..., Any], options: LoadOptions,
 class _Cached:
     """One decorated function.
 
-    A default key is a digest, which takes ten times as long as a hit. So L1's entries are also listed here by the
+    A default key is a digest, which takes ten times as long as a hit. So L1's entries are also listed by the
     call's *name*, which is made of its arguments. The two forms of the hit are inlined for speed.
     """
 
@@ -50,51 +50,54 @@ class _Cached:
         self._function = function
         self._options = options
         self._naming = naming
-        self._by_name: dict[Any, Entry] = {}
         self.counts = self._engine.meter.functions.add(naming.callee.label)
 
     def async_form(self) -> Callable[..., Any]:
-        tiers, by_name, counts, options = self._engine.tiers, self._by_name, self.counts, self._options
+        tiers, counts, options, callee = self._engine.tiers, self.counts, self._options, self._naming.callee
         name_of, simple, timed = self._naming.name, self._naming.by_arguments_alone, bool(options.margin)
-        identity = self._naming.callee.current if self._naming.callee.has_variables else None
         load = self._load
 
         async def call(*args: Any, **kwargs: Any) -> Any:
             if not simple or kwargs or len(args) != 1 or type(name := args[0]) not in PLAINLY_EQUAL:
                 name = name_of(args, kwargs)
-            elif identity:
-                name = identity().token, name
-            entry = by_name.get(name)
+            identity = callee.identity
+            entry = identity.results.get(name)
             if entry is not None and (not timed or options.is_young(entry, tiers.clock())):
                 try:
-                    if (value := tiers.hit(entry)) is not MISS:
-                        counts.hits += 1
-                        return value
-                except DecodeError:
+                    for cell, value in identity.cells:
+                        if cell.cell_contents is not value:
+                            break
+                    else:
+                        if (value := tiers.hit(entry)) is not MISS:
+                            counts.hits += 1
+                            return value
+                except (DecodeError, ValueError):  # the second is for a variable with no value
                     pass  # the long way counts it, and loads again
             return await load(args, kwargs)
 
         return call
 
     def plain_form(self) -> Callable[..., Any]:
-        engine, by_name, counts, options = self._engine, self._by_name, self.counts, self._options
+        engine, counts, options, callee = self._engine, self.counts, self._options, self._naming.callee
         tiers, name_of, simple = engine.tiers, self._naming.name, self._naming.by_arguments_alone
-        identity = self._naming.callee.current if self._naming.callee.has_variables else None
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if not simple or kwargs or len(args) != 1 or type(name := args[0]) not in PLAINLY_EQUAL:
                 name = name_of(args, kwargs)
-            elif identity:
-                name = identity().token, name
-            entry = by_name.get(name)
+            identity = callee.identity
+            entry = identity.results.get(name)
             if entry is not None and (not options.margin or options.is_young(entry, tiers.clock())):
                 try:
-                    if (value := tiers.hit(entry)) is not MISS or (
-                        value := engine.gate.hit_from_afar(entry)
-                    ) is not MISS:
-                        counts.hits += 1
-                        return value
-                except DecodeError:
+                    for cell, value in identity.cells:
+                        if cell.cell_contents is not value:
+                            break
+                    else:
+                        if (value := tiers.hit(entry)) is not MISS or (
+                            value := engine.gate.hit_from_afar(entry)
+                        ) is not MISS:
+                            counts.hits += 1
+                            return value
+                except (DecodeError, ValueError):
                     pass
             return self._load_blocking(args, kwargs)
 
@@ -144,7 +147,7 @@ class _Cached:
         if call.name is not None and self._engine.runtime.serves_this_thread():
             entry = self._engine.tiers.find(call.path, call.key)
             if entry is not None and entry.maker in (call.maker, ANYONE):
-                self._engine.tiers.alias(entry, self._by_name, call.name, _size(call.name))
+                self._engine.tiers.alias(entry, call.identity.results, call.name, _size(call.name))
 
     def _deletions(self, args: Arguments, kwargs: Keywords) -> list[Op]:
         if self._options.readonly:

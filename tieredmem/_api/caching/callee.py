@@ -4,9 +4,12 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from types import CellType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
+from ..._core.entry import Entry
 from ..._identity.code import wrapped_by
 from ..._identity.functions import Decorated, Describer, Identities, layers_of
 from ..._identity.values import Opaque, digest
@@ -22,13 +25,14 @@ else:
 MAKER_BYTES = 8
 
 
-class Identity(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Identity:
     """A function, while its closed-over variables have some values."""
 
     digest: bytes  # of its name and those values
     maker: bytes  # of its code
-    token: bytes  # both
     cells: tuple[tuple[CellType, Any], ...]  # the variables, with their values
+    results: dict[Any, Entry] = field(default_factory=dict)  # those in L1, by `Naming.name`
 
 
 class Callee:
@@ -44,8 +48,8 @@ class Callee:
         self.layers = layers_of(self.function)
         self.label = f"{self.function.__module__}.{self.function.__qualname__}"
         self._check_ignored()
-        self.has_variables = bool(self.identify().cells) and not has_key  # what needs `ignore=` is refused now
-        self._current: Identity | None = None  # not yet: its helpers and variables may be defined after it
+        self._identify()  # what needs `ignore=` is refused now
+        self.identity = Identity(b"", b"", ())  # none yet: its helpers and variables may be defined after it
 
     def _check_ignored(self) -> None:
         if ignored := self._told.ignored:
@@ -60,20 +64,18 @@ class Callee:
 
     def current(self) -> Identity:
         """Return its identity, after a look at each variable."""
-        identity = self._current
-        if identity is not None:
-            try:
-                for cell, value in identity.cells:
-                    if cell.cell_contents is not value:
-                        break
-                else:
-                    return identity
-            except ValueError:  # a variable has no value
-                pass
-        identity = self._current = self.identify()
+        known = self.identity
+        with suppress(ValueError):  # a variable has no value
+            if known.maker and all(cell.cell_contents is value for cell, value in known.cells):
+                return known
+        identity = self._identify()
+        if (identity.digest, identity.maker) == (known.digest, known.maker):  # equal values in other objects
+            known.cells = identity.cells
+            return known
+        self.identity = identity
         return identity
 
-    def identify(self) -> Identity:
+    def _identify(self) -> Identity:
         describer = Describer(self._identities)
         defaults_are_arguments = not self._has_key and len(self.layers) == 1
         try:
@@ -85,10 +87,10 @@ class Callee:
             describer.assumed += self._opaque_defaults()
         maker = digest(describer.code)[:MAKER_BYTES]
         if self._has_key:
-            return Identity(b"", maker, maker, ())
+            return Identity(b"", maker, ())
         if describer.assumed:
             self._check_assumptions(name, maker, describer.assumed)
-        return Identity(name, maker, name + maker, tuple(describer.cells))
+        return Identity(name, maker, tuple(describer.cells))
 
     def _opaque_defaults(self) -> list[Any]:
         """Return the default values that no key can hold, such as a client."""

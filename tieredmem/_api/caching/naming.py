@@ -69,7 +69,7 @@ class Naming:
             self._nameable = self._own_key or _has_plain_defaults(function)
         self._ignored_places = self._places_of_ignored() if self._ignored else frozenset()
         plain = not (self._own_key or self._namespace or self._ignored)
-        self.by_arguments_alone = self._nameable and plain  # and by the closed-over variables, if it has any
+        self.by_arguments_alone = self._nameable and plain
 
     def _places_of_ignored(self) -> frozenset[int]:
         parameters = self._default_keys.signature.parameters.values()
@@ -81,16 +81,10 @@ class Naming:
         return frozenset(at for at, name in enumerate(positional[len(self.callee.args) :]) if name in self._ignored)
 
     def name(self, args: Arguments, kwargs: Keywords) -> Any:
-        """Return something hashable that is equal for two calls only if their results are, or else None.
+        """Return something hashable that is equal for two calls only if their keys are, or else None.
 
-        It takes a tenth of the time of a default key.
+        It takes a tenth of the time of a default key, and holds only within one `Identity`.
         """
-        name = self._name_within_identity(args, kwargs)
-        if name is None or not self.callee.has_variables:
-            return name
-        return self.callee.current().token, name
-
-    def _name_within_identity(self, args: Arguments, kwargs: Keywords) -> Any:
         if self._own_key:
             name = checks.key(self._key(*args, **kwargs))  # type: ignore[misc]
         elif not self._nameable:
@@ -103,7 +97,7 @@ class Naming:
         return name if self._namespace is None or name is None else (self._path_for(args, kwargs), name)
 
     def call(self, args: Arguments, kwargs: Keywords) -> Call:
-        identity, name = self.callee.current(), self._name_within_identity(args, kwargs)
+        identity, name = self.callee.current(), self.name(args, kwargs)
         path, own_name = self._path, name
         if self._namespace is not None:
             path, own_name = name or (self._path_for(args, kwargs), None)
@@ -112,8 +106,6 @@ class Naming:
         else:
             key = own_name if self._own_key else checks.key(self._key(*args, **kwargs))
             maker, has_spellings = identity.maker, False
-        if name is not None and self.callee.has_variables:
-            name = identity.token, name
         return Call(args, kwargs, identity, name, path, key, maker, has_spellings)
 
     def tags(self, call: Call) -> tuple[str, ...]:
@@ -125,7 +117,7 @@ class Naming:
         if self._key is not None:
             return True
         try:
-            if self.callee.current().token != call.identity.token:
+            if self.callee.current() is not call.identity:
                 return False
             return call.name is not None or self._default_keys.key(call.identity, call.args, call.kwargs)[0] == call.key
         except (EncodeError, LimitError, RuntimeError):  # the last if another thread is changing a dict right now
