@@ -140,7 +140,7 @@ async def test_an_older_version_is_migrated_and_a_newer_one_refused(make):
 async def test_a_field_without_a_default_is_never_made_up(make):
     old, new = make(), make()
     old.register(UserV1, name="User")
-    new.register(UserV2, name="User")
+    new.register(make_dataclass("User", ["name", "age"]), name="User")
     await old.set("k", UserV1("a"), durable=True)
     with pytest.raises(DecodeError, match="does not fit"):
         await new.get("k")
@@ -288,3 +288,13 @@ def test_a_file_that_is_both_run_and_imported_registers_its_class_twice(tmp_path
         "import bot\nmem.sync.set('k', Order(1))\nprint(mem.sync.get('k', type=Order))"
     )
     assert output_of(tmp_path / "bot.py") == "Order(n=1)\n" * 2
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("of", KINDS)
+async def test_a_renamed_field_does_not_silently_take_its_default(make, of):
+    old, new = make(), make()
+    await old.set("k", old.register(model(of, {"lang": (str, "en")}))(lang="de"), durable=True)
+    new.register(model(of, {"language": (str, "en")}))
+    with pytest.raises(DecodeError, match="new version"):
+        await new.get("k")

@@ -2,8 +2,10 @@
 
 import asyncio
 import functools
+import operator
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field, make_dataclass
+from typing import Literal
 
 import pydantic
 import pytest
@@ -144,6 +146,7 @@ WITHOUT_TEXT = {
     "dict": {"k": (User("a"),)},
     "dataclass": Team([User("a")]),
     "function": [lambda: 1],
+    "repr alone": type("Headers", (), {"__repr__": lambda self: "Headers([secure])"})(),
     "secret": pydantic.SecretStr("a"),
     "secret in a list": [pydantic.SecretStr("a")],
 }
@@ -198,3 +201,60 @@ async def test_workers_invalidate_each_others_results_while_the_key_is_changed(m
     await memories[0].catch_up()
     await lagging.diagnose("a")
     assert lagging.runs == ["a", "a"]
+
+
+def with_connection(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return function("connection", *args, **kwargs)
+
+    return wrapper
+
+
+def handing_on(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return operator.call(function, *args, **kwargs)
+
+    return wrapper
+
+
+@on_sqlite
+@pytest.mark.parametrize("options", [{"ignore": ["db"]}, {"key": "{user}"}, {"tags": ["{user}"]}])
+async def test_arguments_are_not_named_through_a_decorator_that_adds_some_before_them(mem, options):
+    def orders(db, user, page=1):
+        return user
+
+    with pytest.raises(EncodeError, match="put @cached below"):
+        mem.cached(**options)(with_connection(orders))
+    for function in (with_connection(mem.cached(**options)(orders)), mem.cached(with_connection(orders))):
+        assert [function("a", 1), function("b", 1)] == ["a", "b"]
+    assert mem.cached(**options)(handing_on(orders))("connection", "c") == "c"
+
+
+@on_sqlite
+async def test_classes_of_one_name_are_told_apart_by_their_fields(mem):
+    schema_of = mem.cached(lambda cls: str(pydantic.TypeAdapter(cls).json_schema()))
+    classes = [
+        pydantic.create_model("Answer", **{name: field})
+        for name in ("name", "iban")
+        for field in (str, Literal["a"], Literal["b"], (str, pydantic.Field(description="In full")))
+    ]
+    classes += [make_dataclass("Answer", [field]) for field in (("a", int), ("a", str), ("b", int))]
+    await mem.open()
+    assert len({schema_of(cls) for cls in classes * 2}) == schema_of.stats().loads == len(classes)
+
+
+@dataclass
+class Hiding:
+    secret: int = field(repr=False)
+
+
+@on_sqlite
+@pytest.mark.parametrize("calls", [[("a:b", "c"), ("a", "b:c")], [(Hiding(1), 0), (Hiding(2), 0)]])
+async def test_values_that_give_a_template_the_same_text_do_not_share_a_result(mem, calls):
+    @mem.cached(key="{a}:{b}")
+    async def first(a, b):
+        return getattr(a, "secret", a)
+
+    assert [await first(*call) for call in calls * 30] == [getattr(a, "secret", a) for a, _ in calls * 30]

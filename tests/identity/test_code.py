@@ -1,7 +1,9 @@
 """A result is served only to the code that made it."""
 
 import asyncio
+import functools
 import runpy
+from dataclasses import dataclass
 
 import pytest
 
@@ -169,3 +171,43 @@ async def test_two_files_that_are_run_in_one_process_do_not_share_results(mem, t
     for name in ("tea", "coffee") * 2:
         assert await runpy.run_path(tmp_path / f"{name}.py", {"mem": mem}, run_name)["rows"]() == name
     assert mem.stats().loads == 2
+
+
+REACHED = {
+    "a helper's default": "def h(p='old'): return p\ndef f(): return h()",
+    "a partial": "def g(p): return 'old'\nh = functools.partial(g, 1)\ndef f(): return h()",
+    "a closure": "h = (lambda p: lambda: p)('old')\ndef f(): return h()",
+    "a static method": "class A:\n @staticmethod\n def h(): return 'old'\ndef f(): return A.h()",
+    "a property": "class A:\n @property\n def h(self): return 'old'\ndef f(): return A().h",
+    "its own class": "class A:\n def h(self): return 'old'\n def f(self): return self.h()\nf = A().f",
+    "a dispatch": "h = functools.singledispatch(lambda x: 0)\nh.register(int, lambda x: 'old')\ndef f(): return h(1)",
+    "a decorator's argument": "d = lambda p: lambda g: functools.wraps(g)(lambda: p)\n@d('old')\ndef f(): ...",
+    "a decorator's class": """
+        class D:
+            def __init__(self, g): functools.update_wrapper(self, g)
+            def __call__(self): return 'old'
+        @D
+        def f(): ...""",
+    "that object's state": """
+        class D:
+            def __init__(self, g): functools.update_wrapper(self, g).text = 'old'
+            def __call__(self): return self.text
+        @D
+        def f(): ...""",
+}
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("source", REACHED.values(), ids=REACHED)
+async def test_an_edit_of_what_a_function_reaches_in_its_module_is_a_change(mem, source):
+    for text in ("old", "old", "new"):
+        assert mem.cached(key="k")(run(source.replace("old", text), functools=functools).f)() == text
+    assert mem.stats().loads == 2
+
+
+@pytest.mark.sqlite_only
+async def test_an_edit_of_a_class_that_is_passed_is_a_change(mem):
+    source = "@dataclass\nclass Answer: {}: int\n@mem.cached\ndef names(cls): return list(cls.__annotations__)"
+    for name in ("old", "new"):
+        program = run(source.format(name), mem=mem, dataclass=dataclass)
+        assert program.names(program.Answer) == [name]

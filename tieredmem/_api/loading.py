@@ -210,7 +210,7 @@ class Loading(Keys):
         )
 
         def decorate(function: Callable[..., Any]) -> Any:
-            if not callable(function):
+            if not (callable(function) or isinstance(function, classmethod)):
                 raise TypeError(f"@cached takes a function, not {type(function).__name__}; give options by name")
             return make_cached(self, function, checked, named)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import inspect
 import operator
 import sys
 import types
@@ -20,9 +21,9 @@ _UNIONS = (Union, types.UnionType)
 if sys.version_info >= (3, 14):
     from annotationlib import Format, get_annotations
 
-    _annotations_of = partial(get_annotations, format=Format.FORWARDREF)  # names may come later
+    annotations_of = partial(get_annotations, format=Format.FORWARDREF)  # names may come later
 else:
-    from inspect import get_annotations as _annotations_of
+    annotations_of = inspect.get_annotations
 
 
 def checker(annotation: Any) -> Check | None:
@@ -96,7 +97,7 @@ class Fields:
         elif hasattr(cls, "model_construct"):
             self.unresolved = {name: field.annotation for name, field in cls.model_fields.items()}
         else:
-            annotations = _annotations_of(cls)
+            annotations = annotations_of(cls)
             self.unresolved = {name: annotations.get(name, Any) for name in cls._fields}
         self.names = frozenset(self.unresolved)
         self._checks: tuple[tuple[str, Check], ...] = ()

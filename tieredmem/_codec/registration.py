@@ -62,6 +62,8 @@ class Registration:
             if (found := self._member(member, state)) is None:
                 raise DecodeError(f"a stored {self.name!r} is a member that the enum lacks; give it a new version")
             return found
+        elif self.fields is not None and state.keys() != self.fields.names and self._has_renamed_field(state):
+            raise DecodeError(f"a stored {self.name!r} has other fields than its class; give the class a new version")
         elif checked and self.fields is not None and (field := self.fields.misfit(state)) is not None:
             cause = f"the field {field!r} of a stored {self.name!r} has another type"
             raise DecodeError(f"{cause}; give the class a new version")
@@ -88,6 +90,11 @@ class Registration:
         if self.fields is None or getattr(self.cls, "model_config", {}).get("extra") == "allow":
             return set()
         return {field for field in state if field not in self.fields.names and not str(field).startswith("__")}
+
+    def _has_renamed_field(self, state: dict[Any, Any]) -> bool:
+        """Older code lacks fields, and newer code has more. With both, a default would replace a stored value."""
+        assert self.fields is not None
+        return bool(self.foreign_fields(state)) and not self.fields.names <= state.keys()
 
     def _check_version(self, version: int) -> None:
         holds = f"the value holds version {version} of {self.name!r}"

@@ -10,10 +10,10 @@ import os
 import re
 import sys
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from hashlib import blake2b
 from pathlib import PurePath
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MappingProxyType
 from typing import Any
 
 LRU_CACHE = type(functools.cache(len))
@@ -92,19 +92,66 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
     return (each for each in code.co_consts if isinstance(each, CodeType))
 
 
-def code_with_helpers(function: FunctionType) -> list[Any]:
-    """Return the digests of a function and of those of its own module that it names, directly or through others."""
-    scope, helpers = function.__globals__, dict[str, bytes]()
-    unread = [function.__code__]
+@functools.lru_cache(_REMEMBERED)
+def _all_names(code: CodeType) -> frozenset[str]:
+    return frozenset(code.co_names).union(*map(_all_names, _nested(code)))
+
+
+def helpers_of(function: FunctionType) -> dict[str, Any]:
+    """Return the functions and methods of its own module that a function names, directly or through others."""
+    scope, found = function.__globals__, dict[str, Any]()
+    unread, attributes = [function], set[str]()
+    classes = {function.__qualname__.partition(".")[0]}
     while unread:
-        for name in _global_names(unread.pop()) - helpers.keys():
-            helper = scope.get(name)
-            while issubclass(type(helper), FunctionType | functools.partial | LRU_CACHE) and wrapped_by(helper):
-                helper = wrapped_by(helper)
-            if type(helper) is FunctionType and helper.__globals__ is scope and helper is not function:
-                helpers[name] = code_digest(helper.__code__)
-                unread.append(helper.__code__)
-    return [code_digest(function.__code__), sorted(helpers.items())]
+        code = unread.pop().__code__
+        attributes |= _all_names(code)
+        classes |= _global_names(code)
+        named: dict[str, Any] = {name: scope.get(name) for name in _global_names(code)}
+        for name in classes:
+            for base in getattr(scope[name], "__mro__", ()) if issubclass(type(scope.get(name)), type) else ():
+                named |= {f"{base.__qualname__}.{each}": vars(base)[each] for each in attributes & vars(base).keys()}
+        for name in named.keys() - found.keys():
+            own = [each for each in functions_in(named[name]) if each.__globals__ is scope]
+            if own and function not in own:
+                found[name] = named[name].fget if type(named[name]) is property else named[name]
+                unread += own
+    return found
+
+
+def functions_in(value: Any) -> list[FunctionType]:
+    """Return the plain functions that a wrapper, a partial or a property leads to."""
+    kind = type(value)
+    if issubclass(kind, functools.partial):
+        return functions_in(value.func)
+    if kind is property:
+        return functions_in(value.fget)
+    if (wrapped := wrapped_by(value)) is not None:
+        return [each for inner in (wrapped, *implementations_of(value)) for each in functions_in(inner)]
+    return [value] if kind is FunctionType else []
+
+
+def implementations_of(function: Any) -> list[Any]:
+    """Return those that are registered with a `functools.singledispatch` function."""
+    registry = vars(function).get("registry") if type(function) is FunctionType else None
+    return list(registry.values()) if type(registry) is MappingProxyType else []
+
+
+def shifts_arguments(code: CodeType, wrapped_names: Container[str]) -> bool:
+    """Tell whether a decorator's wrapper makes a call such as `function(connection, *args)`.
+
+    One such as `retrying(function, *args)` only hands the call on. `wrapped_names` are its names for the function.
+    """
+    steps = [step for each in dis.get_instructions(code) if each.opname not in _FILLERS for step in _steps(each, code)]
+    if code.co_flags & inspect.CO_VARARGS:
+        variables = code.co_varnames[code.co_argcount + code.co_kwonlyargcount :][:1]
+    else:  # wrapt passes the function, the instance, and then the arguments as a tuple
+        variables = code.co_varnames[2:3] if code.co_argcount == 4 else ()
+    for before, last, (name, variable), after in zip(steps, steps[1:], steps[2:], steps[3:], strict=False):
+        if name.startswith(("LOAD", "STORE")) and variable in variables:
+            extends = after[0] == "LIST_EXTEND" and last != ("BUILD_LIST", 0) and before[1] not in wrapped_names
+            if extends or after == ("BINARY_OP", "+") or name.startswith("STORE"):
+                return True
+    return False
 
 
 def wrapped_by(function: Any) -> Any:

@@ -8,13 +8,16 @@ that a function made. They are *assumed* to be the same every time, and `Identit
 that proves that wrong.
 """
 
+import dataclasses
 import enum
 import functools
 import inspect
 import operator
+import re
 import sys
 import threading
 import types
+import typing
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from types import CellType, FunctionType
@@ -23,8 +26,9 @@ from weakref import WeakKeyDictionary
 
 from cachetools import LRUCache
 
+from .._codec.annotations import annotations_of, has_fields
 from .._codec.classes import Classes
-from .code import LRU_CACHE, assigned_variables, code_digest, code_with_helpers, module_of, wrapped_by
+from .code import LRU_CACHE, assigned_variables, code_digest, helpers_of, implementations_of, module_of, wrapped_by
 from .values import DataDescriber, Opaque, digest
 
 UNBOUND: Any = object()  # in place of the value of a variable that has none yet
@@ -53,8 +57,8 @@ class Decorated(NamedTuple):
 decorated: WeakKeyDictionary[Any, Decorated] = WeakKeyDictionary()  # by the wrapper that `@cached` made
 
 
-class _LocalClass(NamedTuple):
-    """The digests of a class that no module has, as it was when it was first seen."""
+class _Contents(NamedTuple):
+    """The digests of a class, as it was when it was first seen."""
 
     contents: bytes
     code: bytes
@@ -67,7 +71,7 @@ class Identities:
     def __init__(self, classes: Classes) -> None:
         self.classes = classes
         self.store = CellType("")  # its name. A cell, so that a closure over a handle sees it change like a variable
-        self.local_classes: WeakKeyDictionary[type, _LocalClass] = WeakKeyDictionary()
+        self.known_classes: WeakKeyDictionary[type, _Contents] = WeakKeyDictionary()
         self._assumed: LRUCache[Hashable, tuple[object, Sequence[Any]]] = LRUCache(_REMEMBERED)
         self._lock = threading.Lock()
 
@@ -88,11 +92,13 @@ class Describer(DataDescriber):
         super().__init__(identities.classes, mutable, sort_dicts)
         self._identities = identities
         self._lenient = False
+        self._of_helpers = False
         self._under_way: dict[int, int] = {}  # by id, the functions and classes that the current one is a part of
         self._ignored_cells: set[int] = set()
         self.code: list[Any] = []
         self.cells: list[tuple[CellType, Any]] = []  # the variables that were read, with their values
         self.assumed: list[Any] = []
+        self.assumed_variables: set[str] = set()  # of decorators' wrappers
 
     @contextmanager
     def assuming(self, lenient: bool = True) -> Iterator[None]:
@@ -151,7 +157,12 @@ class Describer(DataDescriber):
                 if with_defaults:
                     parts.append(self._defaults(inmost, options, told is None))
             with self.assuming():
-                return parts + [self._wrapper(each, options) for each in wrappers]
+                around = [self._wrapper(each, options) for each in wrappers]
+                if told is None and type(inmost) is FunctionType:
+                    parts.append(self._attributes(inmost))
+            if options.version is None:
+                self.code.append(around)
+            return parts + around
         finally:
             for each in layers:
                 self._under_way.pop(id(each), None)
@@ -160,15 +171,24 @@ class Describer(DataDescriber):
         if _is_ours(wrapper):
             return decorated[wrapper].path
         if type(wrapper) is FunctionType:
+            self.code += [
+                code_digest(each.__code__) for each in implementations_of(wrapper) if type(each) is FunctionType
+            ]
             return self._plain_function(wrapper, options, True), self._defaults(wrapper, options, True)
-        if not isinstance(wrapper, LRU_CACHE | staticmethod | classmethod):
-            self._opaque(wrapper, f"is wrapped in a {type(wrapper).__qualname__}, whose state cannot be read")
-        return self.describe(type(wrapper))
+        if isinstance(wrapper, LRU_CACHE | staticmethod | classmethod | functools.partial):
+            return self.describe(type(wrapper))
+        if (runs := function_run_by(wrapper)) is None:
+            return self._opaque(wrapper, f"is wrapped in a {type(wrapper).__qualname__}, whose state cannot be read")
+        return self.describe(runs), self._attributes(wrapper)
+
+    def _attributes(self, holder: Any) -> Any:
+        own = getattr(holder, "__dict__", {})
+        return self._pairs(pair for pair in own.items() if not pair[0].startswith("__"))
 
     def _plain_function(self, function: FunctionType, options: Decorated, is_wrapper: bool) -> Any:
         code = function.__code__
         name = module_of(function.__globals__, code.co_filename), code.co_qualname
-        self.code.append((name, code_with_helpers(function) if options.version is None else options.version))
+        self.code.append((name, self._code_of(function) if options.version is None else options.version))
         variables = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         if not is_wrapper:
             self._ignored_cells.update(id(variables[each]) for each in options.ignored & variables.keys())
@@ -187,7 +207,18 @@ class Describer(DataDescriber):
                 raise
             if variable in options.ignored:
                 del self.assumed[assumed:]
+            elif is_wrapper and len(self.assumed) > assumed:
+                self.assumed_variables.add(variable)
         return parts
+
+    def _code_of(self, function: FunctionType) -> Any:
+        if self._of_helpers:  # they are all listed already
+            return code_digest(function.__code__)
+        inner = Describer(self._identities)
+        inner._of_helpers, inner._under_way = True, dict(self._under_way)
+        with inner.assuming():
+            helpers = inner._pairs(sorted(helpers_of(function).items()))
+        return code_digest(function.__code__), helpers, inner.code
 
     def _defaults(self, function: FunctionType, options: Decorated, in_key: bool) -> Any:
         """Describe default values. Without `in_key` they count as a part of the code."""
@@ -211,27 +242,30 @@ class Describer(DataDescriber):
         return value
 
     def _class(self, cls: type) -> Any:
-        """A class that its module has goes by its name. Any other may have namesakes, so its contents count too."""
+        """A class that its module has goes by name, with its fields as code. Any other goes by its contents."""
         module = sys.modules.get(cls.__module__)
         name = cls.__module__ if module is None else module_of(vars(module)), cls.__qualname__
-        if _find(module, cls.__qualname__) is cls or cls.__module__ == "builtins":
+        if cls.__module__ == "builtins":
             return name
-        known = self._identities.local_classes.get(cls)
+        is_local = _find(module, cls.__qualname__) is not cls
+        known = self._identities.known_classes.get(cls)
         if known is None:
-            known = self._identities.local_classes[cls] = self._local_class(cls, name)
+            known = self._identities.known_classes[cls] = self._contents(cls, name, is_local)
         if known.in_doubt:
             self._opaque(cls, f"is one of several classes called {cls.__qualname__}, which hold different objects")
-        self.code.append(known.code)
-        return known.contents
+        self.code.append((known.contents, known.code))
+        return known.contents if is_local else name
 
-    def _local_class(self, cls: type, name: Any) -> _LocalClass:
+    def _contents(self, cls: type, name: Any, is_local: bool) -> _Contents:
         inner = Describer(self._identities)
         inner._depth, inner._under_way = self._depth, self._under_way | {id(cls): len(self._under_way)}
         with inner.assuming():
-            contents = digest((name, inner.describe(cls.__bases__), inner._pairs(_members(cls))))
-        code = digest(inner.code)
+            schema = inner._pairs(_schema(cls))
+            inner.assumed.clear()
+            members = (inner.describe(cls.__bases__), inner._pairs(_members(cls))) if is_local else None
+        contents, code = digest((name, schema, members)), digest(inner.code)
         in_doubt = bool(inner.assumed) and not self._identities.may_assume((contents, code), cls, inner.assumed)
-        return _LocalClass(contents, code, in_doubt)
+        return _Contents(contents, code, in_doubt)
 
 
 def layers_of(function: Any) -> list[Any]:
@@ -244,14 +278,35 @@ def layers_of(function: Any) -> list[Any]:
     return layers
 
 
+def function_run_by(wrapper: Any) -> FunctionType | None:
+    """Return the function that runs when a wrapper is called: itself, that of wrapt's proxy, or its `__call__`."""
+    if type(wrapper) is FunctionType:
+        return wrapper
+    found = getattr(wrapper, "_self_wrapper", None) or inspect.getattr_static(type(wrapper), "__call__", None)
+    return found if type(found) is FunctionType else None
+
+
 def _is_ours(function: Any) -> bool:
     return type(function) is FunctionType and function in decorated
 
 
-def _members(cls: type) -> Iterator[tuple[str, Any]]:
-    """Yield what the author of a class put in it, and not what `enum`, `dataclasses` or pydantic did."""
+def _schema(cls: Any) -> Iterator[tuple[str, Any]]:
+    """Yield a class's members or fields, with all that a prompt or a parser which is made from them could show."""
     if issubclass(cls, enum.Enum):
         yield from ((name, member.value) for name, member in cls.__members__.items())
+    elif hasattr(cls, "model_construct"):
+        yield "__doc__", cls.__doc__
+        for name, field in cls.model_fields.items():
+            yield name, (field.annotation, re.sub(r" at 0x\w+", "", repr(field)))
+    elif dataclasses.is_dataclass(cls):
+        yield from ((field.name, (field.type, field.default)) for field in dataclasses.fields(cls))
+    elif has_fields(cls) or typing.is_typeddict(cls):
+        yield from dict.fromkeys(getattr(cls, "_fields", ()), None).items()
+        yield from annotations_of(cls).items()
+
+
+def _members(cls: type) -> Iterator[tuple[str, Any]]:
+    """Yield what the author of a class put in it, and not what `enum`, `dataclasses` or pydantic did."""
     for name, member in vars(cls).items():
         member = getattr(member, "fget", member) if isinstance(member, property) else member
         member = member.func if isinstance(member, functools.cached_property) else member

@@ -107,6 +107,8 @@ class DataDescriber:
             return "slice", describe((value.start, value.stop, value.step))
         elif kind in _GETTERS:
             return "getter", describe(value.__reduce__())
+        elif kind is typing.ForwardRef:
+            return "form", value.__forward_arg__
         elif (origin := typing.get_origin(value)) is not None:
             return "form", describe(origin), describe(typing.get_args(value))
         return self._other_parts(value)

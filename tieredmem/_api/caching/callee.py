@@ -10,8 +10,8 @@ from types import CellType, FunctionType
 from typing import Any
 
 from ..._core.entry import Entry
-from ..._identity.code import wrapped_by
-from ..._identity.functions import Decorated, Describer, Identities, layers_of
+from ..._identity.code import shifts_arguments, wrapped_by
+from ..._identity.functions import Decorated, Describer, Identities, function_run_by, layers_of
 from ..._identity.values import Opaque, digest
 from ...errors import EncodeError
 
@@ -40,16 +40,36 @@ class Callee:
 
     def __init__(self, identities: Identities, function: Any, told: Decorated, has_key: bool) -> None:
         """With `has_key` the user names the calls, so only the code is of interest."""
-        self._identities = identities
+        self.identities = identities
         self._told = told
         self._has_key = has_key
         self._owner = object()
         self.function, self.args, self.kwargs = _unbound(function)
         self.layers = layers_of(self.function)
         self.label = f"{self.function.__module__}.{self.function.__qualname__}"
+        self.shifts = any(map(self._shifts_arguments, self.layers[:-1]))
         self._check_ignored()
         self._identify()  # what needs `ignore=` is refused now
         self.identity = Identity(b"", b"", ())  # none yet: its helpers and variables may be defined after it
+
+    def _shifts_arguments(self, wrapper: Any) -> bool:
+        """Tell whether a decorator puts arguments before a call's own, so that the signature misnames those."""
+        runs = function_run_by(wrapper)
+        if runs is None:
+            return False
+        cells = zip(runs.__code__.co_freevars, runs.__closure__ or (), strict=True)
+        names = []
+        for name, cell in cells:
+            with suppress(ValueError):  # it has no value yet
+                names += [name for layer in self.layers if cell.cell_contents is layer]
+        return shifts_arguments(runs.__code__, names)
+
+    def check_names_arguments(self, what: str) -> None:
+        if self.shifts:
+            raise EncodeError(
+                f"a decorator of {self.label} adds arguments before a call's own, so {what} cannot tell which is which;"
+                " put @cached below that decorator"
+            )
 
     def _check_ignored(self) -> None:
         if ignored := self._told.ignored:
@@ -76,7 +96,7 @@ class Callee:
         return identity
 
     def _identify(self) -> Identity:
-        describer = Describer(self._identities)
+        describer = Describer(self.identities)
         defaults_are_arguments = not self._has_key and len(self.layers) == 1
         try:
             with describer.assuming(self._has_key):
@@ -89,7 +109,7 @@ class Callee:
         if self._has_key:
             return Identity(b"", maker, ())
         if describer.assumed:
-            self._check_assumptions(name, maker, describer.assumed)
+            self._check_assumptions(name, maker, describer)
         return Identity(name, maker, tuple(describer.cells))
 
     def _opaque_defaults(self) -> list[Any]:
@@ -98,21 +118,23 @@ class Callee:
         for name, parameter in signature_of(self.function).parameters.items():
             try:
                 if name not in self._told.ignored:
-                    Describer(self._identities, mutable=True).describe(parameter.default)
+                    Describer(self.identities, mutable=True).describe(parameter.default)
             except Opaque:
                 found.append(parameter.default)
         return found
 
-    def _check_assumptions(self, name: bytes, maker: bytes, assumed: list[Any]) -> None:
+    def _check_assumptions(self, name: bytes, maker: bytes, describer: Describer) -> None:
         """Running a file or a notebook's cell again makes new code or new globals, and so is not a second time."""
-        inmost = self.layers[-1]
+        inmost, assumed = self.layers[-1], describer.assumed
         home = (inmost.__code__, inmost.__globals__) if type(inmost) is FunctionType else ()
         subject = self._told.path, name, maker, *map(id, home)
-        if not self._identities.may_assume(subject, self._owner, [*home, *assumed]):
+        if not self.identities.may_assume(subject, self._owner, [*home, *assumed]):
             kinds = ", ".join(sorted({type(each).__qualname__ for each in assumed}))
+            names = sorted(describer.assumed_variables) or "[...]"
             raise EncodeError(
                 f"@cached cannot tell two uses of {self.label} apart: its decorators or defaults hold different objects"
-                f" ({kinds}). Give key=, or if the result does not depend on them, name them in ignore="
+                f" ({kinds}). If the result does not depend on them, add ignore={names}; otherwise put @cached below"
+                " those decorators, or give each use a key= of its own"
             )
 
     def _refusal(self, opaque: Opaque) -> EncodeError:

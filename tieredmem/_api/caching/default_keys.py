@@ -34,6 +34,10 @@ class DefaultKeys:
         self._prefix = getattr(callee.function, "__name__", "")[:100]
         self.is_wrapped = len(callee.layers) > 1 and _passes_arguments_on(callee.function)
         self.signature = signature_of(callee.function, follow_wrapped=self.is_wrapped)
+        if self.is_wrapped and callee.shifts:
+            positional = {name for name, each in self.signature.parameters.items() if each.kind < each.KEYWORD_ONLY}
+            if ignored & positional:
+                callee.check_names_arguments("ignore=")
         self.has_constant_parts = self._has_constant_parts()
 
     def _has_constant_parts(self) -> bool:

@@ -11,9 +11,10 @@ from ... import _checks as checks
 from ..._checks import Key
 from ..._engine.engine import Engine
 from ..._identity.functions import Decorated
+from ..._identity.values import digest
 from ..._model import Invalidate, Op, Put
 from ...errors import EncodeError, LimitError
-from .callee import Callee, Identity, signature_of
+from .callee import MAKER_BYTES, Callee, Identity, signature_of
 from .default_keys import Arguments, DefaultKeys, Keywords
 from .templates import Template
 
@@ -58,11 +59,12 @@ class Naming:
         self.told = Decorated(path, options.ignored, options.version)
         self.callee = callee = Callee(engine.identities, function, self.told, key is not None)
         self._own_key = callable(key)  # a function of the user's may look at more than the arguments
-        self._key = Template(key, function) if isinstance(key, str) else key
-        self._tags = tags if callable(tags) else _tag_templates(checks.tags(tags), function)
+        self._key = Template(key, function, callee) if isinstance(key, str) else key
+        self._tags = tags if callable(tags) else _tag_templates(checks.tags(tags), function, callee)
         self._ignored = options.ignored if key is None else frozenset()
+        secrets = (b"",) if engine.cipher is None else engine.cipher.naming_keys
+        self._secret = secrets[0]
         if key is None:
-            secrets = (b"",) if engine.cipher is None else engine.cipher.naming_keys
             self._default_keys = DefaultKeys(engine.identities, callee, options.ignored, secrets)
             self._nameable = self._default_keys.has_constant_parts
         else:
@@ -103,9 +105,12 @@ class Naming:
             path, own_name = name or (self._path_for(args, kwargs), None)
         if self._key is None:
             key, maker, has_spellings = self._default_keys.key(identity, args, kwargs)
+        elif isinstance(self._key, Template):
+            text, fields = self._key.fill(args, kwargs)
+            key, has_spellings = checks.key(text), False
+            maker = identity.maker if fields is None else digest((identity.maker, fields), self._secret)[:MAKER_BYTES]
         else:
-            key = own_name if self._own_key else checks.key(self._key(*args, **kwargs))
-            maker, has_spellings = identity.maker, False
+            key, maker, has_spellings = own_name, identity.maker, False
         return Call(args, kwargs, identity, name, path, key, maker, has_spellings)
 
     def tags(self, call: Call) -> tuple[str, ...]:
@@ -137,8 +142,8 @@ class Naming:
         return checks.child_path(self._path, tuple(segments) if isinstance(segments, tuple | list) else (segments,))
 
 
-def _tag_templates(tags: tuple[str, ...], function: Callable[..., Any]) -> Callable[..., Iterable[str]]:
-    templates = {tag: Template(tag, function) for tag in tags if "{" in tag or "}" in tag}
+def _tag_templates(tags: tuple[str, ...], function: Callable[..., Any], callee: Callee) -> Callable[..., Iterable[str]]:
+    templates = {tag: Template(tag, function, callee) for tag in tags if "{" in tag or "}" in tag}
     return lambda *args, **kwargs: [templates[tag](*args, **kwargs) if tag in templates else tag for tag in tags]
 
 
