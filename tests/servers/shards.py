@@ -30,7 +30,7 @@ class Shards:
             if reached := {shard: part for shard, part in parts.items() if down.get(shard, True)}:
                 await deliver(store, commit, reached, outcomes)
             for shard in parts.keys() & down.keys():
-                outcomes[shard] = Outcome(Verdict.DOWN, (), False, StoreError("the shard is out of reach"))
+                outcomes[shard] = Outcome(Verdict.DOWN, (), False, error=StoreError("the shard is out of reach"))
 
         async def read_some(position, writer, following=None):
             page = await read_feed(position, writer, following)

@@ -45,7 +45,7 @@ class Store:
 
 def stored(redis, location):
     """The fields of data, and all of names, without what an empty shard has."""
-    data, names = (redis.ask("KEYS", f"{location.rpartition('=')[2]}:*:{key}")[0] for key in ("data", "names"))
+    data, names = (redis.ask("KEYS", f"{location.rpartition('=')[2]}:*:{key}")[0] for key in ("rows", "index"))
     return redis.ask("HLEN", data) - 1, redis.ask("ZLEXCOUNT", names, "[e", "(m")
 
 
@@ -101,17 +101,14 @@ async def test_fences_that_overlap_hide_just_what_was_deleted(redis, new_locatio
         assert (await store.everything(), stored(redis, location)) == (model, (len(model), len(model)))
 
 
-async def test_the_sweeper_finishes_what_a_dead_worker_left_and_release_1_waits_until_then(redis, location, make):
-    def least_generation():
-        return int(redis.ask("HGET", redis.ask("KEYS", f"{location.rpartition('=')[2]}:*:meta")[0], "least_generation"))
-
+async def test_the_sweeper_finishes_what_a_dead_worker_left(redis, location, make):
     async with Store(location) as store:
         await store.commit(*(put(str(n)) for n in range(MANY)), Clear(USER))
-    assert least_generation() > 2**32
+    assert stored(redis, location)[0] > MANY / 2
     mem = make()
     assert await listed(mem.namespace("user", "big").keys()) == []
     await mem.drain()
-    assert (stored(redis, location), least_generation()) == ((0, 0), 1)
+    assert stored(redis, location) == (0, 0)
 
 
 async def test_one_worker_sweeps_at_a_time(location):

@@ -2,9 +2,8 @@
 
 import pytest
 
-from tieredmem._model import NEVER, Cause, Change, Commit, Erase, Following, Put, Record
+from tieredmem._model import NEVER, Commit, Erase, Following, Put, Record
 from tieredmem._stores import make_store
-from tieredmem._stores.changes import pack_changes
 from tieredmem._stores.redis import feed
 
 READER, WRITER = 1, 2
@@ -116,29 +115,14 @@ async def test_a_slice_is_still_heard_after_an_erasure_has_rewritten_its_record(
 
 
 @on_one
-async def test_records_of_release_1_go_to_everyone(pair, redis, keys):
-    def publish_without_an_index(number):
-        record = (99).to_bytes(8, "big") + bytes(4) + pack_changes([Change(Cause.WRITTEN, user(number), ["k"])])
-        redis.ask("HSET", keys["meta"], f"f{redis.ask('HINCRBY', keys['meta'], 'head', 1)}", record)
-
-    await pair.hear(True, added=[user(1)])
-    publish_without_an_index(2)
-    await pair.write(3)
-    publish_without_an_index(4)
-    assert await pair.hear() == {user(2), user(4)}
-    await pair.write(3)
-    assert await pair.hear() == []
-
-
-@on_one
 async def test_closing_deletes_the_set_and_the_inbox(pair, redis, keys):
     await pair.write(1)
-    before = redis.ask("ZCARD", keys["names"])
+    before = redis.ask("ZCARD", keys["index"])
     await pair.hear(True, added=[user(n) for n in range(2500)])
     await pair.write(1)
-    assert b"user" not in b"".join(redis.ask("ZRANGE", keys["names"], "[f", "+", "BYLEX"))
+    assert b"user" not in b"".join(redis.ask("ZRANGE", keys["index"], "[f", "+", "BYLEX"))
     await pair.reader.close()
-    assert redis.ask("ZCARD", keys["names"]) == before
+    assert redis.ask("ZCARD", keys["index"]) == before
     assert not [field for field in redis.ask("HKEYS", keys["meta"]) if field[:1] in b"pw"]
 
 

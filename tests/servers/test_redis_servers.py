@@ -210,12 +210,12 @@ async def test_a_full_server_frees_itself_of_what_has_expired(queued):
                 await mem._engine.backend.survey(time.time() + ahead)
 
             async def swept():
-                return server.ask("HLEN", *server.ask("KEYS", "*:data")) < 1100 and not mem.stats().pending_writes
+                return server.ask("HLEN", *server.ask("KEYS", "*:rows")) < 1100 and not mem.stats().pending_writes
 
             await eventually(swept)
 
 
-@pytest.mark.parametrize("evicted", ["meta", "data", "names", "expiry", "rank", "writers"])
+@pytest.mark.parametrize("evicted", ["meta", "rows", "index", "expiries", "ranks", "commits"])
 @pytest.mark.parametrize("kind", ["redis"])
 async def test_an_erasure_is_whole_after_a_key_has_been_evicted(redis, location, evicted):
     async with memory(location + "&allow_eviction=1") as mem:
@@ -235,7 +235,7 @@ async def test_a_store_that_has_lost_a_key_without_leave_is_refused_and_kept(red
     store = make_store(location, None)
     await store.open()
     await store.commit(put(1))
-    redis.ask("DEL", *redis.ask("KEYS", location.rpartition("=")[2] + ":*:names"))
+    redis.ask("DEL", *redis.ask("KEYS", location.rpartition("=")[2] + ":*:index"))
     with pytest.raises(StoreError, match="deleted or evicted"):
         await store.commit(put(2))
     assert (await store.read([(b"", "k")]))[b"", "k"].data == b"1"
