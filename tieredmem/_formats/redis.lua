@@ -7,7 +7,7 @@
 local meta, data, names, _, rank = unpack(KEYS)
 local call, BATCH = redis.call, 1000
 local OLD_NAMES = {'data', 'names', 'expiry', 'rank', 'writers'}
-local KEPT = {'created', 'shards', 'keys', 'generation', 'least_generation', 'issued', 'bytes', 'head', 'fences'}
+local KEPT = {'created', 'shards', 'keys', 'generation', 'least_generation', 'issued', 'bytes', 'head'}
 local step = {}
 
 function step.begin()
@@ -22,15 +22,16 @@ function step.begin()
     -- The feed, its followers, the claim and the sweeper's turn are all of workers that must now stop.
     local kept = call('HMGET', meta, unpack(KEPT))
     if not kept[1] then return false end -- the shard was never made, or has been evicted
+    -- The fences move to another field. Release 0.2 would take the sweeper's turn for as long as it saw one.
+    local fences = cmsgpack.unpack(call('HGET', meta, 'fences') or '\144')
     call('UNLINK', meta)
     for at, field in ipairs(KEPT) do
         if kept[at] then call('HSET', meta, field, kept[at]) end
     end
-    local fences = cmsgpack.unpack(call('HGET', meta, 'fences') or '\144')
     for _, fence in ipairs(fences) do fence.record = nil end
     local least = (tonumber(call('HGET', meta, 'least_generation')) or 0) % 2 ^ 40 -- the rest said that it has a fence
     call('HSET', meta, 'format', 3, 'migrating', 0, 'tail', call('HGET', meta, 'head') or 0, 'least_generation', least,
-        'fences', cmsgpack.pack(fences), 'survivor', 'k')
+        'hiding', cmsgpack.pack(fences), 'survivor', 'k')
     return false
 end
 

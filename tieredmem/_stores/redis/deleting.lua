@@ -105,5 +105,5 @@ end
 local function save_deletions()
     if grown ~= 0 then call('HINCRBY', meta, 'bytes', digits(grown)) end
     if evictable_grown ~= 0 then call('HINCRBY', meta, 'evictable', digits(evictable_grown)) end
-    if fences_changed then call('HSET', meta, 'fences', cmsgpack.pack(fences)) end
+    if fences_changed then call('HSET', meta, 'hiding', cmsgpack.pack(fences)) end
 end

@@ -37,7 +37,7 @@ end
 local replication = call('INFO', 'replication')
 if not replication:find('role:master', 1, true) then return redis.error_reply('READONLY the server is a replica') end
 
-local header = call('HMGET', meta, 'format', 'migrating', 'fences')
+local header = call('HMGET', meta, 'format', 'migrating', 'hiding')
 if (tonumber(header[1]) or FORMAT) > FORMAT then
     local cause = 'it has format ' .. header[1] .. ', and this release reads up to format ' .. FORMAT
     return redis.error_reply('ERR ' .. cause .. '; upgrade tieredmem')
