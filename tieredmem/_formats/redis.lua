@@ -12,6 +12,12 @@ local step = {}
 
 function step.begin()
     if (tonumber(call('HGET', meta, 'format')) or 1) >= 3 then return false end
+    -- A script that fails keeps what it has written, and nothing else needs these commands.
+    for _, command in ipairs({{'TYPE', data}, {'EXISTS', data}, {'RENAME', data, data}, {'SET', data, ''}}) do
+        if not redis.acl_check_cmd(unpack(command)) then
+            error({err = 'ERR this user may not move it to format 3; grant it +type +exists +rename +set'})
+        end
+    end
     for at, name in ipairs(OLD_NAMES) do
         local old = meta:sub(1, -#'meta' - 1) .. name
         if call('TYPE', old).ok ~= 'string' then
