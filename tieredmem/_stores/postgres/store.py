@@ -105,7 +105,7 @@ class PostgresStore(ServerStore):
             raise StoreError("there is no store under that prefix")
         if not exists:
             await self._fetch("open", schema.creating(self.url.prefix), script=True, more_time=10)
-        if (found := await self._format()) < FORMAT:
+        while (found := await self._format()) < FORMAT:  # release 0.2 may get there first, and stop at format 2
             await self._fetch("open", schema.migrating(self.url.prefix, found), script=True, more_time=_MIGRATING)
         check_format(found)
         return (await self.read_feed(("1:1:", ""), 0)).position
