@@ -68,7 +68,7 @@ def test_cached_call_with_equal_sets_loads_once_under_two_hash_seeds(location):
 
         words = {"alpha", "beta", "gamma", "delta", "epsilon", "zeta"}
         print(*words)
-        print(asyncio.run(lookup(words, {word: frozenset({(word, 1), *words}) for word in words})))
+        print(asyncio.run(lookup(words, {word: frozenset({(word, 1), *words}) for word in sorted(words)})))
     """
     first, second = (output_of(program, location, env={"PYTHONHASHSEED": seed}).splitlines() for seed in "12")
     assert first[0] != second[0], "the seeds must order the set differently"
