@@ -32,7 +32,7 @@ lowest: $(VENV)/.with-lowest
 # The core's tests, on SQLite alone. Two files also use `recall`, whose PyStemmer has no wheel for Python 3.15 yet.
 CORE_TESTS := tests/api tests/codec tests/core tests/engine tests/identity tests/stores tests/processes/test_exit.py tests/processes/test_fork.py
 WITH_RECALL := tests/stores/test_contract.py tests/stores/test_encryption.py
-ON_SQLITE := -m pytest $(PARALLEL) -k 'not postgres and not redis and not cluster'
+ON_SQLITE := -m pytest $(PARALLEL) -m 'not heavy'
 
 newest: build/conda/python3.15/.ready build/conda/python3.14/.ready
 	$(call require_new,3.15)
