@@ -25,7 +25,7 @@ def audit_tiers(tiers):
     assert all(entry.deadline == NOT_READY for entry in warm), "an entry of L2 could be taken for an L1 hit"
     assert l1._vacancies == len([*l1._window, *l1._main]) - len(hot)
     assert (l1._window_count, l1._window_bytes) == (len(window), sum(entry.size for entry in window))
-    assert not (tiers.purges and tiers.open_to)
+    assert not (tiers.purges and tiers.open)
 
     assert l1.count == len(hot) <= l1.max_entries
     assert l2.count == len(in_lru) <= l2.max_entries
@@ -49,25 +49,30 @@ def audit_tiers(tiers):
 
 
 def audit_cache(cache):
-    tiers, buffer = cache.tiers, cache.buffer
+    tiers = cache.tiers
     audit_tiers(tiers)
     if (interest := cache.freshness.interest) is not None:
         assert all(space.followed for space in tiers.spaces.by_path.values() if space.entries)
         held = [*(path for path, space in tiers.spaces.by_path.items() if space.followed), *cache.freshness.by_path]
         assert interest._held == Counter(map(paths.partition, held))
-    segments = [segment for segment in (buffer.sealed, buffer.open) if segment]
-    stranded = [delta for each in buffer.stranded.values() for delta in (each.in_sent, each.later)]
-    assert buffer.deltas == (*stranded, *(delta for segment in segments for delta in segment.deltas))
-    assert set(buffer.contested) == {at for segment in segments for atomic in segment.atomics for at in atomic.writes}
-    for delta in buffer.deltas:
-        assert delta.bytes >= 0 and delta.count >= 0
-        assert delta.count or not delta.ops(), "a queued write is not counted, so nothing would flush it"
+    for buffer in cache.buffers:
+        audit_buffer(buffer)
     for entry in (*tiers.l1, *tiers.l2):
-        queued = overlay(buffer.deltas, entry.space.path, entry.key)
+        queued = overlay(cache.deltas(entry.space.path), entry.space.path, entry.key)
         if queued is not UNKNOWN and not entry.space.path.endswith((paths.LOGS, paths.DERIVED)):
             held = (entry.version, entry.expires, entry.importance, entry.stale, entry.tags) if entry.version else None
             assert held == (queued and queued[1:6]) or tiers._is_purged(entry), "a tier disagrees with the buffer"
 
 
+def audit_buffer(buffer):
+    segments = [segment for segment in (buffer.sealed, buffer.open) if segment]
+    assert buffer.deltas == tuple(delta for segment in segments for delta in segment.deltas)
+    assert set(buffer.contested) == {at for segment in segments for atomic in segment.atomics for at in atomic.writes}
+    for delta in buffer.deltas:
+        assert delta.bytes >= 0 and delta.count >= 0
+        assert delta.count or not delta.ops(), "a queued write is not counted, so nothing would flush it"
+
+
 def audit(memory):
-    audit_cache(memory._engine.cache)
+    with memory._engine.runtime.lock:
+        audit_cache(memory._engine.cache)

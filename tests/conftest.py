@@ -176,4 +176,4 @@ def rig(mem):
 def patient(monkeypatch):
     """Calls that give the store only a moment wait for it, however busy the machine is."""
     monkeypatch.setattr("tieredmem._engine.feed.READ_WAITS", 20)
-    monkeypatch.setattr("tieredmem._engine.services.locks.ONE_ANSWER", 20)
+    monkeypatch.setattr("tieredmem._engine.services.locks.holds.ONE_ANSWER", 20)

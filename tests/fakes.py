@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 
 from tieredmem import OutcomeUnknownError, StoreError
+from tieredmem._threads.waiting import Waiter, release
 
 CALLS = (
     "commit",
@@ -21,10 +22,30 @@ CALLS = (
 )
 
 
+class Signal:
+    """An event for any thread or loop, since the store is called from many."""
+
+    def __init__(self):
+        self._is_set = False
+        self._waiters = []
+
+    def is_set(self):
+        return self._is_set
+
+    def set(self):
+        self._is_set = True
+        release(list(self._waiters))
+
+    async def wait(self):
+        self._waiters.append(waiter := Waiter())
+        if not self._is_set:
+            await waiter
+
+
 class Pause:
     def __init__(self):
-        self.reached = asyncio.Event()
-        self._resumed = asyncio.Event()
+        self.reached = Signal()
+        self._resumed = Signal()
 
     def resume(self):
         self._resumed.set()

@@ -108,7 +108,6 @@ class Erase:
     """Deletes everything at and below this path. The feed tells of it by a digest."""
 
     path: bytes
-    weight: int = 0  # charged to the write buffer. As much as that holds makes it commit alone
     issued: float = NEVER
 
 
@@ -230,7 +229,7 @@ class Tidy:
 
 @dataclass(slots=True)
 class Commit:
-    """All or nothing on each shard, and at most once: a store remembers each writer's last number."""
+    """All or nothing, and at most once: each shard remembers each writer's last number."""
 
     writer: int
     number: int
@@ -243,7 +242,7 @@ class Commit:
     claim: float = 0.0  # if refused, hold off other writers' conditional commits this long, so that none starves
     tidy: Tidy | None = None
     ring: Ring = (PLAIN,)  # what its values are encrypted with, which the store notes or refuses
-    shards: frozenset[int] | None = None  # if given, no other shard may be sent anything
+    shard: int = 0  # which all of its operations are for
     issued: float = NEVER  # of its oldest operation. It is refused if another's erasure since then covers one of them
     heeded: frozenset[bytes] = frozenset()  # the marks of erasures whose victims have been taken out already
 
@@ -256,14 +255,11 @@ class Committed(NamedTuple):
 
 
 class Conflict(NamedTuple):
-    """A commit was not applied, or not on every shard, because of an expectation, a guard, an erasure or an outage."""
+    """A commit was refused whole, because the store has changed in a way that its writer had not heard of."""
 
     entries: dict[Address, Record | None]  # what is stored where the expectation was wrong
     logs: Sequence[Address]
     behind: bool  # the feed holds a change that breaks a guard
-    landed: frozenset[int] = frozenset()  # the shards that did apply their part
-    positions: Sequence[int] = ()  # as in `Committed`, for those
-    down: Mapping[int, Exception] = MappingProxyType({})  # shards that were out of reach, and may have applied theirs
     erasures: Sequence[Erasure] = ()  # that the commit has not heeded
 
 
@@ -285,10 +281,8 @@ class FeedPage(NamedTuple):
 
     position: Position
     changes: Sequence[Change] | None  # None if the feed no longer reaches back to the position asked for
-    applied: int  # the asking writer's last commit, in the same snapshot
-    down: Mapping[int, Exception] = MappingProxyType(
-        {}
-    )  # shards that were out of reach. Their part of `position` stays
+    applied: Mapping[int, int]  # by shard, the asking writer's last commit, in the same snapshot
+    down: Mapping[int, Exception] = MappingProxyType({})  # shards out of reach, whose part of `position` stays
 
 
 class LogPage(NamedTuple):

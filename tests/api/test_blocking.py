@@ -57,7 +57,7 @@ def test_a_program_with_no_loop_uses_every_kind_of_call(idle):
         assert log.pop(oldest=True) == 0
 
 
-def test_sixteen_threads_lose_no_increment_while_loops_take_the_memory_over_and_end(idle, caplog):
+def test_sixteen_threads_lose_no_increment_while_loops_come_and_go(idle, caplog):
     done = threading.Event()
 
     def loops():
@@ -81,11 +81,10 @@ def test_sixteen_threads_lose_no_increment_while_loops_take_the_memory_over_and_
     assert "Task was destroyed" not in caplog.text
 
 
-async def test_on_the_owning_loop_a_blocking_call_names_the_async_form(mem):
+async def test_a_blocking_call_works_on_a_loop_s_own_thread(mem):
     await mem.set("k", 1)
-    with pytest.raises(RuntimeError, match=r"await get\(\)"):
-        mem.sync.get("k")
-    assert await asyncio.to_thread(mem.sync.get, "k") == 1
+    assert (mem.sync.incr("k"), mem.sync.get("k"), mem.sync.get("cold")) == (2, 2, None)
+    assert await asyncio.to_thread(mem.sync.get, "k") == 2
 
 
 @pytest.mark.sqlite_only
@@ -174,17 +173,18 @@ def test_a_plain_function_that_hangs_is_timed_out_and_one_that_raises_is_heard(i
     assert idle.sync.get("k") is None
 
 
-def test_a_loader_that_is_running_when_a_loop_takes_over_is_not_run_again(idle):
+def test_a_loader_may_run_a_loop_that_uses_the_memory(idle):
     calls = []
 
     def loader():
         calls.append(asyncio.run(idle.incr("n")))
         return "value"
 
-    assert (idle.sync.get_or_set("k", loader), calls) == ("value", [1])
+    assert [idle.sync.get_or_set("k", loader) for _ in range(2)] == ["value"] * 2
+    assert calls == [1]
 
 
-async def test_on_the_loop_s_thread_a_plain_function_uses_ram_and_writes_behind(mem, rig, make, clock):
+async def test_on_the_loop_s_thread_a_plain_function_is_cached_and_refreshed(mem, make, clock):
     calls = []
 
     @mem.cached(ttl=10, stale_ttl=100, key="square:{n}")
@@ -192,7 +192,7 @@ async def test_on_the_loop_s_thread_a_plain_function_uses_ram_and_writes_behind(
         calls.append(threading.get_ident())
         return [n * n, len(calls)]
 
-    assert [square(3) for _ in range(3)] == [[9, 1]] * 3 and not rig.calls["read"]
+    assert [square(3) for _ in range(3)] == [[9, 1]] * 3
     await mem.flush()
     assert await make().get("square:3") == [9, 1]
     clock.advance(11)
@@ -203,12 +203,12 @@ async def test_on_the_loop_s_thread_a_plain_function_uses_ram_and_writes_behind(
     assert square(3) == [9, 3]
 
 
-def test_a_call_for_a_loop_that_stands_still_fails_and_is_not_made_later(path):
+def test_a_loop_that_stands_still_holds_nobody_up(path):
     mem, loop = TieredMemory(path, registry=None), asyncio.new_event_loop()
     loop.run_until_complete(mem.open())
-    with pytest.raises(RuntimeError, match="not running"):
-        in_threads(1, lambda _: mem.sync.incr("n"))
-    assert loop.run_until_complete(mem.incr("n")) == 1
+    assert in_threads(1, lambda _: mem.sync.incr("n")) == [1]
+    assert mem.sync.incr("n") == 2
+    assert loop.run_until_complete(mem.incr("n")) == 3
     loop.run_until_complete(mem.close())
     loop.close()
 

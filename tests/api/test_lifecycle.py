@@ -64,9 +64,9 @@ def test_it_can_be_opened_again_on_a_new_loop(path, store):
     assert [asyncio.run(visit()) for _ in range(3)] == [1, 2, 3]
 
 
-async def test_a_second_loop_is_refused_while_the_first_runs(mem):
-    with pytest.raises(ClosedError, match="another event loop"):
-        await asyncio.to_thread(asyncio.run, mem.set("k", 1))
+async def test_a_second_loop_shares_it_while_the_first_runs(mem):
+    await asyncio.to_thread(asyncio.run, mem.set("k", 1))
+    assert await mem.get("k") == 1
 
 
 async def test_it_can_be_opened_and_closed_in_different_tasks_and_leaves_nothing_running(make):
@@ -122,6 +122,8 @@ async def test_cancelling_every_task_loses_nothing_and_breaks_nothing(make):
     for task in others:
         task.cancel()
     await asyncio.gather(flush, *others, return_exceptions=True)
+    pause.resume()
+    await mem.flush()
     assert await make().log("l").tail(9) == [1, 2]
     await mem.log("l").append(3)
     assert await mem.log("l").tail(9) == [1, 2, 3]

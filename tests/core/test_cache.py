@@ -26,7 +26,7 @@ A, BELOW, B = b"a\0", b"a\0x\0", b"b\0"
 
 def new_cache(l1=None, l2=None):
     codec = Codec()
-    return Cache(codec, Tiers(codec, lambda: 0.0, (2**30, l1), (2**30, l2)), Counts(), lambda: None)
+    return Cache(codec, Tiers(codec, lambda: 0.0, (2**30, l1), (2**30, l2)), Counts(), len, False, lambda: None)
 
 
 def put(cache, path, key, value, tags=()):
@@ -56,7 +56,7 @@ def test_reads_follow_writes_through_evictions_commits_and_unfinished_purges(see
         path, key, tag = choose.choice([A, BELOW, B]), choose.choice("abcdefgh"), choose.choice("tu")
         if (luck := choose.random()) < 0.45:
             answer = cache.look_up(path, key)[0] or cache.deliver(
-                path, key, overlay(cache.buffer.deltas, path, key, stored.get((path, key))), True
+                path, key, overlay(cache.deltas(path), path, key, stored.get((path, key))), True
             )
             assert answer[1] == (cache.decode(model[path, key].data) if (path, key) in model else MISS)
         elif luck < 0.9:
@@ -66,8 +66,8 @@ def test_reads_follow_writes_through_evictions_commits_and_unfinished_purges(see
             cache.accept(op, op_size(op), value)
             model = applied(model, [op])
         elif luck < 0.97:
-            stored = applied(stored, cache.buffer.seal().head.ops())
-            cache.buffer.retire()
+            stored = applied(stored, cache.buffers[0].seal(False).head.ops())
+            cache.buffers[0].retire(None)
             assert stored == model
         else:
             cache.tiers.purge_some()
@@ -115,7 +115,7 @@ def test_atomics_see_earlier_writes_and_their_commit_expects_only_what_they_read
             value = 2 * cache.decode(snapshot.get(A, key, 0).data)
             return [put(cache, A, key, value)], value
 
-        return Atomic([(A, key)], compute, Waiting)
+        return Atomic(A, [(A, key)], compute, Waiting)
 
     stored, plan = put(cache, A, "old", 3).record, Plan(Commit(1, 1, (), False, 0))
     script = [double("old"), put(cache, A, "new", 5), double("new"), double("old")]

@@ -106,7 +106,7 @@ async def test_an_idle_instance_polls_rarely_yet_its_next_reads_are_current(make
     idle, busy = make(), make()
     await busy.set("k", "old", durable=True)
     assert await idle.get("k") == "old"
-    await until(lambda: idle._engine.feed.overdue_at == 0)
+    await until(lambda: idle._engine.feed._dozing)
     polls, began = Rig.of(idle).calls["read_feed"], time.monotonic()
     await busy.set("k", "new", durable=True)
     await asyncio.sleep(0.15)

@@ -33,7 +33,7 @@ def reader(mem, way, key="k"):
 
 async def warm(mem, read):
     """Until hits take the shortest way."""
-    while await read() is not None and not mem._engine.tiers.open_to:
+    while await read() is not None and not mem._engine.tiers.open:
         pass
 
 
@@ -84,11 +84,11 @@ async def test_hits_end_when_the_feed_is_out_of_reach(make, path, way):
 
 
 @ways
-async def test_another_threads_loop_gets_no_hit(mem, path, way):
+async def test_another_threads_loop_gets_the_same_hit(mem, rig, path, way):
     await mem.set("k", 1)
     await warm(mem, read := reader(mem, way))
-    with pytest.raises(ClosedError, match="another event loop"):
-        await asyncio.to_thread(asyncio.run, read())
+    assert await asyncio.to_thread(asyncio.run, read()) == 1
+    assert not rig.calls["read"]
 
 
 @ways
@@ -121,21 +121,24 @@ async def test_the_inlined_hit_does_what_the_shared_one_does(make, path, clock, 
         await mem.set("k", value, ttl=ttl)
         for step in range(100):
             clock.advance(5 * (step == 90))
-            found, entry = await read(mem), mem._engine.tiers.find(b"", "k")
-            mem._engine.tiers.count_reads()
+            found = await read(mem)
+            with mem._engine.runtime.lock:
+                entry = mem._engine.tiers.find(b"", "k")
+                mem._engine.tiers.count_reads()
             trace.append((found, entry.uses, entry.last, mem.stats().l1_hits, mem.stats().misses))
         traces.append(trace)
     assert traces[0] == traces[1]
 
 
 @pytest.mark.parametrize("how", ["clear", "erase", "invalidate"])
-async def test_dropping_many_entries_is_spread_over_turns_of_the_loop(mem, path, how):
+async def test_dropping_many_entries_takes_effect_at_once_and_is_finished_in_steps(mem, path, how):
     space = mem.namespace("big")
     await space.set_many(dict.fromkeys(range(5000), 1), tags=["t"], durable=True)
     await warm(mem, lambda: space.get(4999))
     dropping = asyncio.ensure_future(getattr(space, how)(*["t"] * (how == "invalidate")))
-    await asyncio.sleep(0)
-    assert mem.stats().l1_entries > 3000
+    with mem._engine.runtime.lock:  # which holds the later steps back
+        await asyncio.sleep(0)
+        assert mem.stats().l1_entries > 3000
     assert await space.get(4999) is None
     await space.set(4998, "new")
     await dropping

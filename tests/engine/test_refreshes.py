@@ -199,7 +199,7 @@ async def test_a_store_that_does_not_open_is_tried_again_with_nobody_waiting(mak
         await mem.open()
     (tmp_path / "later").mkdir()
     await mem.get_or_set("k", Loader("unstored"), on_store_error="load")
-    await until(mem._engine.runtime.serves)
+    await until(lambda: mem._engine.runtime.serving)
     assert await mem.get_or_set("k", Loader("stored"), on_store_error="load") == await mem.get("k") == "stored"
 
 

@@ -2,8 +2,7 @@
 
 from itertools import count
 
-from tieredmem import StoreError
-from tieredmem._stores.servers.shard_commits import Outcome, Verdict
+from tieredmem import OutcomeUnknownError, StoreError
 
 
 def shard_of(namespace):
@@ -22,15 +21,14 @@ class Shards:
     def __init__(self, memory, patch=setattr, polls=True):
         self.down = {}
         backend = memory._engine.backend
-        kind, url = type(backend), backend.url  # the copy that commits at exit shares the URL
-        deliver, read_feed = kind._deliver, backend.read_feed
+        deliver, read_feed = backend._deliver, backend.read_feed
 
-        async def deliver_some(store, commit, parts, outcomes):
-            down = dict(self.down) if store.url is url else {}
-            if reached := {shard: part for shard, part in parts.items() if down.get(shard, True)}:
-                await deliver(store, commit, reached, outcomes)
-            for shard in parts.keys() & down.keys():
-                outcomes[shard] = Outcome(Verdict.DOWN, (), False, error=StoreError("the shard is out of reach"))
+        async def deliver_some(commit, part):
+            if (applies := self.down.get(commit.shard)) is None:
+                return await deliver(commit, part)
+            if applies:
+                await deliver(commit, part)
+            raise OutcomeUnknownError("the shard is out of reach")
 
         async def read_some(position, writer, following=None):
             page = await read_feed(position, writer, following)
@@ -39,6 +37,6 @@ class Shards:
             kept = tuple((position if shard in self.down else page.position)[shard] for shard in range(backend.shards))
             return page._replace(position=kept, down=dict.fromkeys(self.down, StoreError("the shard is out of reach")))
 
-        patch(kind, "_deliver", deliver_some)
+        patch(backend, "_deliver", deliver_some)
         if polls:
             patch(backend, "read_feed", read_some)

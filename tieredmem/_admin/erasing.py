@@ -1,23 +1,22 @@
 """Erasing a namespace, and taking what was deleted out of the files."""
 
-import asyncio
 from time import perf_counter
 
 from .._codec import paths
 from .._core.index import SNAPSHOT, SNAPSHOT_TAG
 from .._engine.engine import Engine
 from .._model import Clear, Erase
+from .._threads.waiting import pause
 
 
 async def erase(engine: Engine, path: bytes, scrub: bool) -> None:
     started = perf_counter()
-    if engine.runtime.serves():
+    with engine.runtime.lock:
         engine.jobs.cancel_under(path)
-    for log in engine.writer.erasure_logs:
-        log.append(path)
-    # Shards can refuse a commit apart, and an erasure that reaches them all must not be sent to one twice.
-    alone = engine.store.shards != 1 and paths.spans_partitions(path)
-    if (committed := engine.writer.write_all((Erase(path, alone * engine.writer.room),), durable=True)) is not None:
+        for log in list(engine.writer.erasure_logs.values()):
+            log.append(path)
+        committed = engine.writer.write_all((Erase(path),), durable=True)
+    if committed is not None:
         await committed
     engine.meter.time("erase", "l3", perf_counter() - started)
     # Another process places the erasure in its own time only so exactly, and must not take a later write for earlier.
@@ -27,10 +26,9 @@ async def erase(engine: Engine, path: bytes, scrub: bool) -> None:
     if scrub or engine.backend.file is None:  # otherwise a later scrub does it
         await engine.warmer.forget()
     if scrub:
-        await engine.runtime.ready()
         await engine.scrubber.scrub(path)
     while (left := certain_at - perf_counter()) > 0:
-        await asyncio.sleep(left)
+        await pause(left)
 
 
 async def scrub(engine: Engine) -> None:
@@ -40,7 +38,6 @@ async def scrub(engine: Engine) -> None:
         await engine.warmer.forget()
         await engine.writer.commit(sync=True)
         await _delete_snapshots(engine)  # only now, so that one that is begun afterwards sees our deletions
-        await engine.runtime.ready()
         await engine.scrubber.scrub(None)
 
 

@@ -1,11 +1,12 @@
 """Files that appear whole or not at all, readable by their owner only, and never in a store's place."""
 
-import asyncio
 import os
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import IO, Any
+
+from .._threads.waiting import offload
 
 File = str | os.PathLike[str] | IO[Any]
 
@@ -49,7 +50,7 @@ async def drafting(target: str | os.PathLike[str], store: str | None) -> AsyncIt
     draft = _begin(path, store)  # not on a thread, where a cancellation would orphan it
     try:
         yield draft
-        await asyncio.to_thread(_publish, draft, path)
+        await offload(_publish, draft, path)
     except BaseException:
         with suppress(OSError):
             os.unlink(draft)

@@ -28,8 +28,8 @@ async def import_(engine: Engine, path: bytes, source: File, progress: Progress 
     began, erased = monotonic(), list[bytes]()
     with ExitStack() as stack:
         logs = engine.writer.erasure_logs
-        logs.append(erased)
-        stack.callback(lambda: logs.pop(next(at for at, log in enumerate(logs) if log is erased)))
+        logs[id(erased)] = erased
+        stack.callback(logs.pop, id(erased))
         await engine.runtime.ready()
         if isinstance(source, str | os.PathLike):
             refuse_store(name := os.path.expanduser(source), engine.backend.file)
@@ -59,8 +59,10 @@ async def _write(
     values = 0
     try:
         while (ops := await asyncio.to_thread(next, pages, None)) is not None:
-            kept = [op for op in ops if not op.path.startswith(tuple(erased))] if erased else ops
-            if (waiter := engine.writer.write_all(kept, durable=False, issued=began)) is not None:
+            with engine.runtime.lock:
+                kept = [op for op in ops if not op.path.startswith(tuple(erased))] if erased else ops
+                waiter = engine.writer.write_all(kept, durable=False, issued=began)
+            if waiter is not None:
                 await waiter
             values += (count := _values_in(ops))
             progress(count)

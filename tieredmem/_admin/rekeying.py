@@ -39,7 +39,6 @@ async def rekey(engine: Engine, cipher: Cipher, progress: full_scan.Progress = l
             await store.rewrite(rewrites)
         changed += len(rewrites)
         progress(len(page))
-    await engine.runtime.ready()
     await engine.scrubber.scrub(None)
     if not await store.swap_key_use(begun, KeyUse((key,))):
         raise EncryptionKeyError("another process wrote with an old key meanwhile, so that is still needed; try again")

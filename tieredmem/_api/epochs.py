@@ -1,12 +1,12 @@
 """A namespace's epoch is the version of a hidden entry, which an erasure deletes like any other."""
 
-import asyncio
 from collections.abc import Sequence
 
 from .._codec import paths
 from .._core.atomics import Atomic, Snapshot
 from .._engine.engine import Engine
 from .._model import NEVER, Op, Put
+from .._threads.waiting import Waiter
 
 EPOCH_KEY = "epoch"
 
@@ -25,6 +25,6 @@ async def begin(engine: Engine, owner: bytes) -> int:
         stored = state.get(*address, 0.0)
         return ((Put(*address, fresh),), fresh.version) if stored is None else ((), stored.version)
 
-    atomic = Atomic((address,), compute, asyncio.get_running_loop().create_future())
+    atomic = Atomic(address[0], (address,), compute, Waiter())
     epoch: int = await engine.writer.atomically(atomic, durable=False)
     return epoch

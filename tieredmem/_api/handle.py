@@ -1,6 +1,5 @@
 """What every handle has: a memory, a path in it, and perhaps no right to write."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from .._core.delta import OP_BYTES
 from .._engine.engine import Engine
 from .._identity.functions import Identities, Place
 from .._model import NEVER, Address, Append, Item, Op, Put, Trim
+from .._threads.waiting import Waiter
 from ..errors import ReadOnlyError
 
 
@@ -91,14 +91,13 @@ class Handle(Place):
         oldest: bool = False,
         issued: float = NEVER,
     ) -> Any:
-        """Run `compute` in the flusher, perhaps more than once, and return the result of the run that lands.
+        """Run `compute` on the memory's thread, perhaps more than once, and return the result of the run that lands.
 
         `reads` and `logs` must name all that it looks at, and at least one thing. `writes` names the keys that it may
         write, which keeps loaders' results away from them meanwhile. `size` is the bytes that it holds. `oldest`
         says which end of the logs it looks at. `issued` is when the work that it belongs to began, if that was earlier.
         """
-        future = asyncio.get_running_loop().create_future()
-        atomic = Atomic(reads, compute, future, writes, logs, size + 2 * OP_BYTES, oldest, issued)
+        atomic = Atomic(self._path, reads, compute, Waiter(), writes, logs, size + 2 * OP_BYTES, oldest, issued)
         return await self._finish(operation, self._writable().writer.atomically(atomic, durable is not False), True)
 
 

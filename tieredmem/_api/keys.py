@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass, field
-from threading import get_ident
 from time import perf_counter
 from typing import Any, TypeVar, overload
 
@@ -88,14 +87,15 @@ class Keys(Handle):
             pass
         else:  # `Tiers.hit`, inlined for speed
             tiers = self._tiers
-            if get_ident() == tiers.open_to and (entry.deadline is None or entry.deadline > tiers.clock()):
-                tiers.reads.append(entry)
-                if entry.decode is type:  # both are None
-                    return entry.payload
-                decode = entry.decode
-                if type is None:
-                    return decode(entry.payload)  # type: ignore[misc]
-                return expect(type)(entry.payload if decode is None else decode(entry.payload))
+            if tiers.open:
+                deadline, payload, decode = entry.deadline, entry.payload, entry.decode
+                if deadline is None or deadline > tiers.clock():
+                    tiers.reads.append(entry)
+                    if decode is type:  # both are None
+                        return payload
+                    if type is None:
+                        return decode(payload)  # type: ignore[misc]
+                    return expect(type)(payload if decode is None else decode(payload))
         checked = None if type is None else expect(type)
         value = (await self._engine.keys.get(self._path, checks.key(key)))[1]
         if not self._entries:
@@ -119,20 +119,15 @@ class Keys(Handle):
         """
         if isinstance(keys, str | bytes):
             checks.keys(keys)
-        entries, hit = self._entries, self._tiers.hit
-        found, rest = {}, {}
-        for key in keys:
-            entry = entries.get(key if type(key) is str else checks.key(key))
-            if key not in found:
-                found[key] = value = MISS if entry is None else hit(entry)
-                if value is MISS:
-                    rest[key] = checks.key(key)
-        if not rest and found:
+        given = list(keys)
+        with self._engine.runtime.lock:  # so that no write comes between the hits
+            found = self._tiers.hit_all(self._entries, given)
+        if found:
             return found
-        answers = await self._engine.keys.get_many(self._path, list(dict.fromkeys(rest.values())))
+        texts = {key: checks.key(key) for key in given}
+        answers = await self._engine.keys.get_many(self._path, list(dict.fromkeys(texts.values())))
         self._find_entries()
-        found |= {key: answers[text][1] for key, text in rest.items()}
-        return {key: value for key, value in found.items() if value is not MISS}
+        return {key: value for key, text in texts.items() if (value := answers[text][1]) is not MISS}
 
     async def contains(self, key: Key) -> bool:
         """Tell whether a key is present, without decoding its value.

@@ -107,9 +107,8 @@ class Loading(Keys):
             except DecodeError:
                 pass  # the long way counts it, and loads again
         options = options or load_options(self, ttl, lock=lock, durable=durable)
-        value: T = await self._engine.loads.get(
-            self._path, checks.key(key), LoadRequest(options, loader, checks.tags(tags))
-        )
+        text, request = checks.key(key), LoadRequest(options, loader, checks.tags(tags))
+        value: T = (await self._engine.loads.get(self._path, (text,), request))[text]
         if not self._entries:
             self._find_entries()
         return value
@@ -138,7 +137,7 @@ class Loading(Keys):
             EncodeError: The result cannot be stored.
             StoreError: The store failed, and `on_store_error` is "raise".
         """
-        return await load_many(self, keys, loader, None, tags, options)
+        return await load_many(self, keys, loader, False, tags, options)
 
     @overload
     def cached(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> CachedFunction[P, T]: ...  # type: ignore[overload-overlap]
@@ -224,7 +223,7 @@ def checked_options(space: Keys, call: str, options: Options) -> LoadOptions:
 
 
 async def load_many(
-    space: Keys, keys: Iterable[K], loader: Loader, refresher: Loader | None, tags: Iterable[Key], options: Options
+    space: Keys, keys: Iterable[K], loader: Loader, plain: bool, tags: Iterable[Key], options: Options
 ) -> dict[K, Any]:
     """The loaders and the answer have the keys as they were given."""
     checks.function(loader, "loader")
@@ -233,10 +232,10 @@ async def load_many(
     texts = {key: checks.key(key) for key in keys}
     given = {text: key for key, text in reversed(texts.items())}
 
-    def by_text(call: Loader) -> Callable[[Sequence[str]], Any]:
-        return lambda missing: call([given[text] for text in missing])
+    def by_text(missing: Sequence[str]) -> Any:
+        return loader([given[text] for text in missing])
 
     checked, (engine, path, _) = checked_options(space, "get_or_set_many", options), scope_of(space)
-    request = LoadRequest(checked, by_text(loader), checks.tags(tags), None, True, refresher and by_text(refresher))
-    found = await engine.loads.get_many(path, list(dict.fromkeys(texts.values())), request) if texts else {}
+    request = LoadRequest(checked, by_text, checks.tags(tags), many=True, plain=plain)
+    found = await engine.loads.get(path, list(dict.fromkeys(texts.values())), request) if texts else {}
     return {key: found[text] for key, text in texts.items() if text in found}

@@ -1,12 +1,10 @@
 """A lock across tasks and processes."""
 
-import asyncio
 from contextlib import nullcontext, suppress
-
-import anyio
 
 from .._engine.engine import Engine
 from .._engine.services.locks import Hold
+from .._threads.waiting import shielded
 from ..errors import LockLostError, TieredMemError
 
 
@@ -31,9 +29,9 @@ def hold_of(lease: Lease, engine: Engine) -> Hold | None:
 
 
 class Locked:
-    """One use of a lock. It is no async generator, which a loop would close as it ends, under a thread's feet."""
+    """One use of a lock."""
 
-    def __init__(self, engine: Engine, path: bytes, name: str, ttl: float, timeout: float | None) -> None:
+    def __init__(self, engine: Engine, path: bytes, name: str, ttl: float, timeout: float) -> None:
         self._engine = engine
         self._address = path, name
         self._ttl = ttl
@@ -41,10 +39,13 @@ class Locked:
         self._hold: Hold | None = None
 
     async def __aenter__(self) -> Lease:
+        return await self.enter(None)
+
+    async def enter(self, owner: object) -> Lease:
         await self._engine.runtime.ready()
         if self._hold is not None:
             raise RuntimeError("what lock() returns is for one use; call it again")
-        self._hold = self._engine.locks.hold(*self._address, self._ttl)
+        self._hold = self._engine.locks.hold(*self._address, self._ttl, owner)
         await self._hold.acquire(self._timeout)
         return Lease(self._engine, self._hold)
 
@@ -52,7 +53,24 @@ class Locked:
         assert self._hold is not None
         released = self._hold.release()
         with suppress(TieredMemError) if kind else nullcontext():  # the body's error says more
-            with anyio.CancelScope(shield=True):
-                await asyncio.shield(released)
+            with shielded():
+                await released.wait()
             if not released.result():
                 raise LockLostError(f"the lock's lease of {self._ttl:g} s ran out while it was held")
+
+
+class SyncLocked:
+    """One use of a lock, for a plain `with`.
+
+    Ctrl-C can come between that statement and either method. The statement then drops this, and the lock is released.
+    """
+
+    def __init__(self, engine: Engine, locked: Locked) -> None:
+        self._runtime = engine.runtime
+        self._locked = locked
+
+    def __enter__(self) -> Lease:
+        return self._runtime.block(self._locked.enter(self))
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._runtime.block(self._locked.__aexit__(kind))

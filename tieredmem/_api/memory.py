@@ -18,6 +18,7 @@ from .._codec.kinds import BUILT_IN
 from .._engine.engine import Engine, Settings
 from .._model import NEVER
 from .._stores import NoStore, make_store
+from .._threads import native
 from ..metrics._stats import Stats
 from .blocking import SyncNamespace, blocking
 from .namespace import Namespace
@@ -27,12 +28,13 @@ Location = str | os.PathLike[str]
 MiB = 2**20
 
 _NO_STORE: Any = object()  # not None, which is what a setting that was never made gives
+_switching = native.make_module_lock()
 
 
 class TieredMemory(Namespace):
     """Two tiers in RAM over a store. It is also the root `Namespace`.
 
-    Making one does no I/O and needs no event loop. It opens on first use, and belongs to that loop until it is closed.
+    Making one does no I/O and needs no event loop. It opens on first use, and any threads and loops may share it.
     `async with` opens and closes it, and does not nest.
 
     Args:
@@ -135,16 +137,10 @@ class TieredMemory(Namespace):
         engine = self._engine
         if store is not _NO_STORE:
             backend = make_store(store, engine.settings.disk_bytes)
-            with engine.runtime.claim():
-                left_over = engine.runtime.owner is None and engine.cache.buffer.unfinished
-            if left_over:
-                await self.close()  # an earlier loop has left writes for the old store
-            with engine.runtime.claim():
-                if engine.runtime.owner is None:
-                    engine.connect(backend)
-                    self._location = os.fspath(store)
-                elif os.fspath(store) != self._location:
+            with _switching:
+                if os.fspath(store) != self._location and not engine.switch_to(backend):
                     raise RuntimeError("the memory is open on another store; close it first")
+                self._location = os.fspath(store)
         await engine.lifecycle.open()
 
     async def close(self) -> None:
@@ -234,7 +230,7 @@ class TieredMemory(Namespace):
         Returns:
             The figures.
         """
-        return self._engine.stats()
+        return self._engine.readings.stats()
 
     def hit_curve(self) -> dict[float, float]:
         """Estimate the share of reads that RAM would answer at other budgets.
@@ -242,9 +238,9 @@ class TieredMemory(Namespace):
         Returns:
             The share at 0.25, 0.5, 1, 2, 4 and 8 times the budgets, or an empty dict if too little has been seen.
         """
-        if self._engine.runtime.serves_this_thread():
+        with self._engine.runtime.lock:
             self._tiers.count_reads()
-        return self._engine.hit_curve()
+        return self._engine.readings.hit_curve()
 
     @overload
     def register(
@@ -312,7 +308,8 @@ class TieredMemory(Namespace):
             if not isinstance(cls, type) or cls in BUILT_IN:
                 raise TypeError("register takes a class that is not already stored natively")
             if self._engine.codec.classes.register(cls, name, version, migrate, immutable, encode, decode):
-                self._engine.cache.drop_entries()  # they may hold objects that the earlier registration built
+                with self._engine.runtime.lock:
+                    self._engine.cache.drop_entries()  # they may hold objects that the earlier registration built
             return cls
 
         return register if cls is None else register(cls)

@@ -107,7 +107,7 @@ class Namespace(Calls):
     def lock(
         self, name: Key, *, ttl: Duration = 30, timeout: Duration | None = None
     ) -> AbstractAsyncContextManager[Lease]:
-        """Exclude other tasks and processes in an `async with` block.
+        """Exclude other tasks, threads and processes in an `async with` block.
 
         The holder sees all that earlier holders wrote. The lock is not re-entrant.
 
@@ -131,7 +131,7 @@ class Namespace(Calls):
             raise ValueError("a lock's ttl must be finite")
         patience = NEVER if timeout is None else checks.seconds(timeout, "timeout", zero=True)
         name = "lock " + checks.key(name, "lock name")
-        return Locked(self._writable(), self._path, name, lease, None if patience == NEVER else patience)
+        return Locked(self._writable(), self._path, name, lease, patience)
 
     async def export(self, target: File, *, skip_damaged: bool = False) -> int:
         """Write this namespace and all below it as JSON Lines, unencrypted.

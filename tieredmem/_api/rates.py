@@ -127,13 +127,13 @@ class Rates(Keys):
         """Tell whether the bucket's time is in the future by the same clock that gave it."""
         engine = self._engine
         one_machine = engine.backend.file is not None and engine.tiers.clock is time.time
-        return now < bucket.since and (one_machine or bucket.writer == engine.cache.buffer.writer)
+        return now < bucket.since and (one_machine or bucket.writer == engine.cache.writer)
 
     async def _admit(self, key: str, limit: int, per: float, cost: float) -> RateLimit:
         cache, path = self._engine.cache, self._path
 
         def compute(snapshot: Snapshot) -> tuple[Sequence[Op], RateLimit]:
-            now, me = cache.now(), cache.buffer.writer
+            now, me = cache.now(), cache.writer
             stored = snapshot.get(path, key, now)
             buckets = _buckets(_UNUSED if stored is None else cache.decode(stored.data), limit, per)
             bucket = found = buckets.pop((limit, per), _Bucket(limit, per, now, 0.0, me))

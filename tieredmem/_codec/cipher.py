@@ -13,6 +13,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from .._extras import needs_extra
+from .._threads import native
 
 Ring = tuple[bytes, ...]  # the fingerprints of the keys that can be read with. The first one writes
 
@@ -24,6 +25,8 @@ _SALT_AT = len(_MARKER) + FINGERPRINT_BYTES
 _NONCE_AT = _SALT_AT + 12
 _TEXT_AT = _NONCE_AT + 12
 _VALUES_PER_SALT = 2**24
+
+_lock = native.make_module_lock()
 
 
 class Cipher:
@@ -41,6 +44,7 @@ class Cipher:
         self._algorithm, self._invalid = AESGCM, InvalidTag
         self._keys: dict[bytes, Any] = {_derive(key, b"fingerprint")[:FINGERPRINT_BYTES]: key for key in listed}
         self._subkeys: LRUCache[bytes, AESGCM] = LRUCache(256)
+        self._last: tuple[bytes, Any] = b"", None  # the header that was read last, and its subkey
         self._left = 0
         self.ring: Ring = tuple(self._keys)
         self.naming_keys = [_derive(key, b"names") for key in listed]  # for digests, which are stored unencrypted
@@ -53,12 +57,15 @@ class Cipher:
         return data.startswith(_MARKER + self.ring[0])
 
     def encrypt(self, data: bytes, place: bytes) -> bytes:
-        if not self._left:
-            self._header = _MARKER + self.ring[0] + os.urandom(_NONCE_AT - _SALT_AT)
-            self._writing, self._left = self._subkey(self._header), _VALUES_PER_SALT
+        if self._left <= 0:
+            header = _MARKER + self.ring[0] + os.urandom(_NONCE_AT - _SALT_AT)
+            self._writing = header, self._subkey(header)  # one pair, since any thread may be encrypting
+            self._left = _VALUES_PER_SALT
         self._left -= 1
+        header, subkey = self._writing
         nonce = os.urandom(_TEXT_AT - _NONCE_AT)
-        return self._header + nonce + self._writing.encrypt(nonce, data, place)  # type: ignore[no-any-return]
+        encrypted: bytes = subkey.encrypt(nonce, data, place)
+        return header + nonce + encrypted
 
     def decrypt(self, data: bytes, place: bytes) -> bytes:
         """Empty if it was changed or moved, or if its key is missing."""
@@ -66,10 +73,17 @@ class Cipher:
             return data if PLAIN in self.ring else b""
         header = data[:_NONCE_AT]
         try:
-            subkey = self._subkeys.get(header) or self._subkeys.setdefault(header, self._subkey(header))
-            return subkey.decrypt(data[_NONCE_AT:_TEXT_AT], memoryview(data)[_TEXT_AT:], place)
+            last = self._last
+            subkey = last[1] if last[0] == header else self._recent_subkey(header)
+            return subkey.decrypt(data[_NONCE_AT:_TEXT_AT], memoryview(data)[_TEXT_AT:], place)  # type: ignore[no-any-return]
         except (KeyError, ValueError, self._invalid):
             return b""
+
+    def _recent_subkey(self, header: bytes) -> Any:
+        with _lock:
+            subkey = self._subkeys.get(header) or self._subkeys.setdefault(header, self._subkey(header))
+        self._last = header, subkey
+        return subkey
 
     def _subkey(self, header: bytes) -> Any:
         return self._algorithm(_derive(self._keys[header[len(_MARKER) : _SALT_AT]], b"value" + header[_SALT_AT:]))

@@ -10,11 +10,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from .._threads import native
 from ..errors import DecodeError, EncodeError
 from . import names
 from .annotations import Fields, has_fields
 from .converters import Convert, converters
 from .registration import Migrate, Registration, Unbuilt
+
+_changing = native.make_module_lock()  # a registration can begin in any thread's read or write
 
 
 class UnsettledError(DecodeError):
@@ -82,14 +85,15 @@ class Classes:
                 return other.implied or other.name == known.name
             return other.name == known.name and other.shape == known.shape
 
-        if any(other.name == known.name and other.cls is not known.cls for other in self._namesakes(known.name)):
-            self._twinned.add(known.name)
-        for short in {names.short_name(known.name), names.short_name(known.default_name)}:
-            kept = [other for other in self._by_short_name.get(short, ()) if not is_replaced(other)]
-            self._by_short_name[short] = [*kept, known]
-        self.by_type[known.cls] = known
-        self._settled = {}
-        self._imply_annotated(known)
+        with _changing:
+            if any(other.name == known.name and other.cls is not known.cls for other in self._namesakes(known.name)):
+                self._twinned.add(known.name)
+            for short in {names.short_name(known.name), names.short_name(known.default_name)}:
+                kept = [other for other in self._by_short_name.get(short, ()) if not is_replaced(other)]
+                self._by_short_name[short] = [*kept, known]
+            self.by_type[known.cls] = known
+            self._settled = {}
+            self._imply_annotated(known)
 
     def _imply_annotated(self, known: Registration) -> None:
         if known.fields is not None and known.fields.unresolved:
@@ -99,8 +103,9 @@ class Classes:
     def _use(self, known: Registration) -> None:
         """Read the annotations once more, since they may name a class that was defined after the registration."""
         if known.fields is not None and not known.fields.used:
-            known.fields.used = True
-            self._imply_annotated(known)
+            with _changing:
+                self._imply_annotated(known)
+                known.fields.used = True
 
     def _namesakes(self, name: str) -> list[Registration]:
         return self._by_short_name.get(names.short_name(name), [])
@@ -139,10 +144,11 @@ class Classes:
     def settled(self, name: str) -> Registration:
         """Return the one class that answers to a name. Raises UnsettledError if that takes more than the name."""
         if (known := self._settled.get(name)) is None:
-            found = self._answering_to(name)
-            if len(found) != 1 or found[0].name in self._twinned:
-                raise UnsettledError
-            known = self._settled[name] = found[0]
+            with _changing:
+                found = self._answering_to(name)
+                if len(found) != 1 or found[0].name in self._twinned:
+                    raise UnsettledError
+                known = self._settled[name] = found[0]
         return known
 
     def _answering_to(self, name: str) -> list[Registration]:

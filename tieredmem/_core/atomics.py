@@ -7,12 +7,11 @@ one comparison.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from .._model import NEVER, Address, Commit, Erase, LogPage, Op, Put, Record, Touch
+from .._model import NEVER, Address, Clear, Commit, Erase, LogOp, LogPage, Op, Put, Record, Touch
 from .delta import OP_BYTES, UNKNOWN, Delta, log_ops, op_size, overlay
 from .erasures import Erasures
 from .loghead import LogHead
@@ -33,13 +32,26 @@ class Snapshot:
         self.expected_logs: dict[Address, int] = {}
         self._entries = entries
         self._pages = logs
+        self._views: dict[Address, LogView] = {}  # kept current, so that many pops of one log cost little each
+        self._heads: dict[Address, LogHead] = {}
+
+    def add(self, op: Op) -> None:
+        """Plan a write, which later atomics see."""
+        self.planned.add(op, op_size(op))
+        if isinstance(op, LogOp):
+            for known in (self._views.get((op.path, op.key)), self._heads.get((op.path, op.key))):
+                if known is not None:
+                    known.apply(op)
+        elif isinstance(op, Clear | Erase):
+            self._views, self._heads = {}, {}
 
     def erased(self, paths: Iterable[bytes]) -> "Snapshot":
         """Return a view in which these namespaces are empty."""
-        view, erasing = copy(self), Delta()
+        view = Snapshot(self.deltas[0], self._entries, self._pages)
+        view.expected, view.expected_logs = self.expected, self.expected_logs
         for path in paths:
-            erasing.add(Erase(path), 0)
-        view.deltas += (erasing,)
+            view.add(Erase(path))
+        view.deltas = (*self.deltas, view.planned)
         return view
 
     def get(self, path: bytes, key: str, now: float) -> Record | None:
@@ -50,15 +62,19 @@ class Snapshot:
         return record if record is not None and record.expires > now else None
 
     def log(self, path: bytes, key: str) -> LogView:
-        view = LogView(self._page((path, key), False), 0)
-        for op in log_ops(self.deltas, path, key):
-            view.apply(op)
+        view = self._views.get((path, key))
+        if view is None:
+            view = self._views[path, key] = LogView(self._page((path, key), False), 0)
+            for op in log_ops(self.deltas, path, key):
+                view.apply(op)
         return view
 
     def log_head(self, path: bytes, key: str) -> LogHead:
-        head = LogHead(self._page((path, key), True))
-        for op in log_ops(self.deltas, path, key):
-            head.apply(op)
+        head = self._heads.get((path, key))
+        if head is None:
+            head = self._heads[path, key] = LogHead(self._page((path, key), True))
+            for op in log_ops(self.deltas, path, key):
+                head.apply(op)
         return head
 
     def _page(self, address: Address, oldest: bool) -> LogPage:
@@ -72,6 +88,7 @@ class Snapshot:
 class Atomic:
     """Operations that depend on what is stored, computed when their turn comes and again if that has changed."""
 
+    path: bytes  # in the shard that it writes to
     reads: Sequence[Address]
     compute: Callable[[Snapshot], tuple[Sequence[Op], Any]]  # the operations, and the caller's result
     waiter: Any  # the engine's, for the caller. If it is `done()` the caller has given up, and this is withdrawn
@@ -80,11 +97,6 @@ class Atomic:
     size: int = OP_BYTES
     oldest: bool = False  # it reads their oldest items, not their newest
     issued: float = NEVER  # as for an operation
-
-    @property
-    def path(self) -> bytes:
-        """Of something that it touches. On a store with several shards, the rest is in the same one."""
-        return (self.reads or self.logs)[0][0]
 
     def run(self, snapshot: Snapshot, erasures: Erasures) -> tuple[Sequence[Op], Any]:
         """Compute it. Where an erasure has beaten it, it finds nothing and leaves nothing."""
@@ -106,20 +118,12 @@ class Plan:
     outcomes: list[tuple[Atomic, Any, BaseException | None]] = field(default_factory=list)
     deltas: tuple[Delta, ...] = ()
 
-    def part(self, wanted: Callable[[bytes], bool]) -> "Plan":
-        return Plan(
-            replace(self.commit, ops=[op for op in self.commit.ops if wanted(op.path)]),
-            [op for op in self.effects if wanted(op.path)],
-            [outcome for outcome in self.outcomes if wanted(outcome[0].path)],
-            self.deltas,
-        )
-
     def run(self, script: Sequence[Op | Atomic], snapshot: Snapshot, erasures: Erasures) -> None:
         """Add writes and atomics to the commit, in order."""
         for step in script:
             if not isinstance(step, Atomic):
                 if not (isinstance(step, Put | Touch) and step.guard is not None and step.guard.broken):
-                    snapshot.planned.add(step, op_size(step))
+                    snapshot.add(step)
             elif not step.waiter.done():
                 try:
                     effects, result = step.run(snapshot, erasures)
@@ -127,7 +131,7 @@ class Plan:
                     self.outcomes.append((step, None, error))  # true only if the expectations are
                     continue
                 for op in effects:
-                    snapshot.planned.add(op, op_size(op))
+                    snapshot.add(op)
                 self.effects += effects
                 self.outcomes.append((step, result, None))
         self.commit.issued = min(self.commit.issued, *map(issued_of, script))

@@ -1,10 +1,15 @@
 """The tiers, the write buffer and the watches, kept in step.
 
 The invariant is that the tiers equal the store with the buffer laid over it, as of the feed's position. So our own
-writes come in through `accept`, and every other cause of staleness through `invalidate`.
+writes come in through `accept`, and every other cause of staleness through `invalidate`. The caller holds the lock.
+
+Ctrl-C, or any signal's handler, can raise at any point of a change that runs on the main thread. The write is then
+finished, and the tiers start again empty, since they may be half changed.
 """
 
-from collections.abc import Callable
+import secrets
+from collections.abc import Callable, Sequence
+from sys import getsizeof
 from typing import Any
 
 from .._codec import paths
@@ -16,22 +21,26 @@ from .._model import (
     Cause,
     Change,
     Clear,
+    Committed,
     Erase,
     Invalidate,
     LogOp,
     Op,
+    Position,
     Put,
     Record,
     Touch,
     Trim,
     describe,
+    is_wide,
     versions,
 )
 from ..errors import DecodeError
 from ..metrics._stats import Counts
-from .buffer import Buffer
+from .atomics import Atomic, Plan
+from .buffer import Buffer, Segment
 from .curve import Reads
-from .delta import UNKNOWN, overlay
+from .delta import UNKNOWN, Delta, changes_log, op_size, overlay
 from .entry import MAIN, WINDOW, Entry
 from .erasures import Erasures
 from .freshness import Freshness
@@ -39,28 +48,51 @@ from .interest import Interest
 from .logview import LogView
 from .payloads import NO_VALUE
 from .score import disk_rank
-from .tiers import MISS, Tiers
+from .tiers import MISS, Tiers, View
 
-Answer = tuple[Entry | Record | None, Any]  # a Record if it has expired. The value is then MISS, as it is for None
+Answer = tuple[
+    Record | None, Any
+]  # the value is MISS if the record has expired. Only then is its data sure to be there
 
 
 class Cache:
     """All that a memory knows without asking its store."""
 
-    def __init__(self, codec: Codec, tiers: Tiers, counts: Counts, purging: Callable[[], None]) -> None:
-        """`purging` is called when the tiers have work left for `Tiers.purge_some`."""
+    def __init__(
+        self, codec: Codec, tiers: Tiers, counts: Counts, shard_of: Callable[[bytes], int], selective: bool,
+        purging: Callable[[], None],
+    ) -> None:  # fmt: skip
+        """A `selective` feed can leave out partitions. `purging` hears that there is work for `Tiers.purge_some`."""
         self.codec = codec
         self.tiers = tiers
         self.counts = counts
-        self.buffer = Buffer()
+        self.writer = secrets.randbits(62) + 1  # under which the store numbers our commits
+        self.buffers = [Buffer()]  # one for each shard
         self.freshness = Freshness()
+        self.freshness.interest = Interest() if selective else None
+        self._shard_of = shard_of
         self._purging = purging
 
-    def follow_partitions(self, selective: bool) -> None:
-        """For a new store, which has a feed that can leave out partitions or has not."""
-        self.freshness.interest = self.tiers.spaces.interest = Interest() if selective else None
-        for space in self.tiers.spaces.by_path.values():
-            self.tiers.spaces.follow(space)
+    def open(self, position: Position, shards: int) -> None:
+        """Start to follow a store. The tiers may be left from another, or from the parent of a forked process."""
+        if shards != len(self.buffers):
+            self.buffers = [Buffer() for _ in range(shards)]
+        if self.tiers.spaces.interest is not self.freshness.interest or self.tiers.l1.count or self.tiers.l2.count:
+            self.tiers.start_afresh(self.freshness.interest)
+        self.freshness.position = position
+        self.reset()
+
+    def buffer_of(self, path: bytes) -> Buffer:
+        buffers = self.buffers
+        return buffers[0] if len(buffers) == 1 else buffers[self._shard_of(path)]
+
+    def deltas(self, path: bytes) -> tuple[Delta, ...]:
+        """Return the queued writes that may concern a path, oldest first."""
+        buffers = self.buffers
+        return buffers[0].deltas if len(buffers) == 1 else buffers[self._shard_of(path)].deltas
+
+    def all_deltas(self) -> tuple[Delta, ...]:
+        return tuple(delta for buffer in self.buffers for delta in buffer.deltas)
 
     def now(self) -> float:
         return self.tiers.clock()
@@ -89,30 +121,32 @@ class Cache:
     def peek(self, path: bytes, key: str) -> Record | None:
         """The key's record, even if expired, or UNKNOWN. It counts no read."""
         entry = self.tiers.find(path, key)
-        return overlay(self.buffer.deltas, path, key) if entry is None else self.tiers.record(entry)
+        return overlay(self.deltas(path), path, key) if entry is None else self.tiers.record(entry)
 
     def look_up(self, path: bytes, key: str) -> tuple[Answer | None, str]:
         """For a caller who has passed the gate: the answer, if RAM has it, and the tier that gave it or must."""
         tiers = self.tiers
         entry = tiers.find(path, key)
         if entry is None:
-            record = overlay(self.buffer.deltas, path, key)
+            record = overlay(self.deltas(path), path, key)
             return (
                 (None, "l3") if record is UNKNOWN else (self.deliver(path, key, record, record is not None), "buffer")
             )
         tier = "l1" if entry.place is MAIN or entry.place is WINDOW else "l2"
+        stale, tags, maker = (0.0, (), ANYONE) if entry.extra is None else (entry.stale, entry.tags, entry.maker)
+        record = tuple.__new__(Record, (b"", entry.version, entry.expires, entry.importance, stale, tags, None, maker))
         try:
             if (value := tiers.hit(entry, True)) is not MISS:
-                return (entry, value), tier
+                return (record, value), tier
             if not entry.version or entry.expires <= tiers.clock():
                 self.counts.misses += 1
                 return (tiers.record(entry), MISS), "miss"
-            record = Record(
-                b"", entry.version, entry.expires, entry.importance, entry.stale, entry.tags, None, entry.maker
-            )
             value = tiers.promote(entry)  # which may drop the entry again
         except DecodeError:
             self.counts.decode_errors += 1
+            raise
+        except BaseException:
+            self.recover()
             raise
         self.counts.l2_hits += tier == "l2"
         return (record, value), tier
@@ -124,23 +158,109 @@ class Cache:
             return self.note(path, key, record, admit and record is None), MISS
         value = self.decode(record.data)
         self.counts.l3_hits += 1
-        if admit:
-            self.tiers.put(path, key, record, value, True)
+        try:
+            if admit:
+                self.tiers.put(path, key, record, value, True)
+        except BaseException:
+            self.recover()
+            raise
         return record, value
 
     def note(self, path: bytes, key: str, record: Record | None, admit: bool) -> Record | None:
         """`deliver`, without decoding or counting."""
-        if admit and record is None:
-            self.tiers.put_absent(path, key)
-        elif admit and record is not None and record.expires > self.now():
-            self.tiers.put(path, key, record)
+        try:
+            if admit and record is None:
+                self.tiers.put_absent(path, key)
+            elif admit and record is not None and record.expires > self.now():
+                self.tiers.put(path, key, record)
+        except BaseException:
+            self.recover()
+            raise
         return record
+
+    def alias(self, path: bytes, key: str, maker: bytes, table: dict[Any, Entry], name: Any) -> None:
+        """List a key's entry in a cached function's table too, if that function may be served it."""
+        try:
+            entry = self.tiers.find(path, key)
+            if entry is not None and entry.maker in (maker, ANYONE):
+                self.tiers.alias(entry, table, name, _size(name))
+        except BaseException:
+            self.recover()
+            raise
+
+    def keep_view(self, path: bytes, key: str, view: View, outcome: int) -> None:
+        try:
+            self.tiers.put_view(path, key, view, outcome)
+        except BaseException:
+            self.recover()
+            raise
 
     def accept(self, op: Op, size: int, hint: Any = NO_VALUE) -> None:
         """Take a write of `op_size(op)`. `hint` is a put's value, or an append's importance."""
-        self.buffer.add(op, size)
+        buffers = self.buffers
+        if len(buffers) > 1 and not is_wide(op):
+            buffers = [buffers[self._shard_of(op.path)]]
+        try:
+            for buffer in buffers:
+                buffer.add(op, size)
+            self.counts.writes += 1
+            self.show(op, hint)
+        except BaseException:
+            for buffer in buffers:
+                buffer.finish_adding(op, size)
+            self.recover()
+            raise
+
+    def accept_all(self, ops: Sequence[Op], hint: Any = NO_VALUE) -> None:
+        """Take writes that belong together."""
+        done = 0
+        try:
+            for op in ops:
+                self.accept(op, op_size(op), hint)
+                done += 1
+        except BaseException:
+            for op in ops[done:]:
+                for buffer in self.buffers if is_wide(op) else [self.buffer_of(op.path)]:
+                    buffer.finish_adding(op, op_size(op))
+            self.recover()
+            raise
+
+    def accept_atomic(self, atomic: Atomic, sync: bool) -> None:
+        self.buffer_of(atomic.path).add_atomic(atomic, sync)
         self.counts.writes += 1
-        self.show(op, hint)
+
+    def recover(self) -> None:
+        """Drop all that may depend on a change that was cut short. Queued results of loaders stay."""
+        self.freshness.break_all(guards=False)
+        self.tiers.start_afresh(self.freshness.interest)
+
+    def settle(self, buffer: Buffer, plan: Plan, committed: Committed | None) -> Segment:
+        """A buffer's sealed segment is in the store, or needed no commit. Returns the segment."""
+        commit = plan.commit
+        if committed is not None:
+            self.counts.commits += bool(commit.ops)
+            if committed.positions:
+                appends = (op for op in commit.ops if type(op) is Append)
+                for append, first in zip(appends, committed.positions, strict=True):
+                    for offset, item in enumerate(append.items):
+                        item.position = first + offset
+            self.freshness.committed(plan.deltas, commit.number, committed.feed)
+        segment = buffer.retire(None if committed is None else commit)
+        for guard in segment.guards:
+            self.freshness.remove(guard)
+        if plan.effects:
+            self._show_effects(plan, buffer.deltas, (*segment.deltas[1:], *buffer.deltas))
+        return segment
+
+    def _show_effects(self, plan: Plan, queued: tuple[Delta, ...], later: tuple[Delta, ...]) -> None:
+        """Bring the tiers up to date with what the atomics wrote. They already show the plain writes in `later`."""
+        for path, key in {(op.path, op.key) for op in plan.effects if type(op) is Put}:
+            self.show(Put(path, key, overlay((*plan.deltas, *queued), path, key)))
+        for op in plan.effects:
+            if isinstance(op, LogOp) and not changes_log(later, op.path, op.key):
+                self.show(op)
+            elif type(op) is not Put:
+                self.invalidate(describe(op), foreign=False)
 
     def show(self, op: Op, hint: Any = NO_VALUE) -> None:
         """Bring the tiers and the watches up to date with a write of our own."""
@@ -195,7 +315,7 @@ class Cache:
 
     def heed(self, erasures: Erasures) -> None:
         """Drop the queued writes that other processes' erasures have beaten."""
-        for op in self.buffer.drop(erasures.beats):
+        for op in [op for buffer in self.buffers for op in buffer.drop(erasures.beats)]:
             change = describe(op)
             self.invalidate(change._replace(cause=Cause.DROPPED) if change.cause is Cause.WRITTEN else change, False)
 
@@ -220,3 +340,9 @@ class Cache:
                 entry.payload.watch.tell(change, foreign)
                 if entry.payload.useless:
                     self.tiers.discard(space.path, entry.key)
+
+
+def _size(name: Any) -> int:
+    if isinstance(name, type):
+        return 0
+    return getsizeof(name) + (sum(map(_size, name)) if type(name) is tuple else 0)

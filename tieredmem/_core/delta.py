@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._codec import paths
-from .._model import Append, Clear, Erase, Invalidate, LogOp, Op, Put, Record, Touch, Trim
+from .._model import Append, Clear, Erase, Invalidate, LogOp, Op, Put, Record, Remove, Touch, Trim
 
 UNKNOWN: Any = object()  # in place of a record: it depends on what the store holds
 
@@ -29,15 +29,13 @@ def op_size(op: Op) -> int:
         return size + sum(OP_BYTES + len(tag) for tag in record.tags) if record.tags else size
     if type(op) is Append:
         return OP_BYTES + len(op.key) + sum(_ITEM_BYTES + len(item.data) for item in op.items)
-    if type(op) is Erase:
-        return OP_BYTES + op.weight
     return OP_BYTES + len(getattr(op, "key", None) or getattr(op, "tag", ""))
 
 
 class _Changes:
     """What a delta does to one namespace."""
 
-    __slots__ = ("cleared", "invalidated", "keys", "logs", "tagged")
+    __slots__ = ("cleared", "invalidated", "keys", "logs", "removals", "tagged")
 
     def __init__(self, cleared: Clear | None = None) -> None:
         self.cleared = cleared
@@ -45,17 +43,19 @@ class _Changes:
         self.keys: dict[str, Put | Touch] = {}
         self.tagged: dict[str, dict[str, None]] = {}  # keys that were put with a tag, and may still have it
         self.logs: dict[str, list[LogOp]] = {}
+        self.removals = 0  # at least as many as `logs` has for any one log
 
 
 class Delta:
     """The net effect of some writes, and the bytes that they hold."""
 
-    __slots__ = ("bytes", "count", "erased", "spaces")
+    __slots__ = ("_by_partition", "bytes", "count", "erased", "spaces")
 
     def __init__(self) -> None:
         self.spaces: dict[bytes, _Changes] = {}
         self.erased: dict[bytes, Erase] = {}
         self.bytes = self.count = 0
+        self._by_partition: dict[bytes, set[bytes]] | None = None
 
     def add(self, op: Op, size: int) -> None:
         """`size` is `op_size(op)`."""
@@ -63,12 +63,14 @@ class Delta:
         self.count += 1
         path = op.path
         if type(op) is Erase:
-            for below in [below for below in self.spaces if paths.is_within(below, path)]:
+            for below in self._paths_within(path):
                 self._refund_all(self.spaces.pop(below))
             self.erased[path] = op
             return
         changes = self.spaces.get(path)
         if changes is None:
+            if self._by_partition is not None:
+                self._by_partition.setdefault(paths.partition(path), set()).add(path)
             changes = self.spaces[path] = _Changes()
             self.bytes += _SPACE_BYTES + len(path)
         if type(op) is Put:
@@ -101,7 +103,23 @@ class Delta:
             queued = changes.logs.setdefault(op.key, [])
             while queued and type(op) is Trim and op.keep == 0:
                 self._refund(queued.pop())
+            changes.removals += type(op) is Remove
             queued.append(op)
+
+    def _paths_within(self, path: bytes) -> list[bytes]:
+        """Return those that it changes at or below a path. Only a delta that erases lists its paths by partition."""
+        if self._by_partition is None:
+            self._by_partition = {}
+            for each in self.spaces:
+                self._by_partition.setdefault(paths.partition(each), set()).add(each)
+        near = self.spaces if paths.spans_partitions(path) else self._by_partition.get(paths.partition(path), ())
+        return [each for each in near if each in self.spaces and paths.is_within(each, path)]
+
+    def ends_with(self, op: Op) -> bool:
+        """Tell whether this is the last operation on a log. Any other may be added twice."""
+        changes = self.spaces.get(op.path)
+        queued = changes.logs.get(op.key) if changes is not None and isinstance(op, LogOp) else None
+        return bool(queued and queued[-1] is op)
 
     def _refund(self, op: Op) -> None:
         self.bytes -= op_size(op)
@@ -221,6 +239,21 @@ def pending_logs(deltas: Iterable[Delta], path: bytes) -> Iterator[str]:
     for delta in deltas:
         if (changes := delta.spaces.get(path)) is not None:
             yield from changes.logs
+
+
+def changes_log(deltas: Iterable[Delta], path: bytes, key: str) -> bool:
+    """Tell whether `log_ops` has any."""
+    for delta in deltas:
+        changes = delta.spaces.get(path)
+        if delta.erases(path) or (changes is not None and (changes.cleared or key in changes.logs)):
+            return True
+    return False
+
+
+def most_removals(deltas: Iterable[Delta], path: bytes, key: str) -> int:
+    """Return a bound on how many single items they take out of a log."""
+    queued = (delta.spaces[path] for delta in deltas if path in delta.spaces)
+    return sum(min(changes.removals, len(changes.logs.get(key, ()))) for changes in queued)
 
 
 def log_ops(deltas: Iterable[Delta], path: bytes, key: str) -> Sequence[LogOp]:

@@ -2,19 +2,20 @@
 
 Whatever reads the store, runs a loader or keeps an index works from a state that may change meanwhile. The invariant
 is that nothing made from an outdated state enters the tiers or the store. So such work first takes a `Watch`. Every
-change, ours or another process's, passes through `Freshness.notify`, and the work looks at its watch in the same turn
-of the loop in which it uses its result. A key that nobody watches costs a write one look-up.
+change, ours or another process's, passes through `Freshness.notify`, and the work looks at its watch under the lock,
+as it uses its result. A key that nobody watches costs a write one look-up.
 """
 
 import enum
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from .._codec import paths
 from .._model import Cause, Change, Position
-from .delta import Delta, log_ops
+from .delta import Delta, changes_log
 from .interest import Interest
 
 ALL_KEYS = ""  # no key is empty
+_NO_KEY = "\0" * 2000  # too long for one, so that no write finds the watches that mind only erasures
 
 
 class Role(enum.Enum):
@@ -30,16 +31,17 @@ class Role(enum.Enum):
 class Watch:
     """Learns what becomes of one key or log, or of a whole namespace's keys."""
 
-    __slots__ = ("broken", "changed", "committed", "doubtful", "key", "path", "role", "tags")
+    __slots__ = ("broken", "changed", "committed", "doubtful", "key", "path", "role", "tags", "topics")
 
     def __init__(self, path: bytes, key: str, role: Role = Role.READ, tags: tuple[str, ...] | None = None) -> None:
         self.path = path
-        self.key = key
+        self.key = _NO_KEY if role is Role.START else key
         self.role = role
         self.tags = tags  # None if they are not known yet, so that any tag may be one
         self.broken = False
         self.doubtful = False  # at the start: another process has erased the path, perhaps before the work began
         self.changed: set[str] | None = None  # for an index
+        self.topics: list[Hashable] | None = None
         self.committed = 0  # for a log: our last commit that has changed it
 
     def tell(self, change: Change, foreign: bool) -> None:
@@ -60,7 +62,10 @@ class Freshness:
 
     def __init__(self) -> None:
         self.position: Position = 0  # in the feed
-        self.by_path: dict[bytes, dict[str, list[Watch]]] = {}
+        self.by_path: dict[bytes, dict[str, dict[Watch, None]]] = {}
+        # Erasures and tags find their watches by topic. Most watches meet neither, so they are listed on demand.
+        self._by_topic: dict[Hashable, dict[Watch, None]] = {}
+        self._unlisted: dict[Watch, None] = {}
         self.interest: Interest | None = None
 
     def heard_up_to(self, watches: Iterable[Watch]) -> Position:
@@ -71,15 +76,24 @@ class Freshness:
         return self.position
 
     def add(self, watch: Watch) -> Watch:
-        if self.interest is not None and watch.path not in self.by_path:
-            self.interest.hold(watch.path)
-        self.by_path.setdefault(watch.path, {}).setdefault(watch.key, []).append(watch)
+        keys = self.by_path.get(watch.path)
+        if keys is None:
+            if self.interest is not None:
+                self.interest.hold(watch.path)
+            keys = self.by_path[watch.path] = {}
+        keys.setdefault(watch.key, {})[watch] = None
+        self._unlisted[watch] = None
         return watch
 
     def remove(self, watch: Watch) -> None:
         keys = self.by_path[watch.path]
-        keys[watch.key].remove(watch)
-        if not keys[watch.key]:
+        watches = keys[watch.key]
+        del watches[watch]
+        if watch.topics is None:
+            self._unlisted.pop(watch, None)
+        else:
+            self._unlist(watch)
+        if not watches:
             del keys[watch.key]
             if not keys:
                 del self.by_path[watch.path]
@@ -89,33 +103,57 @@ class Freshness:
     def notify(self, change: Change, foreign: bool) -> None:
         for watch in self._concerned(change):
             watch.tell(change, foreign)
+            if watch.broken and watch.topics and watch.role is not Role.INDEX:  # it has nothing more to learn
+                self._unlist(watch)
 
     def committed(self, deltas: tuple[Delta, ...], number: int, feed: tuple[int, int] | None) -> None:
         """Our own commit has landed. `feed` is the stretch of the feed that it took, which we need not read."""
         if feed is not None and feed[0] == self.position:
             self.position = feed[1]
         for watch in self._under([path for path in self.by_path if path.endswith(paths.LOGS)]):
-            if log_ops(deltas, watch.path, watch.key):
+            if changes_log(deltas, watch.path, watch.key):
                 watch.committed = number
 
-    def break_all(self) -> None:
+    def break_all(self, guards: bool = True) -> None:
         for watch in self._under(self.by_path):
-            watch.broken |= watch.role is not Role.START
+            watch.broken |= watch.role is not Role.START and (guards or watch.role is not Role.GUARD)
             watch.doubtful = True
 
     def _concerned(self, change: Change) -> Iterable[Watch]:
         cause, path, names = change
         if cause is Cause.ERASED:
-            return self._under([at for at in self.by_path if path in map(paths.digest, paths.lineage(at))])
+            return self._on_topics([path])
         if path.endswith(paths.BELOW):
-            below = [at for at in self.by_path if at.startswith(paths.parent(path))]
-            return [watch for watch in self._under(below) if watch.tags]
+            tagged = self._on_topics(names)
+            return [watch for watch in tagged if watch.path.startswith(paths.parent(path))]
         keys = self.by_path.get(path)
         if keys is None:
             return ()
-        if cause is Cause.CLEARED or cause is Cause.INVALIDATED:
+        if cause is Cause.INVALIDATED:
+            return self._on_topics([(path, tag) for tag in (*names, None)])
+        if cause is Cause.CLEARED:
             return self._under([path])
         return [watch for name in (*names, ALL_KEYS) for watch in keys.get(name, ())]
+
+    def _on_topics(self, topics: Iterable[Hashable]) -> list[Watch]:
+        """A topic is a path's digest, a tag, or a path with a tag or with None for any."""
+        for watch in self._unlisted:
+            watch.topics = list(map(paths.digest, paths.lineage(watch.path)))
+            if watch.role is not Role.START:
+                tags = (None,) if watch.tags is None else watch.tags
+                watch.topics += [*(watch.tags or ()), *((watch.path, tag) for tag in tags)]
+            for topic in watch.topics:
+                self._by_topic.setdefault(topic, {})[watch] = None
+        self._unlisted = {}
+        return [watch for topic in topics for watch in self._by_topic.get(topic, ())]
+
+    def _unlist(self, watch: Watch) -> None:
+        topics, watch.topics = watch.topics, None
+        for topic in topics or ():
+            if (watches := self._by_topic.get(topic)) is not None:
+                watches.pop(watch, None)
+                if not watches:
+                    del self._by_topic[topic]
 
     def _under(self, watched_paths: Iterable[bytes]) -> Iterator[Watch]:
         return (watch for path in watched_paths for watches in self.by_path[path].values() for watch in watches)

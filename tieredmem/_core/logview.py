@@ -57,6 +57,12 @@ class LogView:
         if self.whole and not self.items:
             self._empty()
 
+    def remember(self, parsed: dict[Item, Parsed]) -> None:
+        for item in self.items:
+            if item in parsed and item not in self.parsed:
+                self.parsed[item] = parsed[item]
+                self.bytes += parsed[item].size
+
     def shorten(self) -> None:
         """Forget what nobody has asked for."""
         while len(self.items) > self.depth + 2:

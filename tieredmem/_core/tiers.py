@@ -3,15 +3,17 @@
 A hit only adds its entry to a list, and the policy hears of it later, before it next has to decide anything. As in
 Caffeine, that read buffer is lossy: of thousands of hits in a row, only the newest count as uses.
 
-Dropping very many entries at once would stall the loop, so a large invalidation becomes a *purge*. It notes the tick,
-and `find` drops any entry that it covers and that has not been written since. While one lasts, the gate stays shut, so
-every read goes through `find`; and `purge_some` works through the rest.
+A hit takes no lock, and all else here needs it. So an entry is marked as not ready while it is changed, and a hit
+reads its parts with no call between them, where no other thread can come in. Writes that belong together are put
+without their values, and so are not ready until a reader has taken the lock.
+
+Dropping very many entries at once would hold the lock for long, so a large invalidation becomes a *purge*. It notes
+the tick, and `find` drops any entry that it covers and that has not been written since. While one lasts, the gate stays
+shut, so every read goes through `find`; and `purge_some` works through the rest.
 """
 
 from collections.abc import Callable, Iterator
 from itertools import islice
-from operator import attrgetter
-from threading import get_ident
 from typing import Any, Final, NamedTuple, Protocol
 
 from .._codec.kinds import SCALARS
@@ -20,6 +22,7 @@ from .._model import NEVER, Record
 from . import payloads
 from .curve import FETCHED, HIT, WRITTEN, HitCurve
 from .entry import MAIN, NO_SPACE, NOT_READY, NOWHERE, WEAK, WINDOW, Entry, Extra, Space, remove_key
+from .interest import Interest
 from .l1 import L1
 from .l2 import L2, held_object
 from .payloads import NO_VALUE
@@ -38,7 +41,6 @@ _SAME_WORTH: Final = 0.78  # a rewrite that keeps this share of its importance f
 _ALIAS_BYTES: Final = 250
 _MOST_ALIASES: Final = 4
 _ANY_SPACE: Final = 2**19  # no namespace costs more
-_hit_parts: Final = attrgetter("deadline", "payload", "decode")  # one step, which no other thread can come between
 
 
 class View(Protocol):
@@ -77,11 +79,16 @@ class Tiers:
     ) -> None:
         """A tier's budgets are bytes, and perhaps entries."""
         self.clock = clock
-        self.open_to = 0  # the gate: the one thread whose hits need no further check, if any
+        self.open = False  # the gate: hits need no further check
         self.reads: list[Entry] = []  # the read buffer. Handles keep a reference to it, so it is never replaced
         self._hits = 0  # those that have left it
         self.tick = 0.0  # requests so far. A float, because CPython allocates those faster than large ints
         self._codec = codec
+        self._budgets = l1, l2
+        self._make_empty()
+
+    def _make_empty(self) -> None:
+        l1, l2 = self._budgets
         self.l1 = L1(l1[0], 2**62 if l1[1] is None else l1[1], self._evicted, SHARES[-1])
         self.l2 = L2(l2[0], 2**62 if l2[1] is None else l2[1], self._forget)
         self.spaces = Spaces()
@@ -92,6 +99,24 @@ class Tiers:
         self._until_tuning = 0
         self._pinned: object = None  # keeps the weakly held value that was found last from dying before it is used
 
+    def start_afresh(self, interest: Interest | None) -> None:
+        """Forget every entry, without relying on any of the bookkeeping."""
+        self.open = False
+        for space in self.spaces.by_path.values():
+            for entry in space.entries.values():
+                entry.deadline = NOT_READY
+                for table, name in entry.extra.aliases if entry.extra is not None else ():
+                    table.pop(name, None)
+            space.entries.clear()
+            if space.followed and self.spaces.interest is not None:
+                self.spaces.interest.release(space.path)
+        self._hits += len(self.reads)
+        self.reads.clear()
+        evictions = self.l1.evictions, self.l2.evictions
+        self._make_empty()
+        self.l1.evictions, self.l2.evictions = evictions
+        self.spaces.interest = interest
+
     @property
     def l1_hits(self) -> int:
         """Safe from another thread: it may be short, and is never over."""
@@ -99,24 +124,28 @@ class Tiers:
 
     def hit(self, entry: Entry, checked: bool = False) -> Any:
         """Answer a read from L1, or return MISS if it needs the long way. `checked` stands in for the gate."""
-        if (get_ident() == self.open_to or checked) and (entry.deadline is None or entry.deadline > self.clock()):
-            self.reads.append(entry)
-            decode = entry.decode
-            return entry.payload if decode is None else decode(entry.payload)
+        if self.open or checked:
+            deadline, payload, decode = entry.deadline, entry.payload, entry.decode
+            if deadline is None or deadline > self.clock():
+                self.reads.append(entry)
+                return payload if decode is None else decode(payload)
         return MISS
 
-    def hit_from_afar(self, entry: Entry) -> Any:
-        """`hit` for another thread. An entry is not ready while it is changed, so its parts are of one moment.
-
-        Writes that belong together are put without their values, and so are not ready until the loop has read them.
-        """
-        if self.purges:
-            return MISS
-        deadline, payload, decode = _hit_parts(entry)
-        if deadline is not None and deadline <= self.clock():
-            return MISS
-        self.reads.append(entry)
-        return payload if decode is None else decode(payload)
+    def hit_all(self, entries: dict[str, Entry], keys: list[Any]) -> dict[str, Any] | None:
+        """`hit` for all of these keys, or for none. The caller holds the lock."""
+        if not self.open:
+            return None
+        try:
+            hits = {key: entries[key if type(key) is not int else f"{key}"] for key in keys}
+        except (KeyError, TypeError, ValueError):
+            return None
+        found, now = {}, None
+        for key, entry in hits.items():
+            if entry.deadline is not None and entry.deadline <= (now := now or self.clock()):
+                return None
+            found[key] = entry.payload if entry.decode is None else entry.decode(entry.payload)
+        self.reads += hits.values()
+        return found
 
     def count_reads(self, templates: bool = False) -> None:
         """Empty the read buffer. With `templates` it may make some, and so may evict."""
@@ -254,7 +283,7 @@ class Tiers:
     ) -> None:
         """A namespace's entries, or those with a tag; with `below`, also in the namespaces under it."""
         if space is not None:
-            self.open_to = 0
+            self.open = False
             self.purges.append(_Purge(self.tick, space.path, below, tag, keys_in(space, below, tag), where))
             self.purge_some()
 

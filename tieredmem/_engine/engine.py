@@ -1,5 +1,9 @@
-"""Wires one memory's parts together. Each is given what it uses, and news for a part above goes by a callback."""
+"""Wires one memory's parts together. Each is given what it uses, and news for a part above goes by a callback.
 
+No part holds the engine, so a memory that the program drops is closed, and its thread ends.
+"""
+
+import weakref
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from time import monotonic
@@ -15,23 +19,21 @@ from .._stores.encrypted import EncryptedStore
 from .._stores.protocol import Backend, Store
 from ..metrics._publisher import Meter
 from ..metrics._stats import Counts, Stats
+from . import exits, forks
 from .feed import REACHABLE, Feed
 from .lifecycle import Lifecycle
-from .portal import Portal
-from .read.fetcher import Fetcher
 from .read.gate import Gate
 from .read.indexes import IndexReader
 from .read.keys import KeyReader
 from .read.logs import LogReader
 from .read.scans import Scanner
-from .runtime import Runtime
+from .runtime import Runtime, State
 from .services.jobs import BackgroundJobs
 from .services.loads import LoadRunner, Loads
 from .services.locks import Locks
 from .services.scrubber import Scrubber
 from .services.sweeper import Sweeper
 from .services.warmer import Warmer
-from .write.flusher import Flusher
 from .write.writer import Writer
 
 
@@ -52,6 +54,35 @@ class Settings:
     warm_start: bool
 
 
+class Readings:
+    """A memory's figures. It only reads numbers, so it takes no lock."""
+
+    cache: Cache
+    feed: Feed
+
+    def hit_curve(self) -> dict[float, float]:
+        return self.cache.tiers.curve.estimate(self.cache.reads())
+
+    def stats(self) -> Stats:
+        tiers, buffers = self.cache.tiers, self.cache.buffers
+        since = min(filter(None, (buffer.since for buffer in buffers)), default=None)
+        counts = asdict(self.cache.counts)
+        counts["l1_hits"] += tiers.l1_hits
+        return Stats(
+            **counts,
+            l1_entries=tiers.l1.count,
+            l1_bytes=tiers.l1.bytes,
+            l1_evictions=tiers.l1.evictions,
+            l2_entries=tiers.l2.count,
+            l2_bytes=tiers.l2.bytes,
+            l2_evictions=tiers.l2.evictions,
+            pending_writes=sum(buffer.count for buffer in buffers),
+            pending_bytes=sum(buffer.size for buffer in buffers),
+            oldest_pending_seconds=0.0 if since is None else monotonic() - since,
+            feed_lag_seconds=self.feed.longest_lag,
+        )
+
+
 class Engine:
     """The parts of one memory, for the layers above to call."""
 
@@ -69,72 +100,78 @@ class Engine:
         self.identities = Identities(self.codec.classes)
         l1, l2 = (settings.l1_bytes, settings.l1_entries), (settings.l2_bytes, settings.l2_entries)
         self.tiers = Tiers(self.codec, clock, l1, l2)
-        self.cache = Cache(self.codec, self.tiers, self.counts, lambda: self.gate.purge_soon())
+        self.readings = readings = Readings()
         budgets = {"l1": settings.l1_bytes, "l2": settings.l2_bytes, "buffer": settings.max_pending_bytes}
-        self.meter = Meter(registry, settings.name, self.stats, budgets, self.hit_curve)
+        self.meter = Meter(registry, settings.name, readings.stats, budgets, readings.hit_curve)
         self.counts.report_calls_to(self.meter.model_call)
-        self.runtime = Runtime(
-            lambda: self.lifecycle.start(), lambda: self.lifecycle.abandon(), lambda: self.gate.shut()
-        )
-        self.portal = Portal(self.runtime)
-        self.connect(backend)
+        self._connect(backend)
+        forks.register(self)
+        exits.watch_signals()  # now too, since the first use may be on another thread
 
-    def connect(self, backend: Backend) -> None:
+    def switch_to(self, backend: Backend) -> bool:
+        """Use another store from now on, unless this one is open."""
+        with self.runtime.lock:
+            if self.runtime.state is not State.NEW and self.runtime.state is not State.CLOSED:
+                return False
+            self.runtime.move(State.CLOSED)
+            self._when_dropped.detach()
+            self._connect(backend)
+            return True
+
+    def start_afresh(self) -> None:
+        """Leave the parent's parts behind, in a forked child."""
+        inherited = self.runtime
+        was_closed = inherited.state in (State.CLOSING, State.CLOSED)
+        inherited.disown()
+        self._when_dropped.detach()
+        self._connect(self.backend.for_child())
+        self.runtime.move(State.CLOSED if was_closed else State.NEW)
+
+    def _connect(self, backend: Backend) -> None:
         """Make the parts that use a store."""
-        settings, runtime, cache, meter = self.settings, self.runtime, self.cache, self.meter
+        settings, meter = self.settings, self.meter
         store: Store = backend if self.cipher is None else EncryptedStore(backend, self.cipher)
-        self.backend, self.store = backend, store
-        self.identities.store.cell_contents = backend.name
-        cache.follow_partitions(store.selective)
-        self.flusher: Flusher = Flusher(
+        runtime = Runtime()
+        cache = Cache(self.codec, self.tiers, self.counts, store.shard_of, store.selective, lambda: gate.purge_soon())
+        writer: Writer = Writer(
             runtime, store, cache, meter, settings.flush_interval, settings.max_pending_bytes,
-            catch_up=lambda: self.feed.poll(REACHABLE), flushed=lambda: self.writer.advance(),
+            catch_up=lambda: feed.poll(REACHABLE),
         )  # fmt: skip
-        self.writer: Writer = Writer(runtime, store, cache, self.flusher, settings.max_pending_bytes)
-        self.feed: Feed = Feed(runtime, store, cache, self.flusher, settings.max_staleness)
-        self.gate: Gate = Gate(runtime, cache.tiers, self.flusher, self.feed)
-        self.keys = KeyReader(runtime, cache, self.gate, Fetcher(runtime, store, cache.counts), meter)
-        self.logs = LogReader(runtime, store, cache, self.gate, self.writer)
-        self.scans = Scanner(runtime, store, cache, self.logs)
-        self.indexes = IndexReader(runtime, cache, self.gate, self.keys, self.scans)
-        self.locks = Locks(runtime, cache, self.writer, self.feed)
-        runner = LoadRunner(runtime, cache, self.keys, self.writer, self.feed, self.locks, meter)
-        self.loads = Loads(runtime, cache, self.keys, self.writer, runner)
-        readers, list_name = (self.keys, self.logs, self.scans), settings.name if settings.warm_start else None
-        self.warmer = Warmer(runtime, store, cache, self.writer, self.feed, readers, list_name)
-        self.jobs = BackgroundJobs(runtime, cache.now)
-        self.sweeper = Sweeper(runtime, store, cache, self.flusher, self.feed, settings.disk_bytes, self.jobs.start_due)
-        self.scrubber = Scrubber(runtime, backend, cache.now)
-        services = self.locks, self.loads, self.jobs, self.sweeper, self.warmer
-        parts = meter, self.flusher, self.feed, self.gate, self.indexes, *services
-        self.lifecycle: Lifecycle = Lifecycle(
-            runtime, store, cache, self.flusher, self.writer, parts, self._cancel_work, self.warmer.save
+        feed: Feed = Feed(runtime, store, cache, writer, settings.max_staleness)
+        gate: Gate = Gate(runtime, cache, writer, feed)
+        keys = KeyReader(runtime, store, cache, gate, meter)
+        logs = LogReader(runtime, store, cache, gate, writer)
+        scans = Scanner(runtime, store, cache, logs)
+        indexes = IndexReader(runtime, cache, gate, keys, scans)
+        locks = Locks(runtime, cache, writer, feed)
+        loads = Loads(runtime, cache, keys, writer, LoadRunner(runtime, cache, keys, writer, feed, locks, meter))
+        list_name = settings.name if settings.warm_start else None
+        warmer = Warmer(runtime, store, cache, writer, feed, (keys, logs, scans), list_name)
+        jobs = BackgroundJobs(runtime, cache.now)
+        sweeper = Sweeper(
+            runtime, store, cache, writer, feed, settings.disk_bytes, (jobs.start_due, loads.flights.reap)
         )
+        scrubber = Scrubber(runtime, backend, cache.now)
 
-    def _cancel_work(self) -> None:
-        self.loads.flights.cancel_all()
-        self.jobs.cancel_under(b"")
-        self.locks.release_for(self.jobs.tasks)
+        def cancel_work() -> None:
+            loads.flights.cancel_all()
+            locks.release_for(jobs.cancel_under(b""))
 
-    def hit_curve(self) -> dict[float, float]:
-        return self.tiers.curve.estimate(self.cache.reads())
+        async def last_writes() -> None:
+            await warmer.save()
+            await locks.finish_releasing()
 
-    def stats(self) -> Stats:
-        """Also called from the metrics thread, so it only reads numbers."""
-        l1, l2, buffer = self.tiers.l1, self.tiers.l2, self.cache.buffer
-        since = buffer.since
-        counts = asdict(self.counts)
-        counts["l1_hits"] += self.tiers.l1_hits
-        return Stats(
-            **counts,
-            l1_entries=l1.count,
-            l1_bytes=l1.bytes,
-            l1_evictions=l1.evictions,
-            l2_entries=l2.count,
-            l2_bytes=l2.bytes,
-            l2_evictions=l2.evictions,
-            pending_writes=buffer.count,
-            pending_bytes=buffer.size,
-            oldest_pending_seconds=0.0 if since is None else monotonic() - since,
-            feed_lag_seconds=self.feed.longest_lag,
-        )
+        parts = writer, feed, gate, indexes, locks, loads, jobs, scrubber, sweeper, warmer
+        lifecycle = Lifecycle(runtime, store, cache, meter, writer, parts, cancel_work, last_writes)
+        runtime.start, runtime.moved = lifecycle.start, gate.shut
+        runtime.before_loop_ends, runtime.on_tick = writer.commit_quietly, jobs.start_due_on
+
+        self.backend, self.store, self.runtime, self.lifecycle = backend, store, runtime, lifecycle
+        self.cache, self.writer, self.feed, self.gate = cache, writer, feed, gate
+        self.keys, self.logs, self.scans, self.indexes = keys, logs, scans, indexes
+        self.locks, self.loads, self.jobs = locks, loads, jobs
+        self.warmer, self.sweeper, self.scrubber = warmer, sweeper, scrubber
+        self.readings.cache, self.readings.feed = cache, feed
+        self.identities.store.cell_contents = backend.name
+        self._when_dropped = weakref.finalize(self, lifecycle.close_unwatched)
+        self._when_dropped.atexit = False

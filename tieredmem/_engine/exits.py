@@ -1,120 +1,109 @@
-"""What becomes of the memories that are open when the interpreter exits, or the process forks."""
+"""What becomes of the open memories when the process is asked to stop.
 
-import asyncio
+Their queued writes are committed. From then on each write waits for its own commit, since nothing would make it later.
+"""
+
 import atexit
 import logging
 import multiprocessing.util
 import os
-import secrets
-from collections.abc import Callable, Coroutine
-from functools import cache
-from typing import Any
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+from typing import Any, Protocol
 
-from .._core.cache import Cache
-from .._core.erasures import Erasures
-from .._model import NEVER, Commit, Committed, Conflict
-from .._stores.protocol import Store
-from ..errors import StoreError
+from .._threads import native
+from .._threads.waiting import Waiter, drive
+from ..errors import TieredMemError
 from .runtime import Runtime, State
+from .write.writer import Writer
 
 logger = logging.getLogger("tieredmem")
 
-_live: set["ExitGuard"] = set()  # open, or holding writes that are not yet in the store
-_inherited: list["ExitGuard"] = []  # never released: finalising a parent's connection could disturb its files
+_AT_EXIT = 15.0  # seconds to wait for the stores
+_AT_SIGTERM = 8.0  # Docker kills after 10
 
 
-class ExitGuard:
-    """Commits one memory's buffer at exit, and keeps a forked child away from it."""
+class Open(Protocol):
+    """A memory that has its thread."""
 
-    def __init__(
-        self, runtime: Runtime, store: Store, cache: Cache, close: Callable[[], Coroutine[Any, Any, None]]
-    ) -> None:
-        self._runtime = runtime
-        self._store = store
-        self._cache = cache
-        self._close = close
-        self._pid = 0
+    runtime: Runtime
+    writer: Writer
 
-    def enlist(self) -> None:
-        if self._pid != os.getpid():  # an instance made before a fork is a different writer in each child
-            self._pid, self._cache.buffer.writer = os.getpid(), secrets.randbits(62) + 1
-            _watch_exit_of_child(self._pid)
-        _live.add(self)
-
-    def discharge(self) -> None:
-        if not self._cache.buffer.unfinished:
-            _live.discard(self)
-
-    def after_fork(self) -> None:
-        self._runtime.move(State.FORKED)
-        if self._runtime.owner is not None:
-            self._store.forked()
-
-    def before_exit(self) -> None:
-        loop = self._runtime.owner
-        if loop is not None and loop.is_running():  # on a daemon thread
-            asyncio.run_coroutine_threadsafe(self._close(), loop).result(timeout=15)
-            return
-        try:
-            self._commit_blocking()
-        finally:
-            self._store.abandon()
-
-    def _commit_blocking(self) -> None:
-        store, buffer = self._store, self._cache.buffer
-        if not (store.shared and buffer.unfinished):
-            return
-        for shard, stranded in list(buffer.stranded.items()):
-            if isinstance(answer := store.commit_blocking(stranded.sent), Committed) or not answer.down:
-                buffer.rejoin(shard, applied=isinstance(answer, Committed))
-        down = set(buffer.stranded)
-        if buffer.sent is not None:
-            resent = store.commit_blocking(buffer.sent.commit)
-            if isinstance(resent, Committed):
-                buffer.retire()
-            else:
-                landed = resent.landed
-                buffer.retire_part(lambda path: store.shard_of(path) in landed)
-                down.update(resent.down)
-        self._cache.freshness.break_all()  # loaders' results are not worth checking the feed for
-        up, erasures = frozenset(range(store.shards)) - down if down else None, Erasures()
-        while True:
-            ops = [op for delta in buffer.deltas for op in delta.ops() if not erasures.beats(op)]
-            buffer.numbered += 1
-            commit = Commit(buffer.writer, buffer.numbered, ops, sync=True, seen=0, shards=up, heeded=erasures.marks)
-            commit.issued = min((op.issued for op in ops), default=NEVER)
-            outcome = store.commit_blocking(commit)
-            if isinstance(outcome, Committed) or outcome.down:
-                break
-            erasures.add(outcome.erasures)
-            up = (up or frozenset(range(store.shards))) - outcome.landed
-        if down or isinstance(outcome, Conflict):
-            raise StoreError("a shard is down")
+    def begin_closing(self, state: State) -> Waiter[None]: ...
 
 
-@atexit.register
-def _before_exit() -> None:
-    for guard in list(_live):
-        _live.discard(guard)
-        try:
-            guard.before_exit()
-        except (StoreError, TimeoutError) as error:
-            logger.error("queued writes were lost at exit: %s", error)
+_open: set[Open] = set()
+_watched_in = 0  # the process whose end is watched
 
 
-@cache
-def _watch_exit_of_child(_pid: int) -> None:
-    """A forked `multiprocessing` child leaves without running `atexit`."""
+def enlist(memory: Open) -> None:
+    global _watched_in
+    _open.add(memory)
+    if _watched_in != os.getpid():
+        _watched_in = os.getpid()
+        _watch_multiprocessing()
+        if (celery_signals := sys.modules.get("celery.signals")) is not None:
+            celery_signals.worker_process_shutdown.connect(_close_all, weak=False)
+
+
+def discharge(memory: Open) -> None:
+    _open.discard(memory)
+
+
+def forget_parent() -> None:
+    """Start afresh in a forked child."""
+    _open.clear()
+    Writer.process_is_ending = False
+
+
+def _watch_multiprocessing(_: object = None) -> None:
+    """A forked `multiprocessing` child leaves without running `atexit`, and so does Celery's."""
     if multiprocessing.parent_process() is not None:
-        multiprocessing.util.Finalize(None, _before_exit, exitpriority=0)
+        multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
 
 
-def _after_fork() -> None:
-    for guard in _live:
-        guard.after_fork()
-    _inherited.extend(_live)
-    _live.clear()
+def watch_signals() -> None:
+    """Handle SIGTERM, if nobody else does. Only the main thread may."""
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        with suppress(ValueError):
+            signal.signal(signal.SIGTERM, _on_sigterm)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+def _on_sigterm(number: int, _frame: object) -> None:
+    if signal.getsignal(number) is not _on_sigterm:  # a later handler passes the signal on, and decides what follows
+        return
+    Writer.process_is_ending = True
+    if any(native.is_held_here(memory.runtime.lock) for memory in list(_open)):
+        native.start_thread("tieredmem-exit", lambda: os.kill(os.getpid(), number))  # again, once this has let go
+        return
+    try:
+        _finish_all(lambda memory: memory.writer.commit_everything(), _AT_SIGTERM)
+    finally:
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+
+
+def _close_all(**_: Any) -> None:
+    Writer.process_is_ending = True
+    _finish_all(lambda memory: [memory.begin_closing(State.EXITING)], _AT_EXIT)
+
+
+def _finish_all(begin: Callable[[Open], list[Waiter[None]]], patience: float) -> None:
+    async def finish() -> None:
+        deadline = monotonic() + patience
+        for finished in [waiter for memory in list(_open) for waiter in begin(memory)]:
+            try:
+                if not await finished.wait(deadline - monotonic()):
+                    raise TimeoutError("the store is not answering")
+                finished.result()
+            except (TieredMemError, TimeoutError) as error:
+                logger.error("queued writes were lost at exit: %s", error)
+
+    drive(finish())
+
+
+atexit.register(_close_all)
+multiprocessing.util.register_after_fork(_close_all, _watch_multiprocessing)  # a child forgets earlier finalizers

@@ -1,28 +1,30 @@
 """Follows the store's change feed, so that other processes' commits reach our tiers.
 
 The invariant is that every change up to `Freshness.position` has been applied, and that no read is answered from RAM
-once the last poll that succeeded began over `max_staleness` ago. Polls run on a timer. If they are late, because the
-loop has not yielded or the store is not answering, `overdue_at` passes and the gate sends readers to `keep_up`. If the
-feed no longer reaches back to our position, anything may have changed, and the tiers are emptied.
+once the last poll that succeeded began over `max_staleness` ago. Polls run on the memory's own loop. If they are late,
+because the store is not answering, `overdue_at` passes and the gate sends readers to `keep_up`. If the feed no longer
+reaches back to our position, anything may have changed, and the tiers are emptied.
 
 A store with several shards is heard as long as any of them is. The entries of one that is down are dropped once they
 are too stale, and only those who wait to hear of its partitions get an error.
 """
 
-import asyncio
+import logging
 from time import monotonic
 
 from .._codec import paths
 from .._core.cache import Cache
 from .._core.erasures import Erasures
-from .._model import NEVER, Cause, FeedPage
+from .._model import NEVER, Cause, FeedPage, Position
 from .._stores.protocol import Store
-from ..errors import ClosedError, StoreError
-from .runtime import Runtime
-from .waiting import at_most, fail, release
-from .write.flusher import Flusher
+from .._threads.waiting import Waiter, closed_meanwhile, fail, release
+from ..errors import StoreError
+from .runtime import Alarm, Runtime
+from .write.writer import Writer
 
-POLL_EVERY = 0.05  # half of the 100 ms in which a commit should be seen; each poll wakes two threads
+logger = logging.getLogger("tieredmem")
+
+POLL_EVERY = 0.05  # half of the 100 ms in which a commit should be seen
 READ_WAITS = 0.05  # for a poll that is overdue, while the tiers can still be trusted
 _OVERDUE = 0.2
 _QUIET_POLLS = 10  # after this many with no read between them, polls slow down, and the next read waits for one
@@ -31,19 +33,22 @@ _LAST_CHANCE = 1.0  # how long a read waits for the feed once the tiers are too 
 
 EVERYTHING, REACHABLE = b"\xff all", b"\xff any"  # in place of a path: every shard, or those that are up
 
+Waiters = dict[Waiter[None], bytes]  # and the path that each must hear of
+
 
 class Feed:
     """Polls the store for changes, and applies them to the cache."""
 
-    def __init__(self, runtime: Runtime, store: Store, cache: Cache, flusher: Flusher, max_staleness: float) -> None:
+    def __init__(self, runtime: Runtime, store: Store, cache: Cache, writer: Writer, max_staleness: float) -> None:
         self._runtime = runtime
+        self._lock = runtime.lock
         self._store = store
         self.shared = store.shared  # otherwise there is nobody else, and nothing to poll for
         self._cache = cache
-        self._flusher = flusher
+        self._writer = writer
         self._max_staleness = max_staleness
-        self._waiters: dict[asyncio.Future[None], bytes] = {}  # and the path that each must hear of
-        self._timer: asyncio.TimerHandle | None = None
+        self._waiters: Waiters = {}
+        self._served: Waiters = {}  # by the poll that is under way
         self.quiet = 0  # polls since the last read
         self.stop()
 
@@ -53,29 +58,28 @@ class Feed:
 
     @property
     def longest_lag(self) -> float:
-        """Of any shard. Safe from another thread."""
+        """Of any shard."""
         return max(0.0, monotonic() - min(self.heard, *(heard for heard, _ in list(self._down.values())), NEVER))
 
     def fails_for(self, path: bytes) -> bool:
         return self._failure is not None or bool(self._down and self._store.shard_of(path) in self._down)
 
     def start(self) -> None:
-        self._running, self.quiet = True, 0
+        self._alarm: Alarm | None = Alarm(self._runtime)
+        self.quiet = 0
         if self._cache.freshness.interest is not None:
             self._cache.freshness.interest.restart()
         self._heard_at(monotonic())
-        self._poll_later()
+        self._runtime.spawn(self._run)
 
     def stop(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._running = False
-        self._task: asyncio.Task[None] | None = None
+        self._alarm = None
+        self._dozing = False
         self._failure: StoreError | None = None
         self._down: dict[int, tuple[float, float]] = {}  # when each was last heard, and when its entries are dropped
         self.heard = self.overdue_at = self.stale_at = NEVER
-        waiters, self._waiters = self._waiters, {}
-        fail(waiters, ClosedError("the memory was closed during this call"))
+        fail([*self._waiters, *self._served], closed_meanwhile())
+        self._waiters = {}
 
     async def catch_up(self, path: bytes = EVERYTHING) -> None:
         """`poll`, for a call that may be the first."""
@@ -83,124 +87,136 @@ class Feed:
         await self.poll(path)
         # A queued append need not make us follow its partition, so the feed may have left its erasure out.
         if self._store.selective and any(each.endswith(paths.LOGS) for each in self._queued_paths()):
-            await self._heed_erasures()
+            await self._runtime.call(self._heed_erasures)
 
-    def _queued_paths(self) -> set[bytes]:
-        return {path for delta in self._cache.buffer.deltas for path in delta.spaces}
-
-    async def _heed_erasures(self) -> None:
-        """Drop the queued writes that an erasure has beaten. Their commit would too, but reads see them until then."""
-        buffer = self._cache.buffer
-        if queued := self._queued_paths():
-            since = min((op.issued for delta in buffer.deltas for op in delta.held()), default=NEVER)
-            if found := await self._store.erasures(queued, since, buffer.writer):
-                self._cache.heed(Erasures(found))
-
-    def poll(self, path: bytes) -> asyncio.Future[None]:
-        """Resolves once every earlier commit to `path` has been applied. Concurrent callers share a query."""
-        if not self._running:
-            raise ClosedError("the memory was closed during this call")
-        self._waiters[waiter := self._runtime.loop.create_future()] = path
-        self._kick()
+    def poll(self, path: bytes) -> Waiter[None]:
+        """Return a waiter for every earlier commit to `path` to be applied. Concurrent callers share a query."""
+        self._runtime.visit()
+        with self._lock:
+            if (alarm := self._alarm) is None:
+                raise closed_meanwhile()
+            self._waiters[waiter := Waiter[None]()] = path
+        alarm.ring_soon()
         return waiter
 
     def wake(self) -> None:
         """For a read that finds the feed overdue, and cannot wait."""
         self.quiet = 0
-        if self._running and self._failure is None:
-            self._kick()
+        if (alarm := self._alarm) is not None and self._failure is None:
+            alarm.ring()
 
     async def keep_up(self) -> None:
         """For a read that finds the feed overdue."""
         limit = self._max_staleness
         self.quiet = 0
-        if self.lag <= limit and not self.overdue_at:  # it was dozing, so every reader waits
-            await at_most(READ_WAITS, self.poll(REACHABLE))
-            self.overdue_at = self.overdue_at or monotonic()
-        elif self.lag <= limit:
-            self.overdue_at = min(monotonic() + self.lag, self.stale_at)
+        if self.lag > limit:
+            if not await self._polls_within(_LAST_CHANCE):
+                cause = self._failure or "the store is not answering"
+                raise StoreError(f"other processes' changes have been out of reach for over {limit:g} s: {cause}")
+        elif self._dozing:  # so every reader waits
+            await self._polls_within(READ_WAITS)
+            self._dozing = False
+        else:
+            with self._lock:
+                self.overdue_at = min(monotonic() + self.lag, self.stale_at)
             if self._failure is None:
-                await at_most(READ_WAITS, self.poll(REACHABLE))
-        elif not await at_most(_LAST_CHANCE, self.poll(REACHABLE)):
-            cause = self._failure or "the store is not answering"
-            raise StoreError(f"other processes' changes have been out of reach for over {limit:g} s: {cause}")
+                await self._polls_within(READ_WAITS)
+
+    async def _polls_within(self, seconds: float) -> bool:
+        polled = self.poll(REACHABLE)
+        await polled.wait(seconds)
+        return polled.succeeded()
 
     def _heard_at(self, moment: float) -> None:
         if self.shared:
+            self._dozing = self.quiet > _QUIET_POLLS
             self.heard, self.stale_at = moment, moment + self._max_staleness
-            self.overdue_at = min(moment + _OVERDUE, self.stale_at)
+            self.overdue_at = moment if self._dozing else min(moment + _OVERDUE, self.stale_at)
 
-    def _poll_later(self) -> None:
-        if self.shared:
-            self.quiet = self.quiet + 1 if self._failure is None else 0
-            if self.quiet > _QUIET_POLLS:
-                self.overdue_at = 0.0
-            self._timer = self._runtime.loop.call_later(POLL_EVERY if self.overdue_at else _DOZE, self._kick)
+    async def _run(self) -> None:
+        alarm = self._alarm
+        while alarm is not None:
+            with self._lock:
+                if self.shared:
+                    alarm.ring_in(_DOZE if self._dozing else POLL_EVERY)
+            await alarm.wait()
+            await self._fetch()
 
-    def _kick(self) -> None:
-        if self._task is None:
-            if self._timer is not None:
-                self._timer.cancel()
-            self._task = self._runtime.spawn(self._fetch(self._waiters))
-            self._task.add_done_callback(self._fetched)
-
-    def _fetched(self, task: asyncio.Task[None]) -> None:
-        if task is self._task:  # otherwise the feed has been stopped
-            self._task = None
-            if self._waiters:
-                self._kick()
-            else:
-                self._poll_later()
-
-    async def _fetch(self, waiters: dict[asyncio.Future[None], bytes]) -> None:
-        cache, freshness, interest = self._cache, self._cache.freshness, self._cache.freshness.interest
-        served, started, asked = dict(waiters), monotonic(), freshness.position
-        following = None if interest is None else interest.ask()
+    async def _fetch(self) -> None:
+        cache, interest = self._cache, self._cache.freshness.interest
+        with self._lock:
+            served = self._served = self._waiters
+            self._waiters = {}
+            self.quiet += not served
+            started, asked = monotonic(), cache.freshness.position
+            following = None if interest is None else interest.ask()
         try:
-            page = await self._store.read_feed(asked, cache.buffer.writer, following)
-            await self._let_our_commit_settle(page)
+            page = await self._store.read_feed(asked, cache.writer, following)
+            await self._let_our_commits_settle(page)
             if page.changes is None or any(change.cause is Cause.ERASED for change in page.changes):
                 await self._heed_erasures()
-        except BaseException as error:
-            if interest is not None and following is not None:
-                interest.failed(following)
+        except Exception as error:
             if not isinstance(error, StoreError):
-                raise
-            cache.counts.feed_errors += 1
-            self._failure = error
-            fail(served, error)
-        else:
+                logger.exception("a poll raised an unexpected error")
+            with self._lock:
+                if interest is not None and following is not None:
+                    interest.failed(following)
+                cache.counts.feed_errors += 1
+                self._failure = error if isinstance(error, StoreError) else StoreError(type(error).__name__)
+                self._dozing, self.quiet = False, 0
+            fail(served, self._failure)
+            return
+        with self._lock:
             if interest is not None and following is not None:
                 interest.answered(following, asked)
-            if page.changes is None or self._down.keys() - page.down.keys():  # one that is back has missed `following`
-                cache.counts.feed_gaps += 1
-                cache.reset()
-                freshness.position = page.position
-                if interest is not None:
-                    interest.restart()
-            else:
-                for change in page.changes:
-                    cache.invalidate(change, foreign=True)
-                # Our own commit may have moved it meanwhile, but only where positions are numbers.
-                moved = freshness.position is not asked
-                freshness.position = max(freshness.position, page.position) if moved else page.position
+            self._apply(page, asked)
             if page.down or self._down:
                 self._note_down(page, served)
             self._failure = None
             self._heard_at(started)
-            release(served)
-        for waiter in served:
-            del waiters[waiter]
+        release(served)
 
-    async def _let_our_commit_settle(self, page: FeedPage) -> None:
+    def _apply(self, page: FeedPage, asked: Position) -> None:
+        cache, freshness = self._cache, self._cache.freshness
+        if page.changes is None or self._down.keys() - page.down.keys():  # one that is back has missed `following`
+            cache.counts.feed_gaps += 1
+            cache.reset()
+            freshness.position = page.position
+            if freshness.interest is not None:
+                freshness.interest.restart()
+            return
+        for change in page.changes:
+            cache.invalidate(change, foreign=True)
+        moved = freshness.position is not asked  # by our own commit, and only where positions are numbers
+        freshness.position = max(freshness.position, page.position) if moved else page.position
+
+    async def _let_our_commits_settle(self, page: FeedPage) -> None:
         """Until our own commit is retired the buffer answers for its keys, and would hide what came after it."""
-        buffer = self._cache.buffer
-        while page.changes != [] and page.applied > buffer.settled and buffer.sent is not None:
-            await self._flusher.progress()
-            if page.applied > buffer.settled and self._flusher.failure is not None:
-                raise StoreError(*self._flusher.failure.args)
+        for shard, flusher in enumerate(self._writer.flushers if page.changes != [] else ()):
+            applied = page.applied.get(shard, 0)
+            while flusher.buffer.has_landed(applied):
+                with self._lock:
+                    progress = flusher.progress()
+                if flusher.failure is not None:  # the store is answering again
+                    flusher.alarm.ring()
+                await progress
+                if flusher.buffer.has_landed(applied) and flusher.failure is not None:
+                    raise StoreError(*flusher.failure.args)
 
-    def _note_down(self, page: FeedPage, waiters: dict[asyncio.Future[None], bytes]) -> None:
+    def _queued_paths(self) -> set[bytes]:
+        with self._lock:
+            return {path for delta in self._cache.all_deltas() for path in delta.spaces}
+
+    async def _heed_erasures(self) -> None:
+        """Drop the queued writes that an erasure has beaten. Their commit would too, but reads see them until then."""
+        with self._lock:
+            queued = self._queued_paths()
+            since = min((op.issued for delta in self._cache.all_deltas() for op in delta.held()), default=NEVER)
+        if queued and (found := await self._store.erasures(queued, since, self._cache.writer)):
+            with self._lock:
+                self._cache.heed(Erasures(found))
+
+    def _note_down(self, page: FeedPage, waiters: Waiters) -> None:
         shard_of, now = self._store.shard_of, monotonic()
         self._cache.counts.feed_errors += bool(page.down)
         self._down = {shard: self._down.get(shard, (self.heard, self.stale_at)) for shard in page.down}

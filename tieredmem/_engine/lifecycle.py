@@ -1,200 +1,179 @@
-"""Opening on first use, closing, and the end of an event loop. One task runs from the opening to the closing."""
+"""Opening on first use, and closing. In between, the memory has a daemon thread with an event loop of its own."""
 
 import asyncio
 import logging
-import threading
-import weakref
+import socket
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from contextvars import Context
-from time import monotonic
-from typing import Protocol
-
-import anyio
+from functools import partial
+from typing import Any, Protocol
 
 from .._core.cache import Cache
 from .._stores.protocol import Store
+from .._threads import native
+from .._threads.hosting import Host
+from .._threads.waiting import Waiter, call_on, fail, on_new_thread, release, shielded, task_loop
 from ..errors import ClosedError, StoreError
-from .exits import ExitGuard
-from .runtime import Runtime, State
-from .waiting import fail, release
-from .write.flusher import Flusher
+from ..metrics._publisher import Meter
+from . import exits
+from .runtime import Alarm, Runtime, State
 from .write.writer import Writer
 
 logger = logging.getLogger("tieredmem")
 
-_LAST_CALLS = 1.0  # seconds. There must be a limit, since one of those tasks may be waiting for ours
-
 
 class Part(Protocol):
-    """Has background work while the store is open."""
+    """Has background work while the store is open. Both calls are made on the memory's thread, under the lock."""
 
     def start(self) -> None: ...
 
     def stop(self) -> None:
-        """It may be called twice, without `start`, or when the loop is closed."""
+        """Its tasks are cancelled afterwards."""
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    """The memory's own, which must work to the very end of the process."""
+
+    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+        """Look a name up without the default executor, which refuses work once the interpreter begins to exit."""
+        return await on_new_thread(partial(socket.getaddrinfo, host, port, **options))
 
 
 class Lifecycle:
     """Moves the runtime from state to state, and starts and stops the parts."""
 
     def __init__(
-        self, runtime: Runtime, store: Store, cache: Cache, flusher: Flusher, writer: Writer,
-        parts: Sequence[Part], cancel_work: Callable[[], None], last_writes: Callable[[], Awaitable[None]],
+        self, runtime: Runtime, store: Store, cache: Cache, meter: Meter, writer: Writer, parts: Sequence[Part],
+        cancel_work: Callable[[], None], last_writes: Callable[[], Awaitable[None]],
     ) -> None:  # fmt: skip
-        """`cancel_work` ends the loads and jobs, while they can still give back their locks.
-
-        `last_writes` may add to the buffer before that is drained for the last time.
-        """
-        self._runtime = runtime
+        """`cancel_work` ends the loads and jobs. `last_writes` may add to the buffer before it is drained."""
+        self.runtime = runtime
+        self.writer = writer
         self._store = store
         self._cache = cache
-        self._flusher = flusher
-        self._writer = writer
+        self._meter = meter
         self._parts = parts
         self._cancel_work = cancel_work
         self._last_writes = last_writes
-        self._exit_guard = ExitGuard(runtime, store, cache, self.close)
-        self._closers: list[asyncio.Future[None]] = []
+        self._closing = Alarm(runtime)
+        self._closers: list[Waiter[None]] = []
+        self._life: object = None  # tells the thread that was started last from any other
 
     async def open(self) -> None:
-        runtime = self._runtime
+        runtime = self.runtime
         while True:
-            with runtime.claim():
+            with runtime.lock:
+                if runtime.state is State.CLOSED:
+                    runtime.move(State.NEW)
                 if runtime.state is not State.CLOSING:
-                    if runtime.state is State.CLOSED:
-                        runtime.move(State.NEW)
-                    runtime.demand()
                     break
-            with suppress(StoreError):
-                await runtime.changed()
+                change = runtime.changed()
+            await change.wait()
         await runtime.ready()
 
     async def close(self) -> None:
-        """Fails, and leaves the memory open, if the buffer cannot be flushed."""
-        runtime = self._runtime
-        # The main task does the closing, so it goes on even if `task.cancel()`, which no scope can shield, ends this.
-        with anyio.CancelScope(shield=True):
-            while True:
-                with runtime.claim():
-                    if runtime.state is State.NEW and runtime.owner is None:
-                        runtime.move(State.CLOSING)
-                        runtime.move(State.CLOSED)
-                    if runtime.state is State.CLOSED and self._cache.buffer.unfinished:  # an earlier loop left them
-                        runtime.move(State.NEW)
-                        self.start()
-                    elif runtime.owner is None:
-                        return
-                self._cancel_work()
-                runtime.move(State.CLOSING)
-                self._flusher.hurry()
-                self._closers.append(runtime.loop.create_future())
-                await self._closers[-1]
-                if runtime.state is not State.CLOSED or not self._cache.buffer.unfinished:
-                    return
+        """Raises, and leaves it open, if the buffer cannot be drained. It goes on if its caller is cancelled."""
+        if self.runtime.is_own_thread():
+            raise RuntimeError("the memory cannot be closed from within its own work")
+        closed = self.begin_closing(State.CLOSING)
+        with shielded():
+            await closed
+            if task_loop() is not None and (visit := self.runtime.visit()) is not None:
+                await visit.end_tasks()
+
+    def begin_closing(self, state: State) -> Waiter[None]:
+        """`state` is CLOSING, or EXITING if later calls are to open it again."""
+        runtime, closed = self.runtime, Waiter[None]()
+        with runtime.lock:
+            if runtime.state is State.NEW or runtime.state is State.CLOSED:
+                if state is State.CLOSING:
+                    runtime.move(State.CLOSED)
+                release([closed])
+                return closed
+            self._closers.append(closed)
+            self._cancel_work()
+            try:
+                if runtime.state is not State.CLOSING:
+                    runtime.move(state)
+            finally:
+                self._closing.ring()
+        return closed
+
+    def close_unwatched(self) -> None:
+        """Close a memory that the program has dropped. The collector calls this, anywhere, so it only sends word."""
+        if (host := self.runtime.host) is not None:
+            call_on(host.loop, host.loop.call_soon, self.begin_closing, State.CLOSING)
 
     def start(self) -> None:
-        runtime = self._runtime
-        self._exit_guard.enlist()
-        runtime.thread, runtime.owner = threading.get_ident(), asyncio.get_running_loop()
-        runtime.move(State.OPENING)
-        runtime.main = asyncio.Task(self._live(), loop=runtime.owner, name="tieredmem", context=Context())
-        runtime.main.add_done_callback(self._finished)
+        exits.watch_signals()
+        life = self._life = object()
+        native.start_thread("tieredmem", partial(self._run, life))
+        self.runtime.move(State.OPENING)
+
+    def _run(self, life: object) -> None:
+        runtime, failure = self.runtime, None
+        with runtime.lock:
+            if life is not self._life or runtime.state in (State.NEW, State.CLOSED):  # Ctrl-C cut `start` short
+                return
+            self._life = None
+        try:
+            exits.enlist(self)
+            with asyncio.Runner(loop_factory=_Loop, debug=False) as runner:
+                runner.run(self._live())
+        except Exception as error:
+            failure = error
+            if not isinstance(error, StoreError):
+                logger.error("tieredmem's own thread failed", exc_info=error)
+        with runtime.lock:
+            exits.discharge(self)
+            self.writer.turn_away(failure or ClosedError("the memory was closed during this call"))
+            runtime.move(State.CLOSED if runtime.state is State.CLOSING else State.NEW, failure)
+            self._tell_closers(failure)
 
     async def _live(self) -> None:
-        runtime = self._runtime
-        self._cache.freshness.position = await self._store.open()
-        for part in self._parts:
-            part.start()
-        if runtime.state is State.OPENING:
-            runtime.move(State.SERVING)
-        self._writer.advance()
+        runtime, cache, host = self.runtime, self._cache, Host()
+        position = await self._store.open()
         try:
-            await self._flush_until_closed()
-        except asyncio.CancelledError:
-            # The loop is being torn down, and will wait for this. The next call, if any, opens the store again.
-            await self._outlast_the_others()
-        self._stop()
-        if runtime.tasks:
-            await asyncio.wait(runtime.tasks, timeout=1)  # a loader may ignore its cancellation
-        await self._store.close()
-        while self._cache.tiers.purges:
-            self._cache.tiers.purge_some()
-            await asyncio.sleep(0)
+            self._meter.start()
+            with runtime.lock:
+                runtime.host = host
+                cache.open(position, self._store.shards)
+                for part in self._parts:
+                    part.start()
+                if runtime.state is State.OPENING:
+                    runtime.move(State.SERVING)
+                self.writer.advance()
+            while not await self._closes():
+                pass
+        finally:
+            with runtime.lock:
+                runtime.host = None
+                for part in self._parts:
+                    part.stop()
+                cache.reset()  # nothing will tell us of other processes' writes from now on
+            for visit in runtime.visits():
+                visit.cancel_tasks()
+            await host.close()
+            self._meter.stop()
+            await self._store.close()
+        while cache.tiers.purges:
+            with runtime.lock:
+                cache.tiers.purge_some()
 
-    async def _flush_until_closed(self) -> None:
-        while True:
-            if self._runtime.state is not State.CLOSING:
-                await self._flusher.wait_for_work()
-            if self._runtime.state is not State.CLOSING:
-                await self._flusher.flush()
-                continue
-            await self._last_writes()
-            if (error := await self._drain()) is None:
-                return
-            fail(self._closers, error)
-            self._closers.clear()
-            self._runtime.move(State.SERVING)
-
-    async def _outlast_the_others(self) -> None:
-        """The tasks that were cancelled with this one may use the memory as they end."""
-        others = [task for task in asyncio.all_tasks() if task.cancelling() and task.get_name() != "tieredmem"]
-        others += self._runtime.guests
+    async def _closes(self) -> bool:
+        """Wait until somebody closes the memory, and return whether its buffer could be drained."""
+        await self._closing.wait()
+        if self.runtime.serving:
+            return False
         await self._last_writes()
-        deadline = monotonic() + _LAST_CALLS
-        await asyncio.sleep(0)
-        while await self._drain() is None and self._runtime.state is State.SERVING and monotonic() < deadline:
-            if all(task.done() for task in others):
-                return
-            await asyncio.sleep(0.001)
-        await self._drain()
+        if (error := await self.writer.drain()) is not None:
+            with self.runtime.lock:
+                self.runtime.move(State.SERVING)
+                self._tell_closers(error)
+        return error is None
 
-    async def _drain(self) -> StoreError | None:
-        buffer = self._cache.buffer
-        while buffer.unfinished or buffer.open.waiters or self._writer.line:
-            await self._flusher.flush(sync=True)
-            if (error := self._flusher.failure or self._flusher.outages.error) is not None:
-                return error
-        return None
-
-    def _stop(self, error: Exception | None = None) -> None:
-        runtime = self._runtime
-        runtime.left = weakref.ref(runtime.loop) if runtime.leaving else None
-        runtime.move(State.CLOSING if runtime.state is State.CLOSING and error is None else State.NEW, error)
-        for part in self._parts:
-            part.stop()
-        self._cache.reset()  # nothing will tell us of other processes' writes from now on
-        for task in () if runtime.loop.is_closed() else runtime.tasks:
-            task.cancel()
-
-    def _finished(self, main: asyncio.Task[None]) -> None:
-        error = None if main.cancelled() else main.exception()
-        if isinstance(error, Exception):
-            if not isinstance(error, StoreError):
-                logger.error("tieredmem's background task failed", exc_info=error)
-            fail(self._closers, error)
-            self._writer.turn_away(error)
-        with self._runtime.exclusive():
-            self._let_go(error if isinstance(error, Exception) else None)
-            if self._writer.line and (main.cancelled() or self._runtime.state is not State.NEW):
-                self._writer.turn_away(ClosedError("the event loop is shutting down"))
-            elif self._writer.line:  # writes that arrived while the store was being closed
-                self.start()
-
-    def abandon(self) -> None:
-        """The loop was closed without letting us finish."""
-        self._writer.turn_away(ClosedError("the event loop was closed"))
-        self._runtime.guests -= {task for task in self._runtime.guests if task.get_loop().is_closed()}
-        self._let_go()
-
-    def _let_go(self, error: Exception | None = None) -> None:
-        """End without waiting for anything. Queued writes stay in the buffer."""
-        runtime = self._runtime
-        self._stop(error)
-        self._store.abandon()
-        self._flusher.abandon()
-        runtime.owner, runtime.main, runtime.tasks = None, None, set()
-        runtime.move(State.CLOSED if runtime.state is State.CLOSING else State.NEW)
-        self._exit_guard.discharge()
-        release(self._closers)
-        self._closers.clear()
+    def _tell_closers(self, error: Exception | None) -> None:
+        closers, self._closers = self._closers, []
+        if error is None:
+            release(closers)
+        else:
+            fail(closers, error)

@@ -1,20 +1,24 @@
-"""The state of a memory, the event loop that owns it, and its tasks.
+"""What all parts of a memory share: its state, its one lock, its own loop, and its callers' loops.
 
-Bots open and close in different hooks, so background work is plain asyncio tasks rather than a task group.
+The lock guards the core and every part's lists. Nothing waits, does I/O or calls a loader while it holds the lock.
 """
 
 import asyncio
 import enum
-import threading
-import weakref
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from asyncio import get_running_loop
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context
+from time import monotonic
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
-from ..errors import ClosedError
-from .standby import Standby
-from .waiting import fail, release
+from .._model import NEVER
+from .._threads import native
+from .._threads.hosting import Bell, Host
+from .._threads.visits import Visit
+from .._threads.waiting import Waiter, call_on, drive, fail, release, thread_loop
+from ..errors import ClosedError, StoreError
+from ..metrics._stats import Counts
 
 T = TypeVar("T")
 
@@ -26,130 +30,178 @@ class State(enum.Enum):
     OPENING = enum.auto()  # it waits
     SERVING = enum.auto()  # it goes ahead
     CLOSING = enum.auto()  # it is refused, while the buffer drains
+    EXITING = enum.auto()  # it waits while the buffer drains, and then opens the store again
     CLOSED = enum.auto()  # it is refused, until `open`
-    FORKED = enum.auto()  # it is refused for good: the connections are the parent's
-
-
-_TRANSITIONS = {
-    State.NEW: {State.OPENING, State.CLOSING},
-    State.OPENING: {State.SERVING, State.CLOSING, State.NEW},  # NEW: opening has failed
-    State.SERVING: {State.CLOSING, State.NEW},  # NEW: the loop is being torn down
-    State.CLOSING: {State.CLOSED, State.SERVING, State.NEW},  # the last two: the drain, or opening for it, has failed
-    State.CLOSED: {State.NEW},
-    State.FORKED: set(),
-}
 
 
 class Runtime:
-    """Tells a call whether it may go ahead, and runs the tasks that no caller owns."""
+    """Tells a call whether it may go ahead, and where work can run."""
 
-    def __init__(self, start: Callable[[], None], orphaned: Callable[[], None], moved: Callable[[], None]) -> None:
-        """`start` must begin to open the store, and `orphaned` let go of a closed loop. `moved` hears of each move."""
+    # The engine sets these, once it has made the parts.
+    start: Callable[[], None]  # begins to open the store
+    moved: Callable[[], None]  # hears of each change of state
+    before_loop_ends: Callable[[], Awaitable[None]]
+    on_tick: Callable[[Visit], None]  # is called on each caller's loop, several times a second
+
+    def __init__(self) -> None:
+        self.lock = native.make_rlock()
         self.state = State.NEW
-        self.owner: asyncio.AbstractEventLoop | None = None  # from the start of opening to the end of closing
-        self.thread = 0  # the owner's
-        self.main: asyncio.Task[None] | None = None  # the task that runs for as long
-        self.left: weakref.ref[asyncio.AbstractEventLoop] | None = None  # an owner whose teardown has closed the store
-        self.standby: Standby | None = None
-        self.switching = threading.RLock()  # held to give the memory an owner, or to start or end the standby loop
-        self.guests: set[asyncio.Task[Any]] = set()  # other threads' calls
-        self.tasks: set[asyncio.Task[Any]] = set()
-        self._start = start
-        self._orphaned = orphaned
-        self._moved = moved
-        self._serving: asyncio.AbstractEventLoop | None = None
-        self._waiters: list[asyncio.Future[None]] = []
-
-    @property
-    def loop(self) -> asyncio.AbstractEventLoop:
-        if self.owner is None:
-            raise ClosedError("the memory was closed during this call")
-        return self.owner
-
-    @property
-    def leaving(self) -> bool:
-        """Whether the owner is being torn down."""
-        main = self.main
-        return main is not None and main.cancelling() > 0 and main.get_loop() is self.owner
+        self.serving = False
+        self.host: Host | None = None  # the memory's own loop, from opening to closing
+        self._waiters: list[Waiter[None]] = []
+        self._visits: WeakValueDictionary[int, Visit] = WeakValueDictionary()  # each is kept alive by its loop
+        self._last_visit: Visit | None = None
 
     def move(self, state: State, error: Exception | None = None) -> None:
-        """Those who wait for a change look again, or get `error`."""
-        if self.state is State.FORKED:
-            return
-        assert state in (self.state, State.FORKED) or state in _TRANSITIONS[self.state], (self.state, state)
-        self.state, self._serving = state, self.owner if state is State.SERVING else None
-        self._moved()
+        """Change the state, under the lock. Those who wait for a change look again, or get `error`."""
+        self.state, self.serving = state, state is State.SERVING
+        self.moved()
         waiters, self._waiters = self._waiters, []
-        if error is not None:
-            fail(waiters, error)
-        elif state is not State.FORKED:
+        if error is None:
             release(waiters)
+        else:
+            fail(waiters, error)
 
-    def changed(self) -> asyncio.Future[None]:
-        self._waiters.append(self.loop.create_future())
+    def disown(self) -> None:
+        """Refuse whatever still reaches the parent's parts in a forked child, and wake none of the parent's threads."""
+        self.state, self.serving, self.host = State.CLOSED, False, None
+
+    def changed(self) -> Waiter[None]:
+        self._waiters.append(Waiter())
         return self._waiters[-1]
 
-    def serves(self) -> bool:
-        """Whether a call that is made now, on this loop, may go ahead."""
-        return asyncio.get_running_loop() is self._serving
-
-    def serves_this_thread(self) -> bool:
-        """`serves`, for a plain function, which no loop need be running."""
-        return self._serving is not None and threading.get_ident() == self.thread and self._serving.is_running()
-
-    def check_fork(self) -> None:
-        if self.state is State.FORKED:
-            raise ClosedError("this memory was open when the process was forked; open it only after forking")
-
-    def exclusive(self) -> AbstractContextManager[object]:
-        """No other loop can become the owner meanwhile. None can while the standby loop lives, so it takes no lock."""
-        standby = self.standby
-        return nullcontext() if standby is not None and standby.thread is threading.current_thread() else self.switching
-
-    @contextmanager
-    def claim(self) -> Iterator[None]:
-        """Within the block, the owner is the running loop or none. It takes the memory over from the standby loop."""
-        self.check_fork()
-        loop = asyncio.get_running_loop()
-        with self.exclusive():
-            if self.standby is not None and self.standby.loop is not loop:
-                self.standby.end()
-                self.standby = None
-            if self.owner is not None and self.owner is not loop:
-                if not self.owner.is_closed():
-                    raise ClosedError("this memory is open on another event loop; close it there first")
-                self._orphaned()
-            yield
-
     def demand(self) -> None:
-        """See to it that a call that is made now will be served, or raise."""
-        self._check_not_closed()
-        loop = asyncio.get_running_loop()
-        if self.state is State.NEW and self.left is not None and self.left() is loop:
-            task = asyncio.current_task()
-            if (
-                task is not None and task.get_name() == "tieredmem"
-            ):  # ours must not open it again, with nobody to close it
-                raise ClosedError("the event loop is shutting down")
-        if self.owner is not loop or self.state is State.FORKED:
-            with self.claim():
-                self._check_not_closed()
-                if self.owner is None:
-                    self._start()
-
-    def _check_not_closed(self) -> None:
-        if self.state is State.CLOSING or self.state is State.CLOSED:
+        """See to it, under the lock, that a call that is made now will be served, or raise."""
+        if self.state is State.NEW:
+            self.start()
+        elif self.state is State.CLOSING or self.state is State.CLOSED:
             raise ClosedError("the memory is closed; open() it to use it again")
 
     async def ready(self) -> None:
-        """On return, and until the caller next yields, the memory is serving."""
-        while not self.serves():
-            self.demand()
-            await self.changed()
+        """Wait until the memory is serving. Another thread may close it at any moment, which fails what follows."""
+        while not self.serving:
+            with self.lock:
+                if self.serving:
+                    return
+                if self.is_own_thread():  # its own work must not keep it open
+                    raise ClosedError("the memory is closed")
+                self.demand()
+                change = self.changed()
+            await change
 
-    def spawn(self, work: Coroutine[Any, Any, T], context: Context | None = None) -> asyncio.Task[T]:
-        """The task never starts eagerly, and by default holds on to none of its caller's context."""
-        task = asyncio.Task(work, loop=self.loop, name="tieredmem", context=context or Context())
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
-        return task
+    def is_own_thread(self) -> bool:
+        host = self.host
+        return host is not None and host.loop is thread_loop()
+
+    def cannot_block(self) -> bool:
+        """Tell whether this thread would wait for itself."""
+        return native.is_held_here(self.lock) or self.is_own_thread()
+
+    def block(self, call: Coroutine[Any, Any, T]) -> T:
+        """Make a call on this thread, and block wherever it waits."""
+        if self.cannot_block():
+            call.close()
+            raise RuntimeError("the memory cannot be called from within its own work, such as an update's function")
+        return drive(call)
+
+    async def call(self, function: Callable[..., Awaitable[T]], *args: Any) -> T:
+        """Await a function on the memory's own loop."""
+        await self.ready()
+        if (host := self.host) is None:
+            raise ClosedError("the memory was closed during this call")
+        return await host.call(function, *args)
+
+    def spawn(self, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        """Start a task on the memory's own loop, from any thread. Closing cancels it."""
+        if (host := self.host) is not None:
+            call_on(host.loop, lambda: host.spawn(work()))
+
+    def visit(self) -> Visit | None:
+        """Return the visit of the loop that this thread is running, if it is running one."""
+        try:
+            loop = get_running_loop()
+        except RuntimeError:
+            return None
+        visit = self._last_visit
+        if visit is None or visit.loop is not loop:
+            with self.lock:
+                if (visit := self._visits.get(id(loop))) is None:
+                    visit = Visit(loop)
+                    if not self.is_own_thread():
+                        visit.attend(self._goes_on, lambda: self._end(visit))
+                    self._visits[id(loop)] = visit
+                self._last_visit = visit
+        return visit
+
+    def visits(self) -> list[Visit]:
+        with self.lock:
+            return list(self._visits.values())
+
+    def _goes_on(self, visit: Visit) -> bool:
+        if self.host is not None or self.state is State.OPENING or visit.tasks:
+            self.on_tick(visit)
+            return True
+        with self.lock:
+            del self._visits[id(visit.loop)]
+            self._last_visit = None
+        return False
+
+    async def _end(self, visit: Visit | None) -> None:
+        if visit is not None and visit.wrote and self.serving:
+            await self.before_loop_ends()
+
+
+class Alarm:
+    """Wakes one task on the memory's own loop. Any thread may ring it."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._rung = False
+        self._sleeping: asyncio.Future[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._due = NEVER
+        self.ring_soon = Bell(self.ring).ring  # at the end of this turn of the caller's loop
+
+    def ring(self) -> None:
+        self._rung = True
+        if (sleeping := self._sleeping) is not None:
+            call_on(sleeping.get_loop(), self._wake)
+
+    def ring_in(self, delay: float) -> None:
+        """Ring after that long, or sooner if it is already due to. The caller holds the lock."""
+        due, host = monotonic() + delay, self._runtime.host
+        if due < self._due and host is not None:
+            call_on(host.loop, self._set_timer, due)
+            self._due = due
+
+    def _set_timer(self, due: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = get_running_loop().call_later(due - monotonic(), self._time_is_up, context=Context())
+
+    def _time_is_up(self) -> None:
+        with self._runtime.lock:
+            self._due = NEVER
+        self.ring()
+
+    def _wake(self) -> None:
+        if self._rung and self._sleeping is not None and not self._sleeping.done():
+            self._sleeping.set_result(None)
+
+    async def wait(self) -> None:
+        """Return once it has rung since the last return. The loop always gets a turn."""
+        self._sleeping = get_running_loop().create_future()
+        try:
+            await (asyncio.sleep(0) if self._rung else self._sleeping)
+        finally:
+            self._sleeping = None
+        self._rung = False
+
+
+async def counted(counts: Counts, read: Awaitable[T]) -> T:
+    """Await a read of the store, and count its failure."""
+    try:
+        return await read
+    except StoreError:
+        counts.read_errors += 1
+        raise

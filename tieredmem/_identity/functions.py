@@ -15,7 +15,6 @@ import inspect
 import operator
 import re
 import sys
-import threading
 import types
 import typing
 from collections.abc import Hashable, Iterator, Sequence
@@ -28,9 +27,11 @@ from cachetools import LRUCache
 
 from .._codec.annotations import annotations_of, has_fields
 from .._codec.classes import Classes
+from .._threads import native
 from .code import LRU_CACHE, assigned_variables, code_digest, helpers_of, implementations_of, module_of, wrapped_by
 from .values import DataDescriber, Opaque, digest
 
+_assuming = native.make_module_lock()
 UNBOUND: Any = object()  # in place of the value of a variable that has none yet
 _MACHINERY = ("_abc_impl", "_field_defaults", "model_config")  # in a class, beside names like __this__ and _this_
 _REMEMBERED = 4096  # functions and classes with assumptions
@@ -73,11 +74,10 @@ class Identities:
         self.store = CellType("")  # its name. A cell, so that a closure over a handle sees it change like a variable
         self.known_classes: WeakKeyDictionary[type, _Contents] = WeakKeyDictionary()
         self._assumed: LRUCache[Hashable, tuple[object, Sequence[Any]]] = LRUCache(_REMEMBERED)
-        self._lock = threading.Lock()
 
     def may_assume(self, subject: Hashable, owner: object, objects: Sequence[Any]) -> bool:
         """Note the objects that are assumed for `subject`. Returns False if another owner has assumed other ones."""
-        with self._lock:
+        with _assuming:
             first_owner, first = self._assumed.get(subject, (owner, objects))
             if first_owner is owner:
                 self._assumed[subject] = owner, objects

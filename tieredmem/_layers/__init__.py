@@ -2,7 +2,7 @@
 
 from .._core.index import Row
 from .._engine.services.jobs import Erased
-from .bridge import blocking, catch_up, checked, imply_enums
+from .bridge import blocking, blocking_on_loop, catch_up, checked, imply_enums
 from .record_set import RecordSet
 from .workspace import Edit, Fence, Stored, Tail, Workspace
 
@@ -16,6 +16,7 @@ __all__ = [
     "Tail",
     "Workspace",
     "blocking",
+    "blocking_on_loop",
     "catch_up",
     "checked",
     "imply_enums",

@@ -1,4 +1,4 @@
-"""What the adapters need from the memory behind a namespace: its feed, its loop and its classes."""
+"""What the adapters need from the memory behind a namespace: its feed, its classes and blocking calls."""
 
 from collections.abc import Callable, Coroutine
 from enum import Enum
@@ -40,11 +40,11 @@ async def catch_up(namespace: Namespace) -> None:
 
 
 def blocking(namespace: Namespace, call: Callable[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Run `call` on the memory's loop, and wait for it in this thread."""
-    portal = scope_of(namespace).engine.portal
-    if portal.is_own_thread():
-        raise RuntimeError(
-            "a synchronous call would block the memory's own event loop; "
-            "use the async methods, such as ainvoke, or call from another thread"
-        )
-    return portal.call(call.__name__, lambda: call(*args, **kwargs), once=True)
+    """Drive `call` on this thread. It may await only the memory."""
+    return scope_of(namespace).engine.runtime.block(call(*args, **kwargs))
+
+
+def blocking_on_loop(namespace: Namespace, call: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> T:
+    """Run `call`, which needs an event loop, on the memory's own, and wait for it on this thread."""
+    runtime = scope_of(namespace).engine.runtime
+    return runtime.block(runtime.call(call, *args))

@@ -100,9 +100,8 @@ class RecordSet(Workspace):
         Like a loader's result, each write gives way to any other change of its key, so it never undoes an erasure.
         """
         engine, path = self._writable(), self._path
-        watches = engine.cache.freshness
-        watching = {key: watches.add(Watch(path, key, Role.LOAD, ())) for key in keys}
-        try:
+        watching = {key: Watch(path, key, Role.LOAD, ()) for key in keys}
+        with self._watching(list(watching.values())):
             found = await self.fetch([*keys, *beside], admit=True)
             planned = plan(found)
             for key, (value, expires) in planned.items():
@@ -111,7 +110,3 @@ class RecordSet(Workspace):
             if planned and self.on_write is not None:
                 self.on_write(self, len(planned), False)
             return found | planned
-        finally:
-            for watch in watching.values():
-                if watch.role is Role.LOAD:
-                    watches.remove(watch)

@@ -118,8 +118,9 @@ class SnapshotStore(Handle):
 
         writes = [(self._path, put.key) for put in puts]
         await self._atomically("batch", compute, False, [(self._path, _CLAIM)], writes, size=sum(map(op_size, puts)))
-        for address in writes:
-            self._engine.tiers.discard(*address)
+        with self._engine.runtime.lock:
+            for address in writes:
+                self._engine.tiers.discard(*address)
 
     async def delete(self) -> None:
         """It writes nothing if an erasure came first, since even a deletion puts the path in the feed."""
@@ -149,7 +150,8 @@ class SnapshotStore(Handle):
         """
         engine, keys = self._engine, list[str]()
         if engine.backend.file is not None:
-            keys += pending_keys(engine.cache.buffer.deltas, self._records)
+            with engine.runtime.lock:
+                keys += pending_keys(engine.cache.deltas(self._records), self._records)
             return keys + await asyncio.to_thread(keys_by_version, engine.backend.file, self._records, choose)
         async for page in self.records(values=False):
             listed = ",".join([str(record.version) for _, record in page]), ",".join(map(str, range(len(page))))

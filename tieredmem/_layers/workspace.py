@@ -2,8 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import copy_context
 from copy import copy
 from hashlib import blake2b
@@ -21,9 +21,11 @@ from .._codec import paths
 from .._core.atomics import Snapshot
 from .._core.delta import op_size
 from .._core.freshness import Role, Watch
-from .._core.logview import Parsed
+from .._core.logview import LogView, Parsed
 from .._engine.services.jobs import Erased, Work
+from .._engine.services.locks import Turn
 from .._model import NEVER, Append, Clear, Item, Op, Put, Record, Remove, Touch, versions
+from .._threads.waiting import is_blocking
 from ..errors import ClosedError
 from ..metrics._stats import Counts
 
@@ -191,16 +193,28 @@ class Workspace(Namespace):
         if self.fence is not None:
             return self
         engine, path, began = self._writable(), self._fenced_by + paths.EPOCH, monotonic()
-        watch = engine.cache.freshness.add(Watch(path, EPOCH_KEY, Role.START))
-        try:
+        with self._watching([Watch(path, EPOCH_KEY, Role.START)]) as (watch,):
             await self.catch_up()
             known = await engine.keys.peek(path, EPOCH_KEY)
-        finally:
-            engine.cache.freshness.remove(watch)
         if watch.broken:
             raise Erased
         epoch = await epochs.begin(engine, self._fenced_by) if known is None else known.version
         return self.within(Fence(path, epoch, began=began))
+
+    @contextmanager
+    def _watching(self, watches: list[Watch]) -> Iterator[list[Watch]]:
+        """Keep watches for a block. One that has come to guard a write is the buffer's."""
+        lock, freshness = self._engine.runtime.lock, self._engine.cache.freshness
+        with lock:
+            for watch in watches:
+                freshness.add(watch)
+        try:
+            yield watches
+        finally:
+            with lock:
+                for watch in watches:
+                    if watch.role is not Role.GUARD:
+                        freshness.remove(watch)
 
     def lower_fence(self, edit: Edit) -> None:
         """Once `edit` commits, what was fenced before can write no more, in any process."""
@@ -255,14 +269,15 @@ class Workspace(Namespace):
         expires = now + ttl
         encoded = [engine.codec.encode(value) for value in values]
         ops: list[Op] = [Append(self._logs, log, [Item(data) for data in encoded], now, expires) for log in logs]
-        for log in along:
-            known = engine.tiers.find(self._logs, log)
-            if known is None or known.payload.expires != expires:
-                ops.append(Append(self._logs, log, [], now, expires))
-        for key in keys:
-            known = engine.tiers.find(self._path, key)
-            if known is None or known.expires != expires:
-                ops.append(Touch(self._path, key, now, expires))
+        with engine.runtime.lock:
+            for log in along:
+                known = engine.tiers.find(self._logs, log)
+                if known is None or known.payload.expires != expires:
+                    ops.append(Append(self._logs, log, [], now, expires))
+            for key in keys:
+                known = engine.tiers.find(self._path, key)
+                if known is None or known.expires != expires:
+                    ops.append(Touch(self._path, key, now, expires))
         durable = self._is_durable(durable, importance)
         if (fence := self.fence) is not None:
 
@@ -280,17 +295,22 @@ class Workspace(Namespace):
     async def parsed_tail(self, log: str, count: int, parse: Callable[[Any], P]) -> Tail[P]:
         """The newest values, each passed through `parse` once for as long as the tiers hold it."""
         engine = self._engine
-        view = await engine.logs.view(self._logs, log, count)
-        items = view.tail(count, engine.cache.now())
-        memo: dict[Item, Any] = view.parsed
-        values: list[Any] = list(map(memo.get, items))
+
+        def look(view: LogView) -> tuple[LogView, list[Item], list[Any], bool]:
+            items = view.tail(count, engine.cache.now())
+            whole = len(items) < count or (view.whole and len(view.items) == count)
+            return view, items, list(map(view.parsed.get, items)), whole
+
+        view, items, values, whole = await engine.logs.view(self._logs, log, count, look)
         if None in values:
-            for index, item in enumerate(items):
-                if values[index] is None:
-                    parsed = values[index] = memo[item] = parse(engine.cache.decode(item.data))
-                    view.bytes += parsed.size
-            engine.logs.grown(self._logs, log, view)
-        return Tail(values, len(items) < count or (view.whole and len(view.items) == count))
+            new = {
+                item: parse(engine.cache.decode(item.data))
+                for item, old in zip(items, values, strict=True)
+                if old is None
+            }
+            values = [new.get(item, old) for item, old in zip(items, values, strict=True)]
+            engine.logs.remember_parsed(self._logs, log, view, new)
+        return Tail(values, whole)
 
     async def long_tail(self, log: str, count: int) -> list[Any]:
         """Like `Log.tail`, but the tiers are not asked to keep that many."""
@@ -298,15 +318,16 @@ class Workspace(Namespace):
 
     async def expiry(self, log: str) -> float | None:
         """When the log expires, or None if it is empty."""
-        view = await self._engine.logs.view(self._logs, log, 1)
-        return view.expires if view.tail(1, self.now()) else None
+        return await self._engine.logs.view(
+            self._logs, log, 1, lambda view: view.expires if view.tail(1, self.now()) else None
+        )
 
     def later(self, name: str, work: Work, due: float | None = None) -> None:
         """Run `work` in the background, after any of that name that is running. Closing or erasing cancels it.
 
         With `due` it waits for the clock to reach that, and is forgotten if too much other work is waiting.
         """
-        if not self._readonly and self._engine.runtime.serves():
+        if not self._readonly:
             if due is None:
                 self._engine.jobs.run((self._path, name), work)
             else:
@@ -318,7 +339,10 @@ class Workspace(Namespace):
     async def to_the_end(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Several writes that a caller's cancellation must not part."""
         await self._engine.runtime.ready()
-        task = self._engine.runtime.spawn(work(), copy_context())
+        visit = self._engine.runtime.visit()
+        if visit is None or is_blocking():
+            return await work()
+        task = visit.spawn(work(), copy_context())
         task.add_done_callback(lambda _: task.cancelled() or task.exception())  # the caller may be gone
         await asyncio.wait([task])
         if task.cancelled():
@@ -327,11 +351,12 @@ class Workspace(Namespace):
 
     @asynccontextmanager
     async def in_line(self, name: str) -> AsyncIterator[None]:
-        """Excludes this process's other tasks only, which spares optimistic writers from undoing each other's work."""
+        """Exclude this process's other callers, which spares optimistic writers from undoing each other's work."""
         await self._engine.runtime.ready()
-        lines, address = self._engine.locks.lines, (self._path, name)
-        line = await lines.join(address, None)
+        lines, turn = self._engine.locks.lines, Turn((self._path, name))
         try:
+            self._engine.locks.look_in(NEVER)
+            await lines.join(turn)
             yield
         finally:
-            lines.leave(address, line)
+            lines.leave(turn)

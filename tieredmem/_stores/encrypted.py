@@ -57,9 +57,6 @@ class EncryptedStore:
             return outcome._replace(entries={at: each and self._open(at, each) for at, each in outcome.entries.items()})
         return outcome
 
-    def commit_blocking(self, commit: Commit) -> Committed | Conflict:
-        return self._store.commit_blocking(replace(commit, ops=self._encrypted(commit.ops), ring=self._cipher.ring))
-
     def _encrypted(self, ops: Iterable[Op]) -> list[Op]:
         encrypt, encrypted = self._cipher.encrypt, []
         for op in ops:
@@ -107,12 +104,6 @@ class EncryptedStore:
 
     async def close(self) -> None:
         await self._store.close()
-
-    def abandon(self) -> None:
-        self._store.abandon()
-
-    def forked(self) -> None:
-        self._store.forked()
 
     def count(self, path: bytes, prefix: str, now: float) -> Awaitable[int]:
         return self._store.count(path, prefix, now)

@@ -36,6 +36,8 @@ class Store(Protocol):
     """What the engine needs of L3.
 
     Methods raise StoreError. From `commit` that means "not applied", unless it is an OutcomeUnknownError.
+
+    The memory's own loop opens it, commits, polls and closes it. Any other call may come from any loop, or be blocking.
     """
 
     shared: bool  # whether anyone else can write to it
@@ -58,16 +60,7 @@ class Store(Protocol):
 
     async def close(self) -> None: ...
 
-    def abandon(self) -> None:
-        """Let go of the connections without an event loop."""
-
-    def forked(self) -> None:
-        """This is a child process, and the connections are its parent's."""
-
     def commit(self, commit: Commit) -> Awaitable[Committed | Conflict]: ...
-
-    def commit_blocking(self, commit: Commit) -> Committed | Conflict:
-        """Commit while the interpreter exits, when no loop runs and no thread can start."""
 
     def read(self, addresses: Sequence[Address]) -> Awaitable[dict[Address, Record]]: ...
 
@@ -153,6 +146,9 @@ class StoreAdmin(Protocol):
 
 class Backend(Store, StoreAdmin, Protocol):
     """A kind of database. A new one implements this, and `make_store` picks it."""
+
+    def for_child(self) -> "Backend":
+        """Return the same store, not yet open, for a forked child. It must not touch the parent's connections."""
 
 
 async def read_from_live_shards(

@@ -72,7 +72,8 @@ class Meter:
             return
         observe = self._timers.get((operation, tier))
         if observe is None:
-            observe = self._instruments.latency.labels(self._name, operation, tier).observe
+            with _lock:  # which a fork waits for
+                observe = self._instruments.latency.labels(self._name, operation, tier).observe
             self._timers[operation, tier] = observe
         observe(seconds)
 

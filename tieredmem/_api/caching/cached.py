@@ -3,16 +3,14 @@
 import functools
 import inspect
 import types
-from collections.abc import Callable, Coroutine
-from sys import getsizeof
+from collections.abc import Callable
 from typing import Any
 
 from ..._core.entry import NO_SPACE
 from ..._core.tiers import MISS
-from ..._engine.portal import Mailbox, Portal, on_new_thread
 from ..._engine.services.loads import LoadOptions, LoadRequest
 from ..._identity.functions import decorated
-from ..._model import ANYONE, NEVER, Op
+from ..._threads.waiting import drive
 from ...errors import DecodeError, ReadOnlyError
 from ..handle import scope_of
 from ..keys import Keys
@@ -92,96 +90,56 @@ class _Cached:
                         if cell.cell_contents is not value:
                             break
                     else:
-                        if (value := tiers.hit(entry)) is not MISS or (
-                            value := engine.gate.hit_from_afar(entry)
-                        ) is not MISS:
+                        if (value := tiers.hit(entry)) is not MISS:
                             counts.hits += 1
                             return value
                 except (DecodeError, ValueError):
                     pass
-            return self._load_blocking(args, kwargs)
+            if engine.runtime.cannot_block():  # as in an update's function
+                return self._function(*args, **kwargs)
+            return drive(self._load(args, kwargs, plain=True))
 
         return call
 
-    def _request(self, call: Call) -> LoadRequest:
-        loader = functools.partial(self._function, *call.args, **call.kwargs)
-        is_unchanged = functools.partial(self._naming.is_unchanged, call)
-        tags = self._naming.tags(call)
-        return LoadRequest(self._options, loader, tags, self.counts, maker=call.maker, is_unchanged=is_unchanged)
-
-    async def _load(self, args: Arguments, kwargs: Keywords) -> Any:
+    async def _load(self, args: Arguments, kwargs: Keywords, plain: bool = False) -> Any:
         call = self._naming.call(args, kwargs)
         if call.name is None and (value := self._hit_by_key(call)) is not MISS:
             return value
-        return await self._get(call, self._request(call))
+        loader = functools.partial(self._function, *call.args, **call.kwargs)
+        is_unchanged = functools.partial(self._naming.is_unchanged, call)
+        tags = self._naming.tags(call)
+        request = LoadRequest(self._options, loader, tags, self.counts, False, plain, call.maker, is_unchanged)
+        value = (await self._engine.loads.get(call.path, (call.key,), request))[call.key]
+        if call.name is not None:
+            with self._engine.runtime.lock:
+                self._engine.cache.alias(call.path, call.key, call.maker, call.identity.results, call.name)
+        return value
 
     def _hit_by_key(self, call: Call) -> Any:
         """Answer a call that has no name from L1, before its tags are worked out."""
         tiers = self._engine.tiers
         entry = tiers.spaces.by_path.get(call.path, NO_SPACE).entries.get(call.key)
-        if entry is None or entry.maker != call.maker or self._options.margin:
+        if entry is None or self._options.margin:
             return MISS
+        version = entry.version
         try:
-            value = tiers.hit(entry)
+            value = tiers.hit(entry) if entry.maker == call.maker else MISS
         except DecodeError:
             return MISS
-        self.counts.hits += value is not MISS
+        if value is MISS or entry.version != version:  # another thread has put other code's result there
+            return MISS
+        self.counts.hits += 1
         return value
 
-    async def _get(self, call: Call, request: LoadRequest) -> Any:
-        value = await self._engine.loads.get(call.path, call.key, request)
-        self._list(call)
-        return value
-
-    def _load_blocking(self, args: Arguments, kwargs: Keywords) -> Any:
-        engine, call = self._engine, self._naming.call(args, kwargs)
-        request = self._request(call)
-        if engine.portal.is_own_thread():
-            request = request._replace(refresher=on_new_thread(request.loader))
-            value = engine.loads.get_at_once(call.path, call.key, request)
-            self._list(call)
-            return value
-        return load_blocking(engine.portal, request, functools.partial(self._get, call))
-
-    def _list(self, call: Call) -> None:
-        if call.name is not None and self._engine.runtime.serves_this_thread():
-            entry = self._engine.tiers.find(call.path, call.key)
-            if entry is not None and entry.maker in (call.maker, ANYONE):
-                self._engine.tiers.alias(entry, call.identity.results, call.name, _size(call.name))
-
-    def _deletions(self, args: Arguments, kwargs: Keywords) -> list[Op]:
+    async def invalidate(self, /, *args: Any, **kwargs: Any) -> None:
         if self._options.readonly:
             raise ReadOnlyError("this handle is read-only")
-        return self._naming.deletions(args, kwargs)
-
-    async def _delete(self, deletions: list[Op]) -> None:
+        deletions = self._naming.deletions(args, kwargs)
         if (waiter := self._engine.writer.write_all(deletions, self._options.durable)) is not None:
             await waiter
 
-    async def invalidate(self, /, *args: Any, **kwargs: Any) -> None:
-        await self._delete(self._deletions(args, kwargs))
-
     def invalidate_blocking(self, /, *args: Any, **kwargs: Any) -> None:
-        deletions, engine = self._deletions(args, kwargs), self._engine
-        if engine.portal.is_own_thread() and engine.runtime.loop.is_running():
-            for deletion in deletions:
-                engine.writer.write_behind(deletion)
-        else:
-            engine.portal.call("invalidate", lambda: self._delete(deletions))
-
-
-def load_blocking(portal: Portal, request: LoadRequest, get: Callable[[LoadRequest], Coroutine[Any, Any, Any]]) -> Any:
-    """Have `get` load one key with a plain loader. That runs on the calling thread, unless it may be timed out."""
-    mailbox, apart = Mailbox(), on_new_thread(request.loader)
-    loader = mailbox.runs(request.loader) if request.options.timeout == NEVER else apart
-    request = request._replace(loader=loader, refresher=apart)
-    return portal.call("get_or_set", lambda: get(request), mailbox=mailbox, instead=lambda: mailbox.results)
-
-
-def _size(name: Any) -> int:
-    if isinstance(name, type):
-        return 0
-    return getsizeof(name) + (sum(map(_size, name)) if type(name) is tuple else 0)
+        self._engine.runtime.block(self.invalidate(*args, **kwargs))
 
 
 class _Method(functools.partial[Any]):

@@ -1,126 +1,110 @@
-"""The check that every read must pass: the memory is serving on this loop, and no commit or poll is overdue.
+"""The check that every read must pass: the memory is serving, and no commit or poll is overdue.
 
-That check reads a clock, which would add a fifth to a hit. So after a run of reads that have passed, the gate opens to
-the loop's thread for a moment, and a hit only compares thread ids. Another thread shuts it again, since the loop itself
-may never yield.
+That check reads a clock, which would add a fifth to a hit. So after a run of reads that have passed, the gate opens for
+a moment, and a hit only looks at a flag. A thread that does nothing else shuts it again, so nothing can hold that up.
 """
 
-import threading
+import asyncio
 import time
-from contextlib import suppress
+from queue import SimpleQueue
 from time import monotonic
-from typing import Any
 
-from ..._core.entry import Entry
-from ..._core.tiers import MISS, Tiers
-from ...errors import ClosedError
+from ..._core.cache import Cache
+from ..._threads import native
 from ..feed import Feed
-from ..runtime import Runtime, State
-from ..write.flusher import Flusher
+from ..runtime import Alarm, Runtime
+from ..write.writer import Writer
 
 _OPEN_FOR = 0.02  # seconds: well within the grace that an overdue commit has anyway
 _READS_TO_OPEN = 16  # so that a quiet bot seldom wakes the thread. These reads are the metrics' sample of hits
-_AFAR_TO_COUNT = 4096  # other threads' hits, after which the loop is asked to empty the read buffer
 
 
 class Gate:
-    """Keeps `Tiers.open_to`."""
+    """Keeps `Tiers.open`."""
 
-    def __init__(self, runtime: Runtime, tiers: Tiers, flusher: Flusher, feed: Feed) -> None:
+    def __init__(self, runtime: Runtime, cache: Cache, writer: Writer, feed: Feed) -> None:
         self._runtime = runtime
-        self._tiers = tiers
-        self._flusher = flusher
+        self._cache = cache
+        self._tiers = cache.tiers
+        self._writer = writer
         self._feed = feed
-        self._opened: threading.Event | None = None
-        self._reads = self._reads_from_afar = 0
-        self._purging = False
+        self._openings: SimpleQueue[bool] | None = None  # False ends the thread
+        self._purges = Alarm(runtime)
+        self._reads = 0
 
     def start(self) -> None:
-        self._opened, self._purging = threading.Event(), False
-        threading.Thread(target=self._keep_shutting, args=(self._opened,), name="tieredmem", daemon=True).start()
-        self.purge_soon()
+        openings = self._openings = native.make_queue()
+        native.start_thread("tieredmem-gate", lambda: self._keep_shutting(openings))
+        self._runtime.spawn(self._keep_purging)
 
     def stop(self) -> None:
-        opened, self._opened = self._opened, None
-        if opened is not None:
-            opened.set()
+        openings, self._openings = self._openings, None
+        self.shut()
+        if openings is not None:
+            openings.put(False)
 
     def shut(self) -> None:
-        self._tiers.open_to = 0
+        self._tiers.open = False
 
-    def _keep_shutting(self, opened: threading.Event) -> None:
-        while self._opened is opened:
-            opened.wait()
-            opened.clear()
-            if self._opened is opened:
-                time.sleep(_OPEN_FOR)
-                self.shut()
+    def _keep_shutting(self, openings: SimpleQueue[bool]) -> None:
+        while openings.get():
+            time.sleep(_OPEN_FOR)
+            self.shut()
 
     def lets_in(self) -> bool:
-        """Whether a read may be answered at once. If not, it must `wait`."""
-        if not self._runtime.serves():
-            return False
+        """Tell whether a read may be answered at once. If not, it must `wait`."""
         tiers, feed = self._tiers, self._feed
-        if tiers.open_to:
+        if tiers.open:
             return True
+        self._runtime.visit()
         now = monotonic()
-        if now >= feed.overdue_at or now >= self._flusher.overdue_at:
+        if not self._runtime.serving or now >= feed.overdue_at or now >= self._writer.overdue_at:
             return False
         feed.quiet = 0
         self._reads += 1
         if self._reads > _READS_TO_OPEN or tiers.purges:
-            tiers.count_reads(templates=True)
-        if tiers.purges:
-            tiers.purge_some()
-        elif self._reads > _READS_TO_OPEN:
-            self._reads = 0
-            if now + 2 * _OPEN_FOR < feed.stale_at and self._opened is not None:
-                tiers.open_to = threading.get_ident()
-                self._opened.set()
+            with self._runtime.lock:
+                self._try_to_open(now)
         return True
 
-    def hit_from_afar(self, entry: Entry) -> Any:
-        """`lets_in` and `Tiers.hit` for any thread but the loop's, which need not wait for the loop to get a hit."""
-        runtime, feed = self._runtime, self._feed
-        if runtime.state is not State.SERVING or threading.get_ident() == runtime.thread:
-            return MISS
-        if monotonic() >= feed.overdue_at:
-            return MISS
-        feed.quiet = 0
-        self._reads_from_afar += 1
-        if self._reads_from_afar > _AFAR_TO_COUNT:
-            self._reads_from_afar = 0
-            with suppress(RuntimeError, ClosedError):
-                runtime.loop.call_soon_threadsafe(self._count_reads)
-        return self._tiers.hit_from_afar(entry)
-
-    def _count_reads(self) -> None:
-        if self._runtime.serves():
-            self._tiers.count_reads(templates=True)
+    def _try_to_open(self, now: float) -> None:
+        tiers, openings = self._tiers, self._openings
+        try:
+            tiers.count_reads(templates=True)
+            tiers.purge_some()
+        except BaseException:
+            self._cache.recover()
+            raise
+        if self._reads > _READS_TO_OPEN and not (tiers.purges or tiers.open):
+            self._reads = 0
+            if self._runtime.serving and now + 2 * _OPEN_FOR < self._feed.stale_at and openings is not None:
+                tiers.open = True
+                openings.put(True)  # Ctrl-C cannot come between the two
 
     def trusts_ram(self) -> bool:
         """For a read that cannot wait: whether the tiers are within `max_staleness`."""
         if self.lets_in():
             return True
         self._feed.wake()
-        return monotonic() < self._feed.stale_at
+        return self._runtime.serving and monotonic() < self._feed.stale_at
 
     async def wait(self) -> None:
-        """Open the store, and let overdue background work run: a loop of hits alone would never yield to it."""
+        """Open the store, and wait for background work that is overdue."""
         await self._runtime.ready()
-        if monotonic() >= self._flusher.overdue_at:
-            await self._flusher.keep_up()
+        if monotonic() >= self._writer.overdue_at:
+            await self._writer.keep_up()
         if monotonic() >= self._feed.overdue_at:
             await self._feed.keep_up()
         await self._runtime.ready()
 
     def purge_soon(self) -> None:
-        """Have a large invalidation finished, a step for each turn of the loop."""
-        if self._tiers.purges and self._opened is not None and not self._purging and not self._runtime.loop.is_closed():
-            self._purging = True
-            self._runtime.loop.call_soon_threadsafe(self._purge)
+        """Have a large invalidation finished in steps, between which others get the lock."""
+        self._purges.ring()
 
-    def _purge(self) -> None:
-        self._purging = False
-        self._tiers.purge_some()
-        self.purge_soon()
+    async def _keep_purging(self) -> None:
+        while True:
+            while self._tiers.purges:
+                with self._runtime.lock:
+                    self._tiers.purge_some()
+                await asyncio.sleep(0)
+            await self._purges.wait()

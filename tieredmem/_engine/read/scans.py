@@ -7,8 +7,7 @@ from ..._core.cache import Cache
 from ..._core.delta import Delta, affects, overlay, pending_keys, pending_logs
 from ..._model import Record
 from ..._stores.protocol import Store
-from ..runtime import Runtime
-from ..waiting import counted
+from ..runtime import Runtime, counted
 from .logs import LogReader
 
 PAGE = 512
@@ -19,6 +18,7 @@ class Scanner:
 
     def __init__(self, runtime: Runtime, store: Store, cache: Cache, logs: LogReader) -> None:
         self._runtime = runtime
+        self._lock = runtime.lock
         self._store = store
         self._cache = cache
         self._logs = logs
@@ -37,18 +37,20 @@ class Scanner:
     ) -> tuple[list[tuple[str, Record]], str | None]:
         """With the next page's `after`, if there is one."""
         await self._runtime.ready()
-        deltas = self._cache.buffer.deltas
+        with self._lock:
+            deltas = self._cache.deltas(path)
         page, more = await counted(self._cache.counts, self._store.scan(path, prefix, after, PAGE, values))
         last = page[-1][0] if more else None
-        if affects(deltas, path):
-            stored = dict(page)
-            queued = {
-                key
-                for key in pending_keys(deltas, path)
-                if key.startswith(prefix) and (after is None or key > after) and (last is None or key <= last)
-            }
-            merged = ((key, overlay(deltas, path, key, stored.get(key))) for key in sorted(queued | stored.keys()))
-            page = [(key, record) for key, record in merged if record is not None]
+        with self._lock:
+            if affects(deltas, path):
+                stored = dict(page)
+                queued = {
+                    key
+                    for key in pending_keys(deltas, path)
+                    if key.startswith(prefix) and (after is None or key > after) and (last is None or key <= last)
+                }
+                merged = ((key, overlay(deltas, path, key, stored.get(key))) for key in sorted(queued | stored.keys()))
+                page = [(key, record) for key, record in merged if record is not None]
         now = self._cache.now()
         return [(key, record) for key, record in page if record.expires > now], last
 
@@ -64,7 +66,9 @@ class Scanner:
 
     async def count(self, path: bytes, prefix: str) -> int:
         await self._runtime.ready()
-        if not affects(self._cache.buffer.deltas, path):
+        with self._lock:
+            is_stored = not affects(self._cache.deltas(path), path)
+        if is_stored:
             return await counted(self._cache.counts, self._store.count(path, prefix, self._cache.now()))
         return sum([len(page) async for page in self.pages(path, prefix, values=False)])
 
@@ -74,15 +78,16 @@ class Scanner:
         more = True
         while more:
             await self._runtime.ready()
-            deltas = self._cache.buffer.deltas
+            with self._lock:
+                deltas = self._cache.all_deltas()
             stored = await counted(self._cache.counts, self._store.children(path, after, PAGE, self._cache.now()))
             more = len(stored) == PAGE
+            with self._lock:
+                queued = _changed_children(deltas, path)
+                erased = any(delta.erases(path) for delta in deltas)
             changed = {
-                child
-                for child in _changed_children(deltas, path)
-                if (after is None or child > after) and (not more or child <= stored[-1])
+                child for child in queued if (after is None or child > after) and (not more or child <= stored[-1])
             }
-            erased = any(delta.erases(path) for delta in deltas)
             for child in sorted(changed.union(stored)):
                 if not (erased or child in changed) or await self._occupied(path + child):
                     yield child
@@ -94,10 +99,11 @@ class Scanner:
                 if await self._logs.tail(path, name, 1):
                     return True
             return False
-        deltas, now = self._cache.buffer.deltas, self._cache.now()
-        for key in pending_keys(deltas, path):
-            if isinstance(record := overlay(deltas, path, key), Record) and record.expires > now:
-                return True
+        with self._lock:
+            deltas, now = self._cache.deltas(path), self._cache.now()
+            for key in pending_keys(deltas, path):
+                if isinstance(record := overlay(deltas, path, key), Record) and record.expires > now:
+                    return True
         async for page in self.pages(path, "", values=False):
             if page:
                 return True
@@ -111,7 +117,8 @@ class Scanner:
         more = True
         while more:
             await self._runtime.ready()
-            queued = set(pending_logs(self._cache.buffer.deltas, path))
+            with self._lock:
+                queued = set(pending_logs(self._cache.deltas(path), path))
             stored = await counted(self._cache.counts, self._store.log_names(path, after, PAGE))
             more = len(stored) == PAGE
             for name in sorted(queued.union(stored)):

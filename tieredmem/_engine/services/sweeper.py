@@ -1,7 +1,7 @@
 """Keeps the store tidy in bounded steps: sweeps what has expired, and evicts what is over the budget."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ..._core.cache import Cache
@@ -10,9 +10,8 @@ from ..._model import Candidate, Survey, Tidy
 from ..._stores.protocol import Store
 from ...errors import ClosedError, StoreError
 from ..feed import REACHABLE, Feed
-from ..runtime import Runtime
-from ..waiting import counted
-from ..write.flusher import Flusher
+from ..runtime import Runtime, counted
+from ..write.writer import Writer
 
 EVICTABLE_BYTES = 2**30  # the most that evictable entries take, unless `disk_bytes` is given
 
@@ -26,13 +25,13 @@ class Sweeper:
     """Looks at the store now and then, and has the flusher carry out what it finds to do."""
 
     def __init__(
-        self, runtime: Runtime, store: Store, cache: Cache, flusher: Flusher, feed: Feed,
-        target: int | None, each_round: Callable[[], None],
+        self, runtime: Runtime, store: Store, cache: Cache, writer: Writer, feed: Feed,
+        target: int | None, each_round: Sequence[Callable[[], None]],
     ) -> None:  # fmt: skip
         self._runtime = runtime
         self._store = store
         self._cache = cache
-        self._flusher = flusher
+        self._writer = writer
         self._feed = feed
         self._target = target
         self._each_round = each_round
@@ -40,39 +39,46 @@ class Sweeper:
 
     def start(self) -> None:
         self._one_at_a_time = asyncio.Lock()
-        self._runtime.spawn(self._run())
+        self._runtime.spawn(self._run)
 
     def stop(self) -> None:
         """Its task is cancelled with the rest."""
 
     async def _run(self) -> None:
         while True:
-            if self._flusher.failure is None and self.automatic:
+            if self.automatic and any(flusher.failure is None for flusher in self._writer.flushers):
                 with suppress(StoreError, ClosedError):  # it has been counted, and the next round tries again
-                    await self.sweep()
-            self._cache.tiers.l2.reap()
-            self._cache.tiers.curve.fade(self._cache.now(), self._cache.reads())
-            self._each_round()
+                    await self._sweep()
+            with self._runtime.lock:
+                self._cache.tiers.l2.reap()
+                self._cache.tiers.curve.fade(self._cache.now(), self._cache.reads())
+                for chore in self._each_round:
+                    chore()
             await asyncio.sleep(_EVERY if self._target is None else _EVERY_WITH_TARGET)
 
     async def sweep(self) -> None:
         """Return once nothing is left to do."""
+        await self._runtime.call(self._sweep)
+
+    async def _sweep(self) -> None:
         counts = self._cache.counts
-        self._cache.tiers.count_reads()
+        with self._runtime.lock:
+            self._cache.tiers.count_reads()
         async with self._one_at_a_time:
             reranked: set[int] = set()
-            while self._runtime.serves():
+            while self._runtime.serving:
                 step = Tidy(self._cache.now() - _GRACE, _STEP)
                 survey = await counted(counts, self._store.survey(step.expired_before))
                 counts.l3_bytes = survey.used_bytes
                 excess = self._excess(survey)
                 if excess and not survey.expired:
-                    self._choose(step, await counted(counts, self._store.candidates(8 * _STEP)), excess, reranked)
-                if not (survey.expired or survey.bloated or step.evict or step.rerank) or not self._flusher.running:
+                    candidates = await counted(counts, self._store.candidates(8 * _STEP))
+                    with self._runtime.lock:
+                        self._choose(step, candidates, excess, reranked)
+                if not (survey.expired or survey.bloated or step.evict or step.rerank):
                     counts.l3_excess_bytes = excess
                     return
-                self._flusher.tidy = step
-                await self._flusher.committed(sync=False, paths=())
+                await self._writer.tidy(step)
                 counts.l3_evictions += len(step.evict)
                 await self._feed.poll(REACHABLE)
 

@@ -51,15 +51,15 @@ class Warmer:
         self._feed = feed
         self._keys, self._logs, self._scans = readers
         self._prefix = None if name is None else paths.digest(paths.to_bytes(name)).hex()
-        self._restoring: asyncio.Task[None] | None = None
+        self._restoring: asyncio.Event | None = None  # is set when that has ended
         self._restored = False  # until then, the stored list is better than what RAM has
         self._marked: Watch | None = None
 
     def start(self) -> None:
         self._restored = False
         if self._prefix is not None:
-            self._restoring = self._runtime.spawn(self._restore(self._prefix))
-            self._runtime.spawn(self._keep_saving())
+            self._restoring = asyncio.Event()
+            self._runtime.spawn(self._run)
 
     def stop(self) -> None:
         self._restoring = None
@@ -67,7 +67,7 @@ class Warmer:
 
     async def drain(self) -> None:
         if self._restoring is not None:
-            await asyncio.wait([self._restoring])
+            await self._runtime.call(self._restoring.wait)
 
     async def forget(self) -> None:
         """Delete every memory's list, durably."""
@@ -81,20 +81,21 @@ class Warmer:
             await committed
 
     async def save(self) -> None:
-        """It waits for no commit, so that the task that makes them can call it."""
+        """Queue the list, also while the memory is closing."""
         cache, marked = self._cache, self._marked
         if not self._restored or marked is None:
             return
-        cache.tiers.count_reads()
         rows = self._rows()
         for number in range(_MOST_PAGES):
-            page, key = list(islice(rows, _PAGE)), f"{self._prefix}{number:03}"
-            if marked.broken or not page:
-                return
-            data = cache.codec.encode([row for row in page if row is not None])
-            record = cache.make_record(data, _KEPT_FOR, _IMPORTANCE, (), False)
-            watch = cache.freshness.add(Watch(paths.WARM, key, Role.LOAD, ()))
-            self._writer.accept_guarded(Put(paths.WARM, key, record), watch)
+            with self._runtime.lock:
+                cache.tiers.count_reads()
+                page, key = list(islice(rows, _PAGE)), f"{self._prefix}{number:03}"
+                if marked.broken or not page:
+                    return
+                data = cache.codec.encode([row for row in page if row is not None])
+                record = cache.make_record(data, _KEPT_FOR, _IMPORTANCE, (), False)
+                watch = cache.freshness.add(Watch(paths.WARM, key, Role.LOAD, ()))
+                self._writer.accept_guarded(Put(paths.WARM, key, record), watch)
             await asyncio.sleep(0)
 
     def _rows(self) -> Iterator[Row | None]:
@@ -107,7 +108,11 @@ class Warmer:
             else:
                 yield [path, key, entry.uses] if entry is not None and entry.version else None
 
-    async def _keep_saving(self) -> None:
+    async def _run(self) -> None:
+        restoring = self._restoring
+        assert restoring is not None and self._prefix is not None
+        await self._restore(self._prefix)
+        restoring.set()
         while True:
             await asyncio.sleep(_SAVE_EVERY)
             with suppress(StoreError, ClosedError):  # it has been counted, and the next round tries again
@@ -118,21 +123,24 @@ class Warmer:
         if self._marked is None or self._marked.broken:  # the root was erased, or anything may have happened
             self._unmark()
             await self._feed.catch_up(paths.WARM)
-            watch = self._cache.freshness.add(Watch(*_MARK, Role.GUARD))
+            with self._runtime.lock:
+                watch = self._cache.freshness.add(Watch(*_MARK, Role.GUARD))
             try:
                 if not await self._store.read([_MARK]):
                     record = self._cache.make_record(self._cache.codec.encode(None), NEVER, _IMPORTANCE, (), False)
-                    self._writer.write_behind(Put(*_MARK, record))
-                    await self._writer.commit(False, paths.WARM)
+                    if (committed := self._writer.write_all([Put(*_MARK, record)], False, commit=True)) is not None:
+                        await committed
             except BaseException:
-                self._cache.freshness.remove(watch)
+                with self._runtime.lock:
+                    self._cache.freshness.remove(watch)
                 raise
             watch.role, self._marked = Role.LOAD, watch
 
     def _unmark(self) -> None:
-        if self._marked is not None:
-            self._cache.freshness.remove(self._marked)
-            self._marked = None
+        with self._runtime.lock:
+            if self._marked is not None:
+                self._cache.freshness.remove(self._marked)
+                self._marked = None
 
     async def _restore(self, prefix: str) -> None:
         with suppress(StoreError, ClosedError, DecodeError):  # a cold start is no harm
@@ -158,11 +166,12 @@ class Warmer:
     async def _read_rows(self, rows: list[Row]) -> None:
         await self._runtime.ready()
         uses = {(path, key): count for path, key, count in rows if not path.endswith(paths.LOGS)}
-        for address, record in (await self._keys.prefetch(list(uses))).items():
-            self._cache.tiers.restore(*address, record, uses[address])
+        restore = self._cache.tiers.restore
+        await self._keys.prefetch(list(uses), lambda path, key, record: restore(path, key, record, uses[path, key]))
         for path, key, depth in rows:
             if path.endswith(paths.LOGS):
                 await self._logs.prefetch(path, key, depth)
+        await asyncio.sleep(0)
 
 
 def _given_up(tiers: Tiers) -> int:

@@ -1,5 +1,6 @@
 """Turns a sealed segment into a commit, first learning what its atomics need to know of the store."""
 
+import threading
 from collections import Counter
 
 from ..._core.atomics import Atomic, Pages, Plan, Snapshot, issued_of
@@ -8,39 +9,53 @@ from ..._core.cache import Cache
 from ..._core.delta import UNKNOWN, log_ops, overlay
 from ..._core.erasures import Erasures
 from ..._model import NEVER, Address, Append, Commit, Conflict, Record, Remove, Trim
-from ..._stores.protocol import Store, read_from_live_shards
+from ..._stores.protocol import Store
+from ..._threads.waiting import fail
 from ...errors import StoreError
-from ..waiting import fail
 
 
 class Planner:
-    """Holds what is believed to be stored. It lasts for one segment, through any conflicts."""
+    """Holds what is believed to be stored. It lasts for one segment, through any conflicts.
 
-    def __init__(self, store: Store, cache: Cache, segment: Segment) -> None:
+    Only the memory's own thread changes a sealed segment, so the atomics' functions run without the lock.
+    """
+
+    def __init__(self, lock: threading.RLock, store: Store, cache: Cache, shard: int, segment: Segment) -> None:
+        self._lock = lock
         self._store = store
         self._cache = cache
+        self._shard = shard
         self._segment = segment
         self._entries: dict[Address, Record | None] = {}
         self._logs: Pages = {}
         self._erasures = Erasures()
 
-    async def plan(self, number: int) -> Plan:
-        segment = self._segment
-        while not all(atomic.waiter.done() or self._informed(atomic) for atomic in segment.atomics):
+    async def plan(self) -> Plan:
+        segment, cache = self._segment, self._cache
+        while segment.script and not all(atomic.waiter.done() or self._informed(atomic) for atomic in segment.atomics):
             await self._gather()  # again if a guard broke meanwhile, and uncovered a key that is still unknown
-        guards = [guard for guard in segment.guards if not guard.broken]
-        writer, seen = self._cache.buffer.writer, self._cache.freshness.heard_up_to(guards)
-        commit = Commit(writer, number, segment.head.ops(), segment.sync, seen, guards, heeded=self._erasures.marks)
+        with self._lock:
+            guards = [guard for guard in segment.guards if not guard.broken]
+            seen = cache.freshness.heard_up_to(guards)
+            number = cache.buffers[self._shard].next_number()
+        commit = Commit(cache.writer, number, segment.head.ops(), segment.sync, seen, guards, shard=self._shard)
+        commit.heeded = self._erasures.marks
         commit.issued = min(map(issued_of, commit.ops), default=NEVER)
         plan = Plan(commit, deltas=(segment.head,))
         if segment.script:
             plan.run(segment.script, Snapshot(segment.head, self._entries, self._logs), self._erasures)
+            if len(cache.buffers) > 1:  # a shard cannot check what was read of another
+                commit.expected = {at: record for at, record in commit.expected.items() if not self._is_afar(at)}
         return plan
+
+    def _is_afar(self, address: Address) -> bool:
+        return self._cache.buffer_of(address[0]) is not self._cache.buffers[self._shard]
 
     def correct(self, conflict: Conflict) -> None:
         if conflict.erasures:
             self._erasures.add(conflict.erasures)
-            self._cache.heed(self._erasures)
+            with self._lock:
+                self._cache.heed(self._erasures)
         self._entries.update(conflict.entries)
         for address in conflict.logs:
             self._logs.pop((address, False), None)
@@ -48,27 +63,24 @@ class Planner:
 
     async def _gather(self) -> None:
         """If the store cannot say, the atomics fail, and the plain writes go on."""
-        segment = self._segment
-        atomics = [atomic for atomic in segment.atomics if not atomic.waiter.done()]
+        atomics = [atomic for atomic in self._segment.atomics if not atomic.waiter.done()]
         reads = {address for atomic in atomics for address in atomic.reads}
-        unknown = [address for address in reads if not (self._knows(address) or self._guess(address))]
+        with self._lock:
+            unknown = [address for address in reads if not (self._knows(address) or self._guess(address))]
+            afar = {address: self._cache.deltas(address[0]) for address in unknown if self._is_afar(address)}
         pops = Counter((address, atomic.oldest) for atomic in atomics for address in atomic.logs)
-        errors: dict[int, StoreError] = {}
-        if unknown:
-            stored, errors = await read_from_live_shards(self._store, unknown)
-            self._entries.update((at, stored.get(at)) for at in unknown if self._store.shard_of(at[0]) not in errors)
-        for address, oldest in pops.keys() - self._logs.keys():
-            depth, shard = pops[address, oldest] + self._removed(address, oldest) + 1, self._store.shard_of(address[0])
-            try:
-                if shard not in errors:
-                    read = self._store.read_log(address, self._cache.buffer.writer, depth, 0, None, not oldest)
-                    self._logs[address, oldest] = await read
-            except StoreError as error:
-                errors[shard] = error
-        self._cache.counts.read_errors += bool(errors)
-        for atomic in atomics:
-            if (failure := errors.get(self._store.shard_of(atomic.path))) and not self._informed(atomic):
-                fail([atomic.waiter], failure)
+        try:
+            if unknown:
+                stored = await self._store.read(unknown)
+                with self._lock:
+                    self._entries.update((at, overlay(afar.get(at, ()), *at, stored.get(at))) for at in unknown)
+            for address, oldest in pops.keys() - self._logs.keys():
+                depth = pops[address, oldest] + self._removed(address, oldest) + 1
+                read = self._store.read_log(address, self._cache.writer, depth, 0, None, not oldest)
+                self._logs[address, oldest] = await read
+        except StoreError as error:
+            self._cache.counts.read_errors += 1
+            fail([atomic.waiter for atomic in atomics if not self._informed(atomic)], error)
 
     def _removed(self, address: Address, oldest: bool) -> int:
         """About how many items the queued writes take from that end of a log."""
@@ -87,7 +99,9 @@ class Planner:
 
     def _guess(self, address: Address) -> bool:
         """The tiers show the stored record unless a queued write has changed it. A wrong guess is refused."""
-        deltas = self._cache.buffer.deltas
+        if self._is_afar(address):
+            return False
+        deltas = self._cache.buffers[self._shard].deltas
         if overlay(deltas, *address) is not UNKNOWN or (record := self._cache.peek(*address)) is UNKNOWN:
             return False
         if overlay(deltas, *address, record) is not record:

@@ -1,9 +1,13 @@
-"""The way into the buffer: accepts writes in the order issued, and makes writers wait when they must."""
+"""The way into the buffers: accepts writes in the order issued, and makes writers wait when they must.
+
+Each shard of the store has a buffer and a flusher of its own, so one that is down holds up no other.
+"""
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import Any
 
@@ -12,53 +16,87 @@ from ..._core.cache import Cache
 from ..._core.delta import OP_BYTES, has_touch, op_size
 from ..._core.freshness import Role, Watch
 from ..._core.payloads import NO_VALUE
-from ..._model import NEVER, Op, Put, Touch, describe, is_wide_erase
+from ..._model import NEVER, Op, Put, Tidy, Touch, is_wide, is_wide_erase
 from ..._stores.protocol import Store
-from ...errors import LimitError, StoreError
+from ..._threads.waiting import Waiter, closed_meanwhile, fail, release
+from ...errors import ClosedError, LimitError, StoreError
+from ...metrics._publisher import Meter
 from ..runtime import Runtime, State
-from ..waiting import fail
 from .flusher import Flusher
 
 PATIENCE = 11.0  # seconds that a writer waits for room: just past a store's own patience, whose error says more
 
 
 @dataclass(slots=True)
-class _Waiting:
-    """A write that waits for the store to open, or for room in the buffer."""
+class _Write:
+    """One call's operations, or its atomic, on the way into the buffer."""
 
     work: Sequence[Op] | Atomic
     size: int
-    commit: bool
+    commit: bool  # the caller waits for the commit
     sync: bool
-    future: asyncio.Future[Any]
-    hint: Any
-    path: bytes | None
-    timer: asyncio.TimerHandle | None = None
+    path: bytes | None = None  # with no operations, whose shard that is. With None, all are
+    hint: Any = NO_VALUE
+    turn: Waiter[None] = field(default_factory=Waiter)  # for its place in line
+    needed: list[Waiter[Any]] = field(default_factory=list)  # the commits of its own shards
+    earlier: list[Waiter[None]] = field(default_factory=list)  # those of other shards, whose failure is not its own
 
 
 class Writer:
     """Every write call comes through here. Its methods accept at once if they can, and return what is to be awaited."""
 
-    def __init__(self, runtime: Runtime, store: Store, cache: Cache, flusher: Flusher, max_pending_bytes: int) -> None:
+    process_is_ending = False  # so that no write may be left behind
+
+    def __init__(
+        self, runtime: Runtime, store: Store, cache: Cache, meter: Meter, interval: float, max_pending_bytes: int,
+        catch_up: Callable[[], Awaitable[None]],
+    ) -> None:  # fmt: skip
         self._runtime = runtime
+        self._lock = runtime.lock
         self._store = store
         self._cache = cache
-        self._buffer = cache.buffer
-        self._flusher = flusher
+        self._meter = meter
+        self._interval = interval
+        self._catch_up = catch_up
         self._largest = store.largest_commit
-        self.room = int(min(max_pending_bytes, self._largest))
+        self._room = int(min(max_pending_bytes, self._largest))
+        self.flushers: list[Flusher] = []  # while the store is open
+        self._only: Flusher | None = None  # if there is just one
         # Waiting writes are accepted from here on their callers' behalf, so a newcomer cannot slip in ahead of them.
-        self.line: deque[_Waiting] = deque()
-        self.erasure_logs: list[list[bytes]] = []  # for work that takes many calls: each is told of the paths we erase
+        self.line: deque[_Write] = deque()
+        self.erasure_logs: dict[int, list[bytes]] = {}  # for work of many calls: each is told of the paths we erase
+
+    def start(self) -> None:
+        shards = len(self._cache.buffers)
+        settings = self._meter, self._interval, self._room // (2 * shards), self._catch_up, self.advance
+        self.flushers = [Flusher(self._runtime, self._store, self._cache, shard, *settings) for shard in range(shards)]
+        self._only = self.flushers[0] if shards == 1 else None
+        for flusher in self.flushers:
+            self._runtime.spawn(flusher.run)
+
+    def stop(self) -> None:
+        flushers, self.flushers, self._only = self.flushers, [], None
+        for flusher in flushers:
+            flusher.stop(closed_meanwhile())
 
     def write(self, op: Op, durable: bool, hint: Any = NO_VALUE) -> Awaitable[Any] | None:
         """`write_all` for one operation, inlined for speed. `hint` is a put's value, or an append's importance."""
         size = op_size(op)
         op.issued = now = monotonic()
-        if self.line or not self._runtime.serves() or self._buffer.size + size > self.room or self._buffer.stranded:
-            return self._join_line((op,), self._allowed(size), durable, durable, hint)
-        self._cache.accept(op, size, hint)
-        return self._flusher.committed(True, None, (op.path,)) if durable else self._flusher.accepted(now)
+        durable = self.must_wait() or durable
+        with self._lock:
+            flusher = self._only
+            if self.line or flusher is None or not self._runtime.serving or flusher.buffer.size + size > self._room:
+                return self._submit(_Write((op,), size, durable, durable, hint=hint))
+            try:
+                self._cache.accept(op, size, hint)
+            finally:
+                flusher.schedule()
+            if not durable:
+                return flusher.keep_up() if now > flusher.overdue_at else None
+            committed = flusher.committed(True)
+        flusher.alarm.ring_soon()
+        return committed
 
     def write_all(
         self, ops: Sequence[Op], durable: bool, commit: bool = False, path: bytes | None = None, issued: float = NEVER
@@ -68,16 +106,11 @@ class Writer:
         On a store with several shards, that wait is for those of `ops`; with none, for that of `path`, or else for all.
         `issued` is when the work that they come from began, if that was earlier.
         """
-        now = monotonic()
+        issued = min(issued, monotonic())
         for op in ops:
-            op.issued = issued if issued < now else now
-        size = self._allowed(sum(map(op_size, ops)))
-        if not self.has_room(size) or self._buffer.stranded:
-            return self._join_line(ops, size, commit or durable, durable, path=path)
-        self._accept(ops)
-        if commit or durable:
-            return self._flusher.committed(durable, None, _paths(ops, path))
-        return self._flusher.accepted(now)
+            op.issued = issued
+        durable = (bool(ops) and self.must_wait()) or durable
+        return self._submit(_Write(ops, sum(map(op_size, ops)), commit or durable, durable, path))
 
     async def commit(self, sync: bool, path: bytes | None = None) -> None:
         """Return once all that has been issued is in the store."""
@@ -85,146 +118,263 @@ class Writer:
         assert waiter is not None
         await waiter
 
-    def atomically(self, atomic: Atomic, durable: bool) -> asyncio.Future[Any]:
+    async def commit_quietly(self) -> None:
+        """Commit what is queued, if the store takes it. Otherwise it stays queued, and the flusher has said so."""
+        with suppress(StoreError, ClosedError):
+            await self.commit(sync=False)
+
+    def commit_everything(self) -> list[Waiter[None]]:
+        """Have all that has been accepted synced, in any state, and return the waiters for that."""
+        with self._lock:
+            waiters = [flusher.committed(True) for flusher in self.flushers if flusher.buffer.unfinished]
+            for flusher in self.flushers:
+                flusher.alarm.ring()
+        return waiters
+
+    def atomically(self, atomic: Atomic, durable: bool) -> Awaitable[Any]:
         atomic.issued = min(atomic.issued, monotonic())
-        if not self.has_room(self._allowed(atomic.size)):
-            return self._join_line(atomic, atomic.size, True, durable)
-        self._accept_atomic(atomic, durable)
-        waiter: asyncio.Future[Any] = atomic.waiter
+        waiter = self._submit(_Write(atomic, atomic.size, True, self.must_wait() or durable))
+        assert waiter is not None
         return waiter
+
+    def add_atomic(self, atomic: Atomic) -> None:
+        """Queue a small atomic of the engine's own behind all earlier writes, also while the memory is closing."""
+        atomic.issued = monotonic()
+        with self._lock:
+            if not self.flushers or self._runtime.state is State.CLOSED:
+                raise closed_meanwhile()
+            self.line.append(_Write(atomic, 0, True, False))
+            self.advance()
+            self._flusher_of(atomic.path).alarm.ring_soon()
+
+    def must_wait(self) -> bool:
+        """Note that the caller's loop has written, and tell whether it or the process is about to end."""
+        visit = self._runtime.visit()
+        if visit is None:
+            return self.process_is_ending
+        visit.wrote = True
+        return visit.ending or self.process_is_ending
 
     @property
     def held_up(self) -> bool:
         """Whether commits are waiting for a scrub."""
         return self._store.held_up
 
-    def has_room(self, size: int) -> bool:
-        return not self.line and self._runtime.serves() and self._fits(size)
+    @property
+    def overdue_at(self) -> float:
+        only = self._only
+        return only.overdue_at if only is not None else min([each.overdue_at for each in self.flushers], default=NEVER)
 
-    async def room_for(self, size: int, unless_failing: bool = False) -> None:
-        """On return, and until the caller next yields, `offer` will find room."""
-        while not (self.has_room(size) or (unless_failing and self._flusher.failure)):
-            await self._join_line((), size, False, False)
+    async def keep_up(self) -> None:
+        for flusher in self.flushers:
+            await flusher.keep_up()
+
+    def is_failing(self, path: bytes) -> bool:
+        with self._lock:
+            return bool(self.flushers) and self._flusher_of(path).failure is not None
+
+    def has_room(self, size: int) -> bool:
+        return not self.line and self._runtime.serving and self._fits(size)
+
+    async def room_for(self, size: int) -> None:
+        """Wait for a turn, and for room. Another thread may take that before the caller does."""
+        if (waiter := self._submit(_Write((), size, False, False))) is not None:
+            await waiter
 
     def offer(self, put: Put, watch: Watch, value: Any) -> bool:
         """Queue a loader's result if there is room, unless its key has changed. If so, the buffer owns the watch."""
-        if watch.broken or (put.path, put.key) in self._buffer.contested or not self.has_room(op_size(put)):
-            return False
-        self.accept_guarded(put, watch, value)
-        return True
-
-    def accept_guarded(self, op: Put | Touch, watch: Watch, value: Any = NO_VALUE) -> None:
-        watch.role = Role.GUARD
-        op.guard = watch
-        op.issued = min(op.issued, monotonic())
-        self._buffer.open.guards.append(watch)
-        self._cache.accept(op, op_size(op), value)
-        self._flusher.schedule()
+        with self._lock:
+            if watch.broken or not self.has_room(op_size(put)) or self._is_in_doubt(put):
+                return False
+            self.must_wait()
+            self.accept_guarded(put, watch, value)
+            return True
 
     def renew(self, touch: Touch, tags: tuple[str, ...]) -> None:
         """Queue a new expiry for the value that RAM has, unless that takes waiting. A newer value keeps its own."""
         address = touch.path, touch.key
-        in_doubt = address in self._buffer.contested or has_touch(self._buffer.deltas, *address)
-        if not in_doubt and self.has_room(op_size(touch)):
-            self.accept_guarded(touch, self._cache.freshness.add(Watch(*address, Role.GUARD, tags)))
+        with self._lock:
+            if self.has_room(op_size(touch)) and not (
+                self._is_in_doubt(touch) or has_touch(self._cache.deltas(touch.path), *address)
+            ):
+                self.accept_guarded(touch, self._cache.freshness.add(Watch(*address, Role.GUARD, tags)))
 
-    def write_behind(self, op: Op) -> None:
-        """For a caller who cannot wait. With no room the write waits in line, and may time out unnoticed."""
-        op.issued = monotonic()
-        if self.has_room(size := op_size(op)):
-            self._cache.accept(op, size)
-            self._flusher.schedule()
-        else:
-            self._cache.invalidate(describe(op), foreign=False)
-            self._join_line((op,), 0, False, False).add_done_callback(lambda f: f.cancelled() or f.exception())
+    def _is_in_doubt(self, op: Put | Touch) -> bool:
+        """Tell whether a queued atomic may write its key, or its shard is down and has no room for it."""
+        return (op.path, op.key) in self._cache.buffer_of(op.path).contested or self._refusal((op,)) is not None
 
-    def _allowed(self, size: int) -> int:
-        if size > self._largest + 2 * OP_BYTES:
-            raise LimitError(f"on a server, one call may write at most {self._largest / 2**20:g} MiB")
-        return size
+    def accept_guarded(self, op: Put | Touch, watch: Watch, value: Any = NO_VALUE) -> None:
+        """The caller holds the lock."""
+        op.guard = watch
+        op.issued = min(op.issued, monotonic())
+        flusher = self._flusher_of(op.path)
+        try:
+            flusher.buffer.add_guard(watch)
+            self._cache.accept(op, op_size(op), value)
+        finally:
+            flusher.schedule()
+
+    async def tidy(self, step: Tidy) -> None:
+        """Have some upkeep ride on the next commit of each shard that is taking writes."""
+        with self._lock:
+            working = [flusher for flusher in self.flushers if flusher.failure is None] or self.flushers
+            commits = [flusher.committed(False) for flusher in working]
+            for flusher in working:
+                flusher.tidy = replace(step, limit=-(-step.limit // len(working)))
+                flusher.alarm.ring()
+        for committed in commits:
+            await committed
+
+    def _flusher_of(self, path: bytes) -> Flusher:
+        return self._only or self.flushers[self._store.shard_of(path)]
+
+    def _flushers_of(self, write: _Write) -> Collection[Flusher]:
+        work = write.work
+        if self._only is not None:
+            return self.flushers
+        if isinstance(work, Atomic):
+            return [self._flusher_of(work.path)]
+        if not work and write.path is not None:
+            return [self._flusher_of(write.path)]
+        if not work or any(map(is_wide, work)):
+            return self.flushers
+        return {self._flusher_of(path) for path in {op.path for op in work}}
 
     def _fits(self, size: int) -> bool:
-        held = self._buffer.size
-        if self._buffer.stranded:  # no commit would free that room, so the other shards must not wait for it
-            held -= sum(each.in_sent.bytes + each.later.bytes for each in self._buffer.stranded.values())
-        return not size or not held or held + size <= self.room
+        """No commit would free the room of a shard that is down, so the others must not wait for it."""
+        held = sum(each.buffer.size for each in self.flushers if each.failure is None or each is self._only)
+        return not size or not held or held + size <= self._room
 
-    def _accept(self, ops: Sequence[Op], hint: Any = NO_VALUE) -> None:
-        for op in ops:
-            self._cache.accept(op, op_size(op), hint)
+    def _refusal(self, work: Sequence[Op] | Atomic) -> StoreError | None:
+        """Writes for shards that are down are taken until the buffers are half full."""
+        if self._only is not None or isinstance(work, Atomic):
+            return None
+        if down := [flusher for flusher in self.flushers if flusher.failure is not None]:
+            full = sum(flusher.buffer.size for flusher in self.flushers) > self._room // 2
+            if any(is_wide_erase(op) or (full and self._flusher_of(op.path) in down) for op in work):
+                return StoreError(f"a shard is down, and this write cannot wait for it: {down[0].failure}")
+        return None
 
-    def _accept_atomic(self, atomic: Atomic, durable: bool) -> None:
-        self._buffer.add_atomic(atomic)
-        self._buffer.open.sync |= durable
-        self._cache.counts.writes += 1
-        self._flusher.hurry()
+    def _submit(self, write: _Write) -> Awaitable[Any] | None:
+        if write.size > self._largest + 2 * OP_BYTES:
+            raise LimitError(f"on a server, one call may write at most {self._largest / 2**20:g} MiB")
+        with self._lock:
+            if self._runtime.state is State.EXITING:
+                return self._submit_when_open(write)
+            self._runtime.demand()
+            if (refusal := self._refusal(write.work)) is not None:
+                raise refusal
+            if not self.has_room(write.size):
+                self.line.append(write)
+                self.advance()
+                return self._wait_in_line(write)
+            hurried = self._accept(write)
+        for flusher in hurried:
+            flusher.alarm.ring_soon()
+        if not write.commit:
+            return self.keep_up() if monotonic() > self.overdue_at else None
+        return write.needed[0] if len(write.needed) == 1 and not write.earlier else self._wait_for_commits(write)
 
-    def _join_line(
-        self,
-        work: Sequence[Op] | Atomic,
-        size: int,
-        commit: bool,
-        sync: bool,
-        hint: Any = NO_VALUE,
-        path: bytes | None = None,
-    ) -> asyncio.Future[Any]:
-        self._runtime.demand()
-        future = work.waiter if isinstance(work, Atomic) else self._runtime.loop.create_future()
-        waiting = _Waiting(work, size, commit, sync, future, hint, path)
-        self.line.append(waiting)
-        if self._runtime.state is State.SERVING:
-            self.advance()
-        if self.line:
-            waiting.timer = self._runtime.loop.call_later(PATIENCE, self._give_up, waiting)
-        return future
+    async def _submit_when_open(self, write: _Write) -> Any:
+        await self._runtime.ready()
+        waiter = self._submit(write)
+        return None if waiter is None else await waiter
 
-    def _cannot_wait(self, ops: Sequence[Op]) -> bool:
-        """Writes for shards that are down are taken until the buffer is half full."""
-        stranded, full = self._buffer.stranded, self._buffer.size > self.room // 2
-        return any(is_wide_erase(op) or (full and self._store.shard_of(op.path) in stranded) for op in ops)
+    def _accept(self, write: _Write) -> list[Flusher]:
+        """Return the flushers whose commits the caller waits for."""
+        work, own = write.work, self._flushers_of(write)
+        try:
+            if isinstance(work, Atomic):
+                self._cache.accept_atomic(work, write.sync)
+            else:
+                self._cache.accept_all(work, write.hint)
+        finally:
+            for flusher in own:
+                flusher.schedule()
+        if not write.commit:
+            return []
+        write.needed = [work.waiter] if isinstance(work, Atomic) else [each.committed(write.sync) for each in own]
+        others = self._unfinished_besides(own) if write.sync else []
+        write.earlier = [flusher.committed(True) for flusher in others]
+        return [*own, *others]
+
+    def _unfinished_besides(self, own: Collection[Flusher]) -> list[Flusher]:
+        return [each for each in self.flushers if each not in own and each.failure is None and each.buffer.unfinished]
+
+    def commit_other_shards(self, path: bytes) -> list[Waiter[None]]:
+        """Have what is queued for all but one path's shard committed, and return the waiters for that."""
+        with self._lock:
+            if self._only is not None or not self.flushers:
+                return []
+            others = [each for each in self._unfinished_besides([self._flusher_of(path)]) if each.buffer.count]
+            waiters = [flusher.committed(False) for flusher in others]
+            for flusher in others:
+                flusher.alarm.ring()
+            return waiters
+
+    async def _wait_for_commits(self, write: _Write) -> Any:
+        try:
+            for commit in (*write.needed, *write.earlier):
+                await commit.wait()
+        except BaseException:
+            for commit in write.needed:
+                commit.cancel()
+            raise
+        return [commit.result() for commit in write.needed][-1] if write.needed else None
+
+    async def _wait_in_line(self, write: _Write) -> Any:
+        try:
+            while not await write.turn.wait(PATIENCE):
+                self._give_up(write)
+            write.turn.result()
+        except BaseException:
+            write.turn.cancel()
+            if isinstance(write.work, Atomic):
+                write.work.waiter.cancel()
+            raise
+        return await self._wait_for_commits(write)
+
+    def _give_up(self, write: _Write) -> None:
+        with self._lock:
+            if not self.flushers:
+                fail([write.turn], StoreError(f"the store did not open within {PATIENCE:g} s"))
+            elif not self._store.held_up:
+                cause = next((each.failure for each in self.flushers if each.failure), "the store is not answering")
+                fail([write.turn], StoreError(f"the write buffer has been full for {PATIENCE:g} s: {cause}"))
+                self.advance()
 
     def advance(self) -> None:
-        """Accept as many waiting writes as now fit. The store must be open."""
-        while self.line:
-            waiting = self.line[0]
-            if self._buffer.stranded and not isinstance(waiting.work, Atomic) and self._cannot_wait(waiting.work):
-                cause = self._flusher.outages.error
-                fail([waiting.future], StoreError(f"a shard is down, and this write cannot wait for it: {cause}"))
-            if not waiting.future.done() and not self._fits(waiting.size):
-                self._flusher.hurry(unless_failing=True)
-                return
+        """Accept as many waiting writes as now fit. The caller holds the lock."""
+        accepted, hurried = [], set[Flusher]()
+        while self.line and self.flushers:
+            write = self.line[0]
+            if (refusal := self._refusal(write.work)) is not None:
+                fail([write.turn], refusal)
+            if not write.turn.done() and not self._fits(write.size):
+                hurried.update(flusher for flusher in self.flushers if flusher.failure is None)
+                break
             self.line.popleft()
-            if waiting.timer is not None:
-                waiting.timer.cancel()
-            if waiting.future.done():
-                continue
-            if isinstance(waiting.work, Atomic):
-                self._accept_atomic(waiting.work, waiting.sync)
-                continue
-            self._accept(waiting.work, waiting.hint)
-            if waiting.commit:
-                self._flusher.committed(waiting.sync, waiting.future, _paths(waiting.work, waiting.path))
-            else:
-                self._flusher.schedule()
-                waiting.future.set_result(None)
+            if not write.turn.done():
+                hurried.update(self._accept(write))
+                accepted.append(write.turn)
+        release(accepted)
+        for flusher in hurried:
+            flusher.alarm.ring()
 
-    def _give_up(self, waiting: _Waiting) -> None:
-        if self._store.held_up:
-            waiting.timer = self._runtime.loop.call_later(PATIENCE, self._give_up, waiting)
-        elif self._flusher.running:
-            cause = self._flusher.failure or "the store is not answering"
-            fail([waiting.future], StoreError(f"the write buffer has been full for {PATIENCE:g} s: {cause}"))
-            self.advance()
-        else:
-            fail([waiting.future], StoreError(f"the store did not open within {PATIENCE:g} s"))
+    async def drain(self) -> StoreError | None:
+        """Commit everything, and then take no more. Returns the error if that fails."""
+        while True:
+            with self._lock:
+                unfinished = [each for each in self.flushers if each.buffer.unfinished or each.buffer.open.waiters]
+                if not (unfinished or self.line):
+                    self.stop()
+                    return None
+                self.advance()
+            await asyncio.gather(*(flusher.flush(sync=True) for flusher in unfinished))
+            if (error := next((each.failure for each in unfinished if each.failure), None)) is not None:
+                return error
 
     def turn_away(self, error: Exception) -> None:
         line, self.line = self.line, deque()
-        for waiting in line:
-            if waiting.timer is not None:
-                waiting.timer.cancel()
-        fail([waiting.future for waiting in line], error)
-
-
-def _paths(ops: Sequence[Op], path: bytes | None) -> Iterable[bytes] | None:
-    return (op.path for op in ops) if ops else None if path is None else (path,)
+        fail([write.turn for write in line], error)
+        fail([write.work.waiter for write in line if isinstance(write.work, Atomic)], error)

@@ -125,9 +125,3 @@ class Pool:
                 await self._idle.pop().close()
         finally:
             self._drop_idle()
-
-    def abandon(self) -> None:
-        self._closed = True
-        if self._timer is not None:
-            self._timer.cancel()
-        self._drop_idle()

@@ -119,23 +119,17 @@ class PostgresStore(ServerStore):
             await pool.close()
         await Connection.finish_cancelling()
 
-    def abandon(self) -> None:
-        pool, self._pool = self._pool, None
-        if pool is not None:
-            pool.abandon()
-
     async def _leave(self, writer: int) -> None:
         await self._fetch("close", "SELECT @.leave($1, $2)", writer, self._sweeper_id)
 
-    async def _deliver(self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]) -> None:
-        part = parts[0]
+    async def _deliver(self, commit: Commit, part: ShardCommit) -> Outcome:
         arguments: tuple[Any, ...] = commit.writer, commit.number, pack_ring(commit.ring), self._noted
-        arguments += *self._erasure_check(commit, 0, part), *steps.arguments(commit, part)
+        arguments += *self._erasure_check(commit, part), *steps.arguments(commit, part)
         rows = await self._fetch("write to", _COMMIT, *arguments, more_time=part.more_time())
         verdict, numbers, behind, erased, server = rows[0]
         if self.url.replicas and verdict == Verdict.APPLIED:
             await self._await_replicas(server)
-        outcomes[0] = Outcome(Verdict(verdict), list(map(int, numbers)), behind, erased)
+        return Outcome(Verdict(verdict), list(map(int, numbers)), behind, erased)
 
     async def _await_replicas(self, server: str) -> None:
         """After every commit, since one that a failover could lose would leave a hole before a later, durable one."""
@@ -203,10 +197,10 @@ class PostgresStore(ServerStore):
             snapshot, epoch, applied, whole, _ = rows[0]
             records = [row[4] for row in rows if row[4] is not None] if whole else None
             if epoch is not None:
-                return FeedPage((snapshot, epoch), unpack_records(records), applied)
+                return FeedPage((snapshot, epoch), unpack_records(records), {0: applied})
             await self._fetch("read", "SELECT @.renew_epoch()")
 
-    async def _expired(self, before: float, limit: int) -> list[Sweep]:
+    async def _expired(self, before: float, limit: int, shard: int | None = None) -> list[Sweep]:
         sql = """(SELECT part || rest, false FROM @.visible_entries WHERE expires < 'infinity' AND expires + stale <= $1
                   ORDER BY expires + stale LIMIT $2) UNION ALL
                  (SELECT part || rest, true FROM @.visible_logs WHERE expires < 'infinity' AND expires <= $1

@@ -77,6 +77,6 @@ class FeedReader:
         return FeedPage(
             tuple(tuple(live[shard][:2]) if shard in live else at for shard, at in enumerate(position)),
             None if gap else changes_in(each for page in live.values() for each in page[3]),
-            max(page[2] for page in live.values()),
+            {shard: page[2] for shard, page in live.items()},
             {shard: worst([each]) for shard, each in answers.items() if isinstance(each, StoreError)},
         )

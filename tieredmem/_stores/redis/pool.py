@@ -128,16 +128,12 @@ class Pool:
 
     async def close(self) -> None:
         self._closed = True
+        if self._timer is not None:
+            self._timer.cancel()
         try:
             with suppress(TimeoutError):  # a server that hangs does not answer the end of TLS
                 async with asyncio.timeout(_LATE):
                     while self._idle:
                         await self._idle.pop()[0].close()
         finally:
-            self.abandon()
-
-    def abandon(self) -> None:
-        self._closed = True
-        if self._timer is not None:
-            self._timer.cancel()
-        self.drop_idle()
+            self.drop_idle()

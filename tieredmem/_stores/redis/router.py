@@ -281,13 +281,4 @@ class Router:
             for pool in self._pools.values():
                 await pool.close()
         finally:
-            self.abandon()
-
-    def abandon(self) -> None:
-        self._closed = True
-        for task in self._tasks.values():
-            with suppress(RuntimeError):  # its loop is closed
-                task.cancel()
-        for pool in self._pools.values():
-            pool.abandon()
-        self._discovery.close()
+            self._discovery.close()

@@ -1,8 +1,10 @@
 """The store protocol under a prefix of a Redis or Valkey server's keys."""
 
+import asyncio
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from time import monotonic
 from typing import Any
 
@@ -83,6 +85,7 @@ class RedisStore(ServerStore):
     async def _open(self) -> Any:
         self._connected = router = Router(self._servers)
         self._sweeper, self._sweeps_made = secrets.randbits(63) + 1, 0  # a writer of its own
+        self._making_room = asyncio.Lock()
         self._turns: set[int] = set()  # the shards where it is our turn to sweep
         self._left_to_others: set[int] = set()
         self._clock_offset: float | None = None  # from `monotonic` to the time before which entries may be swept
@@ -122,11 +125,6 @@ class RedisStore(ServerStore):
         if router is not None:
             await router.close()
 
-    def abandon(self) -> None:
-        router, self._connected = self._connected, None
-        if router is not None:
-            router.abandon()
-
     async def _leave(self, writer: int) -> None:
         more = await self._query_all(
             "leave", eight(writer), _WRITERS_KEPT, eight(self._sweeper), verb="close", live=True
@@ -134,58 +132,53 @@ class RedisStore(ServerStore):
         while left := [shard for shard in more if more[shard]]:
             more = await self._query(dict.fromkeys(left, ("delete_lapsed",)), "close", live=True)
 
-    def _add_what_a_sync_needs(self, commit: Commit, parts: dict[int, ShardCommit]) -> None:
-        if commit.sync:
-            for shard in self._unsynced & self._router.lazy_shards:
-                parts.setdefault(shard, ShardCommit())
+    def _needs_sync(self, shard: int) -> bool:
+        return shard in self._unsynced and shard in self._router.lazy_shards
 
-    def _request(self, commit: Commit, shard: int, part: ShardCommit) -> Request:
+    def _request(self, commit: Commit, part: ShardCommit) -> Request:
         return REMOVING_COMMIT if fields.only_removes(part) else COMMIT, pack(
             *(eight(commit.writer), commit.number, pack_ring(commit.ring), b"".join(commit.ring[:1])),
-            *(commit.seen[shard] if part.guards else (0, "")),
+            *(commit.seen[commit.shard] if part.guards else (0, "")),
             *(part.guard_marks(), min(commit.claim, 2.0), fields.expectations(part), fields.steps(part)),
             *(records.record_of(commit.writer, part.ops), records.record_of_upkeep(part)),
             *(FEED_BYTES // self.shards, self.shards, self._servers.may_evict),
-            *self._erasure_check(commit, shard, part),
+            *self._erasure_check(commit, part),
         )
 
-    async def _deliver(self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]) -> None:
-        requests = {shard: self._request(commit, shard, part) for shard, part in parts.items()}
-        more_time = sum(map(ShardCommit.more_time, parts.values()))
-        self._unsynced.update(parts)
-        replies = await self._router.call(requests, True, commit.sync, more_time)
-        for shard in parts:
-            while isinstance(replies[shard], FullError) and await self._make_room(commit):
-                replies |= await self._router.call({shard: requests[shard]}, True, commit.sync, more_time)
-        for shard, reply in replies.items():
-            if isinstance(reply, StoreError):
-                if self.shards == 1:
-                    raise worst([reply])
-                outcomes[shard] = Outcome(Verdict.DOWN, (), False, error=worst([reply]))
-                continue
-            verdict, numbers, behind, erased = reply
-            if verdict == Verdict.APPLIED:
-                numbers = first_positions(parts[shard].ops, numbers[0])
-                if commit.sync:
-                    self._unsynced.discard(shard)
-            outcomes[shard] = Outcome(Verdict(verdict), numbers, bool(behind), bool(erased))
+    async def _deliver(self, commit: Commit, part: ShardCommit) -> Outcome:
+        shard, request = commit.shard, self._request(commit, part)
+        self._unsynced.add(shard)
+        while True:
+            reply = (await self._router.call({shard: request}, True, commit.sync, part.more_time()))[shard]
+            if not (isinstance(reply, FullError) and await self._make_room(commit)):
+                break
+        if isinstance(reply, StoreError):
+            raise worst([reply])
+        verdict, numbers, behind, erased = reply
+        if verdict == Verdict.APPLIED:
+            numbers = first_positions(part.ops, numbers[0])
+            if commit.sync:
+                self._unsynced.discard(shard)
+        return Outcome(Verdict(verdict), numbers, bool(behind), bool(erased))
 
     async def _make_room(self, commit: Commit) -> bool:
         """Sweeps a server that is full, since upkeep would queue behind the refused commit. Says if it found any."""
         if self._clock_offset is None:
             return False
-        shards = range(self.shards) if commit.shards is None else commit.shards
+        shards = range(self.shards)
         with suppress(StoreError):
-            fenced = await self._query(dict.fromkeys(shards, ("delete_fenced", b"")), "sweep", live=True)
-            parts: dict[int, ShardCommit] = {}
-            spared = {(op.path, op.key) for op in commit.ops if isinstance(op, Touch | Append)}
-            for sweep in await self._expired_on(shards, monotonic() + self._clock_offset, _SWEPT_WHEN_FULL):
-                if sweep.address not in spared:
-                    parts.setdefault(self.shard_of(sweep.address[0]), ShardCommit()).sweeps.append(sweep)
-            self._sweeps_made += 1
-            own = Commit(self._sweeper, self._sweeps_made, (), False, None, ring=())
-            of_all(await self._router.call({n: self._request(own, n, part) for n, part in parts.items()}))
-            return bool(parts) or any(fenced.values())
+            async with self._making_room:
+                fenced = await self._query(dict.fromkeys(shards, ("delete_fenced", b"")), "sweep", live=True)
+                parts: dict[int, ShardCommit] = {}
+                spared = {(op.path, op.key) for op in commit.ops if isinstance(op, Touch | Append)}
+                for sweep in await self._expired_on(shards, monotonic() + self._clock_offset, _SWEPT_WHEN_FULL):
+                    if sweep.address not in spared:
+                        parts.setdefault(self.shard_of(sweep.address[0]), ShardCommit()).sweeps.append(sweep)
+                self._sweeps_made += 1
+                own = Commit(self._sweeper, self._sweeps_made, (), False, None, ring=())
+                requests = {n: self._request(replace(own, shard=n), part) for n, part in parts.items()}
+                of_all(await self._router.call(requests))
+                return bool(parts) or any(fenced.values())
         return False
 
     async def read(self, addresses: Sequence[Address]) -> dict[Address, Record]:
@@ -260,13 +253,14 @@ class RedisStore(ServerStore):
     ) -> dict[int, tuple[int, list[bytes]]]:
         return await self._query({n: ("erasures", eight(writer), *each) for n, each in questions.items()}, live=live)
 
-    async def _expired(self, before: float, limit: int) -> list[Sweep]:
+    async def _expired(self, before: float, limit: int, shard: int | None = None) -> list[Sweep]:
+        shards = set(range(self.shards) if shard is None else [shard]) - self._left_to_others
         with suppress(StoreError):  # the commit that this rides on says what is down
-            return await self._expired_on(set(range(self.shards)) - self._left_to_others, before, limit)
+            return await self._expired_on(shards, before, limit) if shards else []
         return []
 
-    async def _expired_on(self, shards: Iterable[int], before: float, limit: int) -> list[Sweep]:
-        query = "expired", repr(float(before)), -(-limit // self.shards)
+    async def _expired_on(self, shards: Collection[int], before: float, limit: int) -> list[Sweep]:
+        query = "expired", repr(float(before)), -(-limit // len(shards))
         replies = await self._query(dict.fromkeys(shards, query), live=True)
         return [Sweep(paths.address_of(f[1:]), f[:1] == b"l", before) for found in replies.values() for f in found]
 

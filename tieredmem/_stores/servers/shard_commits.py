@@ -1,4 +1,4 @@
-"""A commit, made ready for a server that cannot read the feed's records, and split by what it can apply atomically.
+"""A commit, made ready for a server that cannot read the feed's records.
 
 For that server to check guards, each record carries a *mark*, a short digest, for everything that it changed.
 """
@@ -24,7 +24,6 @@ from ..._model import (
     Put,
     Record,
     describe,
-    is_wide,
 )
 from ..changes import pack_changes
 from ..protocol import lineage_digests, written_paths
@@ -42,7 +41,7 @@ class Sweep(NamedTuple):
 
 @dataclass(slots=True)
 class ShardCommit:
-    """The part of a commit that one shard applies, all or nothing."""
+    """What a commit has its shard apply, all or nothing."""
 
     ops: list[Op] = field(default_factory=list)
     expected: list[tuple[Address, Record | None]] = field(default_factory=list)
@@ -51,6 +50,9 @@ class ShardCommit:
     sweeps: list[Sweep] = field(default_factory=list)
     evict: list[Candidate] = field(default_factory=list)
     rerank: list[Candidate] = field(default_factory=list)
+
+    def is_empty(self) -> bool:
+        return not (self.ops or self.expected or self.expected_logs or self.sweeps or self.evict or self.rerank)
 
     def record(self) -> tuple[bytes, bytes]:
         """For the feed: what its operations change, and their marks. Both are empty if they change nothing."""
@@ -88,7 +90,6 @@ class Verdict(enum.IntEnum):
     REFUSED = 1
     WAIT = 2  # another writer has claimed the next turn
     UNKNOWN_KEY = 3  # the store has yet to note the encryption key
-    DOWN = 4  # it is one of several shards, and out of reach. Its part may have been applied
 
 
 class Outcome(NamedTuple):
@@ -98,7 +99,6 @@ class Outcome(NamedTuple):
     numbers: Sequence[int]  # where each Append starts; or which expectations failed, from 0, those of logs last
     behind: bool
     erased: bool = False  # it has an erasure that the commit has not heeded
-    error: Exception | None = None  # why it is down
 
 
 def mark(cause: Cause, path: bytes, name: str = "") -> bytes:
@@ -118,31 +118,13 @@ def _marks_that_break(guard: Guard) -> Iterator[bytes]:
         yield from (mark(Cause.INVALIDATED, above + paths.BELOW, tag) for tag in guard.tags or ())
 
 
-def split(
-    commit: Commit, sweeps: Sequence[Sweep], shards: int, shard_of: Callable[[bytes], int]
-) -> dict[int, ShardCommit]:
-    parts: dict[int, ShardCommit] = {}
-
-    def at(shard: int) -> ShardCommit:
-        return parts.get(shard) or parts.setdefault(shard, ShardCommit())
-
-    for op in commit.ops:
-        for shard in range(shards) if is_wide(op) else (shard_of(op.path),):
-            at(shard).ops.append(op)
-    for address, record in commit.expected.items():
-        at(shard_of(address[0])).expected.append((address, record))
-    for address, version in commit.expected_logs.items():
-        at(shard_of(address[0])).expected_logs.append((address, version))
-    for guard in commit.guards:
-        at(shard_of(guard.path)).guards.append(guard)
-    for sweep in sweeps:
-        at(shard_of(sweep.address[0])).sweeps.append(sweep)
-    if commit.tidy is not None:
-        for candidate in commit.tidy.evict:
-            at(shard_of(candidate.path)).evict.append(candidate)
-        for candidate in commit.tidy.rerank:
-            at(shard_of(candidate.path)).rerank.append(candidate)
-    return parts
+def shard_commit(commit: Commit, sweeps: Sequence[Sweep], shard_of: Callable[[bytes], int]) -> ShardCommit:
+    expected, expected_logs = list(commit.expected.items()), list(commit.expected_logs.items())
+    part = ShardCommit(list(commit.ops), expected, expected_logs, list(commit.guards), list(sweeps))
+    if commit.tidy is not None:  # it is planned for the whole store
+        part.evict = [each for each in commit.tidy.evict if shard_of(each.path) == commit.shard]
+        part.rerank = [each for each in commit.tidy.rerank if shard_of(each.path) == commit.shard]
+    return part
 
 
 def sealed(data: bytes) -> bytes:

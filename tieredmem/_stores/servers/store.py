@@ -1,22 +1,23 @@
 """The store protocol in terms of the few things that a server has to do its own way."""
 
 import asyncio
-import copy
 import random
-import socket
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, Self
 
 from ..._codec import paths
-from ..._model import NEVER, Address, Append, Commit, Committed, Conflict, Erasure, Record, Survey
+from ..._model import NEVER, Address, Commit, Committed, Conflict, Erasure, Record, Survey
+from ..._threads.hosting import Host
+from ..._threads.waiting import closed_meanwhile
 from ...errors import EncryptionKeyError, OutcomeUnknownError, StoreError
 from ..keyuse import PLAIN, KeyUse, Ring
 from ..protocol import lineage_digests
 from . import clocks
-from .shard_commits import Outcome, ShardCommit, Sweep, Verdict, split
+from .shard_commits import Outcome, ShardCommit, Sweep, Verdict, shard_commit
 from .urls import ServerURL
 
 PAGE_BYTES = 2**20
@@ -25,17 +26,11 @@ Rows = tuple[list[tuple[Address, Record]], bool]  # and whether more may follow
 
 _PAGE = 512
 _CLOCK_TRIES = 8
-_TRY_AGAIN = (Verdict.WAIT, Verdict.UNKNOWN_KEY)
-# After any other verdict, a failure leaves the outcome unknown: a shard that is down may have applied its part, and one
-# that said to wait may yet apply a copy that was delayed. After a plain StoreError, the part gets a new number.
-_NOT_APPLIED = (Verdict.REFUSED, Verdict.UNKNOWN_KEY)
-
-
-class _LoopWithoutThreads(asyncio.SelectorEventLoop):
-    """For the interpreter's exit, when no thread can start."""
-
-    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
-        return socket.getaddrinfo(host, port, **options)
+# The calls that may come from any thread or loop. The connections are bound to the loop that opened the store.
+_HOSTED = (
+    *("read", "scan", "count", "children", "tagged", "log_names", "read_log", "read_feed", "erasures", "survey"),
+    *("candidates", "forget", "walk", "walk_logs", "key_use", "swap_key_use", "rings_in_use", "rewrite", "check"),
+)
 
 
 class ServerStore(ABC):
@@ -55,6 +50,17 @@ class ServerStore(ABC):
         self._writer = 0
         self._noted = 0  # the generation of the record of keys that is known to have ours
         self._readings: dict[int, clocks.Reading] = {}  # of each shard's clock
+        self._host: Host | None = None
+        for name in _HOSTED:
+            setattr(self, name, partial(self._on_own_loop, getattr(self, name)))
+
+    async def _on_own_loop(self, method: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+        if (host := self._host) is None:
+            raise closed_meanwhile()
+        return await host.call(method, *args)
+
+    def for_child(self) -> Self:
+        return type(self)(self.url)
 
     def shard_of(self, path: bytes) -> int:
         return 0 if self.shards == 1 else paths.shard_number(path) % self.shards
@@ -80,7 +86,7 @@ class ServerStore(ABC):
         return clocks.MARGIN + min((each.round_trip for each in self._readings.values()), default=0.0)
 
     async def open(self, ring: Ring = (PLAIN,)) -> Any:
-        self._noted = 0
+        self._noted, self._host = 0, Host()
         try:
             with self.failing_to("open"):
                 position = await self._open()
@@ -89,7 +95,7 @@ class ServerStore(ABC):
             (await self.key_use()).check(ring)
             return position
         except BaseException:
-            await self._disconnect()
+            await self._let_go()
             raise
 
     async def close(self) -> None:
@@ -100,50 +106,43 @@ class ServerStore(ABC):
                         await self._leave(self._writer)
         finally:
             self._writer = 0
-            await self._disconnect()
+            await self._let_go()
 
-    def forked(self) -> None:  # noqa: B027
-        """A child may make connections of its own."""
-
-    def commit_blocking(self, commit: Commit) -> Committed | Conflict:
-        async def reopen_and_commit() -> Committed | Conflict:
-            await fresh.open()
-            try:
-                return await fresh.commit(commit)
-            finally:
-                await fresh.close()
-
-        fresh, loop = copy.copy(self), _LoopWithoutThreads()
-        try:
-            return loop.run_until_complete(reopen_and_commit())
-        finally:
-            loop.close()
+    async def _let_go(self) -> None:
+        host, self._host = self._host, None
+        if host is not None:
+            await host.close()
+        await self._disconnect()
 
     async def commit(self, commit: Commit) -> Committed | Conflict:
         with self.failing_to("write to"):
-            sweeps = [] if commit.tidy is None else await self._expired(commit.tidy.expired_before, commit.tidy.limit)
-            parts = split(commit, sweeps, self.shards, self.shard_of)
-            self._add_what_a_sync_needs(commit, parts)
-            if commit.shards is not None:
-                parts = {shard: part for shard, part in parts.items() if shard in commit.shards}
-            outcomes: dict[int, Outcome] = {}
-            try:
-                await self._deliver_all(commit, parts, outcomes)
-                return await self._conclude(commit, parts, outcomes)
-            except StoreError as error:
-                if any(outcome.verdict not in _NOT_APPLIED for outcome in outcomes.values()):
-                    raise OutcomeUnknownError(*error.args) from None
-                raise
+            tidy = commit.tidy
+            sweeps = [] if tidy is None else await self._expired(tidy.expired_before, tidy.limit, commit.shard)
+            part = shard_commit(commit, sweeps, self.shard_of)
+            if part.is_empty() and not (commit.sync and self._needs_sync(commit.shard)):
+                return Committed((), None)
+            outcome = await self._deliver_until_taken(commit, part)
+            if outcome.verdict is Verdict.APPLIED:
+                return Committed(outcome.numbers, None)
+            return await self._conflict(commit, part, outcome)
 
-    async def _deliver_all(self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]) -> None:
-        while parts:
-            self._writer = commit.writer
-            await self._deliver(commit, parts, outcomes)
-            parts = {shard: each for shard, each in parts.items() if outcomes[shard].verdict in _TRY_AGAIN}
-            if any(outcomes[shard].verdict is Verdict.UNKNOWN_KEY for shard in parts):
-                self._noted = await self._note_key(commit.ring)
-            elif parts:
-                await asyncio.sleep(random.uniform(0.001, 0.004))
+    async def _deliver_until_taken(self, commit: Commit, part: ShardCommit) -> Outcome:
+        self._writer, waited = commit.writer, False
+        try:
+            while True:
+                outcome = await self._deliver(commit, part)
+                if outcome.verdict is Verdict.UNKNOWN_KEY:
+                    waited = False
+                    self._noted = await self._note_key(commit.ring)
+                elif outcome.verdict is Verdict.WAIT:
+                    waited = True
+                    await asyncio.sleep(random.uniform(0.001, 0.004))
+                else:
+                    return outcome
+        except StoreError as error:
+            if waited:  # a shard that said to wait may yet apply a copy that was delayed
+                raise OutcomeUnknownError(*error.args) from None
+            raise
 
     async def _note_key(self, ring: Ring) -> int:
         """Returns the generation of the record of keys that has it."""
@@ -154,34 +153,20 @@ class ServerStore(ABC):
             with suppress(OutcomeUnknownError):  # about this record, and not about the commit
                 await self.swap_key_use(use, changed)
 
-    async def _conclude(
-        self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]
-    ) -> Committed | Conflict:
-        starts = {shard: iter(each.numbers) for shard, each in outcomes.items() if each.verdict is Verdict.APPLIED}
-        shards = (self.shard_of(op.path) for op in commit.ops if type(op) is Append)
-        positions = [next(starts[shard]) for shard in shards if shard in starts]
-        if len(starts) == len(outcomes):
-            return Committed(positions, None)
-        wrong: list[Address] = []
-        wrong_logs: list[Address] = []
-        for shard in outcomes.keys() - starts.keys():
-            expected = [*parts[shard].expected, *parts[shard].expected_logs]
-            for number in outcomes[shard].numbers:
-                if number < len(expected):
-                    (wrong if number < len(parts[shard].expected) else wrong_logs).append(expected[number][0])
+    async def _conflict(self, commit: Commit, part: ShardCommit, outcome: Outcome) -> Conflict:
+        """Find out what the refused commit should have expected."""
+        expected, entries = [*part.expected, *part.expected_logs], len(part.expected)
+        wrong = [expected[number][0] for number in outcome.numbers if number < entries]
+        wrong_logs = [expected[number][0] for number in outcome.numbers if entries <= number < len(expected)]
         stored = await self.read(wrong) if wrong else {}
-        behind = any(outcome.behind for outcome in outcomes.values())
-        down = {
-            shard: self.failure("write to", each.error) for shard, each in outcomes.items() if each.error is not None
-        }
-        refusing = {shard: parts[shard].lineage() for shard, each in outcomes.items() if each.erased}
-        erasures = await self._read_erasures(refusing, commit.issued, commit.writer, live=False) if refusing else ()
-        entries = {at: stored.get(at) for at in wrong}
-        return Conflict(entries, wrong_logs, behind, frozenset(starts), positions, down, erasures)
+        erasures: Sequence[Erasure] = ()
+        if outcome.erased:
+            erasures = await self._read_erasures({commit.shard: part.lineage()}, commit.issued, commit.writer, False)
+        return Conflict({at: stored.get(at) for at in wrong}, wrong_logs, outcome.behind, erasures)
 
-    def _erasure_check(self, commit: Commit, shard: int, part: ShardCommit) -> tuple[int, int, bytes, bytes]:
+    def _erasure_check(self, commit: Commit, part: ShardCommit) -> tuple[int, int, bytes, bytes]:
         """Return what a shard needs to look for erasures: `clocks.horizon`, the lineage, and the marks heeded."""
-        return *clocks.horizon(self._readings.get(shard), commit.issued), part.lineage(), b"".join(commit.heeded)
+        return *clocks.horizon(self._readings.get(commit.shard), commit.issued), part.lineage(), b"".join(commit.heeded)
 
     async def erasures(self, written: Collection[bytes], since: float, writer: int) -> list[Erasure]:
         by_shard: dict[int, list[bytes]] = {}
@@ -278,8 +263,9 @@ class ServerStore(ABC):
     async def shrink(self) -> bool:
         return False
 
-    def _add_what_a_sync_needs(self, commit: Commit, parts: dict[int, ShardCommit]) -> None:  # noqa: B027
+    def _needs_sync(self, shard: int) -> bool:
         """For a server that does not sync every commit anyway."""
+        return False
 
     @abstractmethod
     async def _open(self) -> Any:
@@ -292,8 +278,8 @@ class ServerStore(ABC):
     async def _leave(self, writer: int) -> None: ...
 
     @abstractmethod
-    async def _deliver(self, commit: Commit, parts: dict[int, ShardCommit], outcomes: dict[int, Outcome]) -> None:
-        """Have each shard apply its part atomically. Fills in the outcomes that are known, also if it raises.
+    async def _deliver(self, commit: Commit, part: ShardCommit) -> Outcome:
+        """Have the commit's shard apply it atomically.
 
         A shard first looks at the writer's last applied and last refused numbers, and answers a repeat as it did
         before. It answers UNKNOWN_KEY if its record of keys is newer than `_noted`, and WAIT if another writer has a
@@ -301,8 +287,6 @@ class ServerStore(ABC):
         `guard_marks()`, or if `_erasure_check` finds a mark; it then notes `commit.claim`. Otherwise it applies the
         operations and the upkeep, leaves a mark for each erasure, adds `record()` and `dropped()` to its feed, and
         notes the number.
-
-        Of several shards, one that is out of reach gets the verdict DOWN, and does not keep the others waiting.
         """
 
     @abstractmethod
@@ -313,7 +297,7 @@ class ServerStore(ABC):
         """Entries, or logs as records with only an expiry, from `low` up to `high`. All start with `under`."""
 
     @abstractmethod
-    async def _expired(self, before: float, limit: int) -> list[Sweep]: ...
+    async def _expired(self, before: float, limit: int, shard: int | None = None) -> list[Sweep]: ...
 
     @abstractmethod
     async def _used_bytes(self) -> tuple[int, int]:

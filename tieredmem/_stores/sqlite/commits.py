@@ -33,13 +33,30 @@ from ..protocol import first_positions, written_paths
 from . import deletions, entries, erasures, feed, leases, queries, tidy
 from .connection import WritingConnection
 from .deletions import Deletions
+from .lock import LockedError
 from .logs import LogWriter
 from .schema import VISIBLE, pack_address
 
 _LONGEST_CLAIM = 2.0
 _DELETING = 1.0  # seconds for which a large deletion may hold up its own instance's next commit
 _PATIENCE_AT_CLOSE = 0.5
+_SMALL_OPS, _SMALL_BYTES, _ROW_BYTES = 256, 2**18, 500
 _WORK_BETWEEN_LOOKS = 256  # at the log's length: operations, 32 for each commit, and one for each 20 us
+
+
+def is_small(commit: Commit) -> bool:
+    """Tell whether it is sure to take little longer than its sync."""
+    if commit.tidy is not None or len(commit.ops) > _SMALL_OPS:
+        return False
+    size = 0
+    for op in commit.ops:
+        if type(op) is Put:
+            size += 0 if op.record is None else len(op.record.data)
+        elif type(op) is Append:
+            size += sum(_ROW_BYTES + len(item.data) for item in op.items)
+        elif not isinstance(op, Touch | Remove):
+            return False
+    return size <= _SMALL_BYTES
 
 
 class Committer:
@@ -64,6 +81,19 @@ class Committer:
             with suppress(sqlite3.Error, OSError, StoreError):  # the commit stands, and a later sweep goes on
                 deletions.finish(db, seconds)
         return outcome
+
+    def commit_at_once(self, db: WritingConnection, commit: Commit) -> Committed | Conflict | None:
+        """Make a small commit, or return None if that would mean waiting for another writer."""
+        db.be_patient(False)
+        db.sync_commits(commit.sync)
+        try:
+            return self._take_turn(db, commit)
+        except LockedError:
+            return None
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+            return None
 
     def _take_turn(self, db: WritingConnection, commit: Commit) -> Committed | Conflict | None:
         with db.turn():

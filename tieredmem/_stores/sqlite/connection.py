@@ -25,12 +25,19 @@ class Whereabouts:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._files = {suffix: os.stat(path + suffix) for suffix in ("", "-wal", "-shm")}
+        self._files = {"": os.stat(path)}
 
-    def check(self, only_main: bool = False) -> None:
-        for suffix in ("",) if only_main else self._files:
+    def note_side_files(self) -> None:
+        if len(self._files) == 1:
+            self._files = self._files | {suffix: os.stat(self.path + suffix) for suffix in ("-wal", "-shm")}
+
+    def forget_side_files(self) -> None:
+        self._files = {"": self._files[""]}
+
+    def check(self) -> None:
+        for suffix, known in self._files.items():
             with suppress(FileNotFoundError, NotADirectoryError):
-                if os.path.samestat(os.stat(self.path + suffix), self._files[suffix]):
+                if os.path.samestat(os.stat(self.path + suffix), known):
                     continue
             name = os.path.basename(self.path + suffix)
             raise StoreError(f"{name} was deleted, moved or replaced while in use; put it back, or restart the program")
@@ -42,6 +49,7 @@ class WritingConnection(sqlite3.Connection):
     lock: WriteLock | None = None
     whereabouts: Whereabouts | None = None
     _synced = True
+    _patient = True
 
     @contextmanager
     def turn(self, patience: float | None = None) -> Iterator[None]:
@@ -50,7 +58,8 @@ class WritingConnection(sqlite3.Connection):
             yield
             return
         self._check_files()  # first, so that the lock of a store that took this one's place is left alone
-        waited = self.lock.acquire(PATIENCE if patience is None else patience, outlast=patience is None)
+        outlast = patience is None and self._patient
+        waited = self.lock.acquire(PATIENCE * self._patient if patience is None else patience, outlast)
         try:
             if waited:
                 self._check_files()
@@ -81,6 +90,12 @@ class WritingConnection(sqlite3.Connection):
             self.execute("ROLLBACK")
             raise
 
+    def be_patient(self, patient: bool) -> None:
+        """Say whether it waits for other writers. If not, it raises at once."""
+        if self._patient != patient:
+            self.execute(f"PRAGMA busy_timeout = {int(PATIENCE * 1000 * patient)}").fetchall()
+            self._patient = patient
+
     def sync_commits(self, sync: bool) -> None:
         if self._synced != sync:
             self.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
@@ -98,7 +113,7 @@ class WritingConnection(sqlite3.Connection):
         try:
             return not self.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()[0][0]
         finally:
-            self.execute(f"PRAGMA busy_timeout = {int(PATIENCE * 1000)}").fetchall()
+            self.execute(f"PRAGMA busy_timeout = {int(PATIENCE * 1000 * self._patient)}").fetchall()
 
     def close(self) -> None:
         super().close()

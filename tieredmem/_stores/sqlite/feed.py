@@ -41,8 +41,8 @@ def page(db: sqlite3.Connection, since: int, writer: int) -> FeedPage:
         (since, writer),
     ).fetchall()
     if head != since and oldest != since:
-        return FeedPage(head, None, applied)
-    return FeedPage(head, unpack_records([data for data, _, _ in records]), applied)
+        return FeedPage(head, None, {0: applied})
+    return FeedPage(head, unpack_records([data for data, _, _ in records]), {0: applied})
 
 
 def breaks_any(changes: Sequence[Change] | None, guards: Sequence[Guard]) -> bool:

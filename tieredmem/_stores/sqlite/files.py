@@ -16,7 +16,7 @@ from ..._formats.sqlite import migrate
 from ..._model import FORMAT
 from ...errors import StoreError
 from ..protocol import check_format
-from .connection import PATIENCE, WAL_BYTES, Whereabouts, WritingConnection, format_of
+from .connection import PATIENCE, WAL_BYTES, WritingConnection, format_of
 from .lock import WriteLock
 from .schema import APPLICATION_ID, FOOTPRINT, SCHEMA, TRIGGERS_AND_ERASURES
 
@@ -51,7 +51,6 @@ def connect_writer(path: str) -> WritingConnection:
         if format_of(db) < FORMAT:
             with db.turn(), db.lock.pulsing():
                 migrate(db, TRIGGERS_AND_ERASURES, FOOTPRINT.format("entries"))
-        db.whereabouts = Whereabouts(path)
     except BaseException:
         db.close()
         raise
@@ -60,12 +59,24 @@ def connect_writer(path: str) -> WritingConnection:
 
 def connect_reader(path: str) -> sqlite3.Connection:
     db: sqlite3.Connection = _connect(_uri(path, "mode=rw"))
-    db.execute("PRAGMA query_only = ON")
+    try:
+        db.execute("PRAGMA query_only = ON")
+        format_of(db)  # opens the side files
+    except BaseException:
+        db.close()
+        raise
     return db
 
 
-def connect_memory(name: str, factory: type[WritingConnection] = WritingConnection) -> WritingConnection:
-    db: WritingConnection = _connect(f"file:{name}?mode=memory&cache=shared", factory=factory)
+class _InMemory(WritingConnection):
+    """It holds the data, so it lasts as long as its store."""
+
+    def __del__(self) -> None:
+        self.close()  # from Python 3.13, one that is left open warns
+
+
+def connect_memory() -> WritingConnection:
+    db: WritingConnection = _connect(":memory:", factory=_InMemory)
     _make_schema(db)
     db.execute("PRAGMA temp_store = MEMORY")
     return db

@@ -10,19 +10,21 @@ A holder with long work keeps touching that file. Waiters therefore outlast any 
 import os
 import random
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from ..._threads import native
 from ...errors import StoreError
 
 _PULSE = 0.02  # seconds between touches: a waiter learns of a scrub before its commit counts as late
 
 # Closing any descriptor of a file drops all of the process's locks on it, so no thread may be connecting meanwhile.
-_creating = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_creating.acquire, after_in_parent=_creating.release, after_in_child=_creating.release)
+_creating = native.make_lock()
+
+
+class LockedError(StoreError):
+    """Another writer has the lock."""
 
 
 class WriteLock:
@@ -52,8 +54,8 @@ class WriteLock:
                 if outlast and touched not in (None, file.st_mtime_ns):
                     self.held_up, deadline = True, time.monotonic() + patience
                 touched = file.st_mtime_ns
-                if time.monotonic() > deadline:
-                    raise StoreError(f"another writer has kept the store locked for {patience:g} s")
+                if time.monotonic() >= deadline:
+                    raise LockedError(f"another writer has kept the store locked for {patience:g} s")
                 # SQLite's own waiting backs off to 100 ms, which lets a steady writer starve the others.
                 time.sleep(random.uniform(0.0002, 0.002))
         finally:
@@ -86,18 +88,19 @@ class WriteLock:
     @contextmanager
     def pulsing(self) -> Iterator[None]:
         """For the holder, around work that may take longer than the others' patience."""
-        done = threading.Event()
+        done = native.make_lock()
+        done.acquire()
 
         def pulse() -> None:
-            while not done.wait(_PULSE):
+            while not done.acquire(timeout=_PULSE):
                 with suppress(OSError):
                     os.utime(self._path)
 
-        threading.Thread(target=pulse, name="tieredmem", daemon=True).start()
+        native.start_thread("tieredmem-pulse", pulse)
         try:
             yield
         finally:
-            done.set()
+            done.release()
 
     def close(self) -> None:
         self._db.close()

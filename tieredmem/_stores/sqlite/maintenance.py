@@ -95,11 +95,8 @@ def copy(db: sqlite3.Connection, target: str) -> None:
     db.execute("VACUUM INTO ?", (target,))  # one snapshot; a stepped backup starts again at every write
 
 
-def copy_file(path: str, target: str) -> None:
-    with closing(
-        sqlite3.connect(Path(path).as_uri() + "?mode=ro", timeout=PATIENCE, isolation_level=None, uri=True)
-    ) as db:
-        copy(db, target)
+def connect_for_copy(path: str) -> sqlite3.Connection:
+    return sqlite3.connect(Path(path).as_uri() + "?mode=ro", timeout=PATIENCE, isolation_level=None, uri=True)
 
 
 def check(db: sqlite3.Connection) -> list[str]:

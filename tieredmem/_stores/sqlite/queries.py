@@ -1,33 +1,40 @@
 """Reads. Each finishes its cursors, since a half-read one would block checkpoints."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from functools import cache
+from typing import Any
 
 from ..._codec import paths
 from ..._model import NEVER, Address, Candidate, Item, LogPage, Record, Survey
 from .schema import RECORD_COLUMNS, VISIBLE, pack_address, span, to_record, verified
 
 _PAGE_BYTES = 2**20  # a page of a scan ends early past this, so that large values are not all in RAM at once
-_MOST_READ = 256
+MOST_READ = 256
 _TAGS = 1024
 _LAST = 2**63 - 1
 
 
 def read(db: sqlite3.Connection, addresses: Sequence[Address]) -> dict[Address, Record]:
-    if len(addresses) == 1:
-        address = addresses[0]
-        rows = db.execute(_READ_ONE, (bytearray(pack_address(*address)),)).fetchall()
-        return {address: to_record(rows[0])} if rows else {}
-    found = {}
-    for start in range(0, len(addresses), _MOST_READ):
-        some = addresses[start : start + _MOST_READ]
-        bound: list[object] = [bytearray(path + b"\0" + key.encode("utf-8", "surrogatepass")) for path, key in some]
-        count = 1 << (len(some) - 1).bit_length()  # padded, so that one of a few prepared statements takes them all
-        for row in db.execute(_read_many(count), bound + [0] * (count - len(some))).fetchall():
-            found[some[row[0]]] = to_record(row)
+    found: dict[Address, Record] = {}
+    for start in range(0, len(addresses), MOST_READ):
+        some = addresses[start : start + MOST_READ]
+        found |= records_in(db.execute(*reading(some)).fetchall(), some)
     return found
+
+
+def reading(addresses: Sequence[Address]) -> tuple[str, list[Any]]:
+    """Return a statement that reads up to `MOST_READ` entries, and its parameters."""
+    if len(addresses) == 1:
+        return _READ_ONE, [bytearray(pack_address(*addresses[0]))]
+    bound: list[Any] = [bytearray(path + b"\0" + key.encode("utf-8", "surrogatepass")) for path, key in addresses]
+    count = 1 << (len(bound) - 1).bit_length()  # padded, so that one of a few prepared statements takes them all
+    return _read_many(count), bound + [0] * (count - len(bound))
+
+
+def records_in(rows: Iterable[Any], addresses: Sequence[Address]) -> dict[Address, Record]:
+    return {addresses[row[0]]: to_record(row) for row in rows}
 
 
 @cache

@@ -1,12 +1,13 @@
-"""The store protocol over two connections, so that a read never queues behind a commit."""
+"""The store protocol over SQLite. `connections` says which thread runs what."""
 
-import asyncio
 import os
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import closing, suppress
-from typing import Any, TypeVar
+from contextlib import suppress
+from copy import copy
+from functools import partial
+from typing import Any, Self, TypeVar
 from uuid import uuid4
 
 from ..._model import (
@@ -22,21 +23,19 @@ from ..._model import (
     Rewrite,
     Survey,
 )
+from ..._threads.waiting import closed_meanwhile, offload, pause
 from ...errors import ClosedError, StoreError
 from ..keyuse import PLAIN, KeyUse, Ring
 from ..protocol import check_format
-from . import connection, erasures, feed, files, maintenance, queries, scrubbing
-from .commits import Committer
-from .connection import Whereabouts, WritingConnection
-from .lock import WriteLock
-from .worker import Worker
+from . import connection, erasures, feed, files, maintenance, queries, scrubbing, slots
+from .commits import Committer, is_small
+from .connections import Connections
+from .lock import LockedError
 
 T = TypeVar("T")
 
-_SHORT_READS = queries.scan, queries.read_log
-
-# SQLite tracks its locks per process, and a child inherits the record of them without the locks themselves.
-_inherited: set[str] = set()
+_QUICK_COMMIT = 0.005  # seconds. After a slower one a hop costs little, and the memory's loop has timers to keep
+_SHORT_LOG = 512  # items
 
 
 class SQLiteStore:
@@ -51,29 +50,42 @@ class SQLiteStore:
         self.may_create = True
         self.erasure_margin = erasures.MARGIN
         self.file = self._path = path
+        self.name = path or uuid4().hex
         self._feed_bytes = min(feed.FEED_BYTES, max(2**16, disk_bytes // 16)) if disk_bytes else feed.FEED_BYTES
+        self._in_memory = slots.Slot(files.connect_memory, in_memory=True) if path is None else None
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._committer = Committer(self._feed_bytes)
-        self._writer: Worker | None = None
-        self._reader: Worker | None = None
-        self._lock: WriteLock | None = None
+        self._open: Connections | None = None
         self._scrubbing = False
-        self._whereabouts: Whereabouts | None = None
-        self._memory_name = uuid4().hex
-        self.name = path or self._memory_name
-        self._memory_keeper: WritingConnection | None = None
+        self._commits_are_quick = True
+
+    def for_child(self) -> Self:
+        """A store in memory keeps what it had."""
+        child = copy(self)
+        SQLiteStore._start_afresh(child)
+        return child
 
     def shard_of(self, path: bytes) -> int:
         return 0
 
     @property
     def held_up(self) -> bool:
-        return self._scrubbing or (self._lock is not None and self._lock.held_up)
+        lock = None if (connections := self._open) is None else connections.write_lock
+        return self._scrubbing or (lock is not None and lock.held_up)
+
+    @property
+    def _connections(self) -> Connections:
+        if (connections := self._open) is None:
+            raise closed_meanwhile()
+        return connections
 
     async def open(self, ring: Ring = (PLAIN,)) -> int:
-        position = await self._connect()
         try:
+            position = await self._connect()
             (await self.key_use()).check(ring)
-        except StoreError:
+        except BaseException:
             await self.close()
             raise
         return position
@@ -81,72 +93,41 @@ class SQLiteStore:
     async def _connect(self) -> int:
         try:
             files.check_sqlite()
-            writer = Worker(self._connect_writer)
-            await writer.start()
-            self._writer = self._reader = writer
-            position = await writer.run(feed.position)
-            if (path := self._path) is not None:
-                reader = Worker(lambda: files.connect_reader(path))
-                await reader.start()
-                self._reader = reader
-                await reader.run(self._read_feed, position, 0)  # connects now, while the file is known to be there
-            return position
-        except BaseException as error:
-            await self.close()
-            if isinstance(error, sqlite3.Error | OSError | StoreError):
-                raise self._failure("open", error) from error
-            raise
-
-    def _connect_writer(self) -> WritingConnection:
-        if self._path is None:
-            self._memory_keeper = self._memory_keeper or files.connect_memory(self._memory_name, _Keeper)
-            return files.connect_memory(self._memory_name)
-        # SQLite puts its side files beside a link's target, and every process must agree on the lock's place.
-        self._path = os.path.realpath(self._path)
-        if not (self.may_create or (os.path.isfile(self._path) and os.path.getsize(self._path))):
-            raise StoreError("there is no store there")
-        if self._path in _inherited:
-            raise StoreError("it was open in the parent when this process was forked; open it only after forking")
-        db = files.connect_writer(self._path)
-        self._lock, self._whereabouts = db.lock, db.whereabouts
-        return db
+            if self._path is not None:
+                # SQLite puts its side files beside a link's target, and every process must agree on the lock's place.
+                self._path = os.path.realpath(self._path)
+                if not (self.may_create or (os.path.isfile(self._path) and os.path.getsize(self._path))):
+                    raise StoreError("there is no store there")
+            self._open = Connections(self._path, self._in_memory)
+            return await self._open.write_apart(feed.position)
+        except (sqlite3.Error, OSError, StoreError) as error:
+            raise self._failure("open", error) from error
 
     async def close(self) -> None:
+        if self._open is None:
+            return
+        if self._committer.has_written:
+            with suppress(StoreError):
+                await self._write("close", self._committer.leave)
+        connections, self._open = self._open, None
         try:
-            if self._writer is not None and not self._writer.closing and self._committer.has_written:
-                with suppress(StoreError):
-                    await self._run(self._writer, "close", self._committer.leave)
-            for worker in self._workers():
-                await worker.close()
+            await connections.close()
         except sqlite3.Error as error:
             raise self._failure("close", error) from error
-        self._reader = self._writer = None
 
-    def abandon(self) -> None:
-        for worker in self._workers():
-            worker.abandon()
-        self._reader = self._writer = None
-
-    def _workers(self) -> list[Worker]:
-        return [worker for worker in dict.fromkeys((self._reader, self._writer)) if worker is not None]
-
-    def forked(self) -> None:
-        if self._path is not None:
-            _inherited.add(os.path.realpath(self._path))
-
-    def commit(self, commit: Commit) -> Awaitable[Committed | Conflict]:
-        return self._run(self._writer, "write to", self._committer.commit, commit)
-
-    def commit_blocking(self, commit: Commit) -> Committed | Conflict:
-        try:
-            if self._whereabouts is not None:
-                self._whereabouts.check(only_main=True)
-            with closing(self._connect_writer()) as db:
-                outcome = self._committer.commit(db, commit)
-                self._committer.leave(db)
-                return outcome
-        except (sqlite3.Error, OSError, StoreError) as error:
-            raise self._failure("write to", error) from error
+    async def commit(self, commit: Commit) -> Committed | Conflict:
+        connections, started, outcome = self._connections, time.monotonic(), None
+        if not is_small(commit):
+            return await self._write("write to", self._committer.commit, commit)
+        if self._commits_are_quick and connections.can_write_here:
+            try:
+                outcome = connections.writing.run(self._committer.commit_at_once, commit)
+            except Exception as error:
+                raise self._failure("write to", error) from error
+        if outcome is None:
+            outcome = await self._write("write to", self._committer.commit, commit)
+        self._commits_are_quick = time.monotonic() - started < _QUICK_COMMIT
+        return outcome
 
     async def forget(self, erased: bytes) -> None:
         """A scrub does this."""
@@ -156,7 +137,7 @@ class SQLiteStore:
             return
         self._scrubbing = True
         try:
-            emptied = await self._run(self._writer, "scrub", scrubbing.scrub, erased, clock)
+            emptied = await self._write("scrub", scrubbing.scrub, erased, clock)
         finally:
             self._scrubbing = False
         deadline = time.monotonic() + connection.PATIENCE
@@ -164,103 +145,114 @@ class SQLiteStore:
             if time.monotonic() > deadline:
                 cause = "a long read keeps deleted data in the write-ahead log; try again when it has ended"
                 raise self._failure("scrub", StoreError(cause))
-            await asyncio.sleep(0.05)
-            emptied = await self._run(self._writer, "scrub", scrubbing.empty_log, clock)
+            await pause(0.05)
+            emptied = await self._write("scrub", scrubbing.empty_log, clock)
 
-    def read(self, addresses: Sequence[Address]) -> Awaitable[dict[Address, Record]]:
-        return self._run(self._reader, "read", queries.read, addresses)
+    async def read(self, addresses: Sequence[Address]) -> dict[Address, Record]:
+        connections = self._connections
+        reader = connections.async_reader
+        if reader is not None and 0 < len(addresses) <= queries.MOST_READ and connections.reads_here(True) is None:
+            try:
+                if (rows := await reader.query(*queries.reading(addresses))) is not None:
+                    return queries.records_in(rows, addresses)
+            except Exception as error:
+                raise self._failure("read", error) from error
+        return await self._read(queries.read, addresses, is_short=True)
 
     def scan(
         self, path: bytes, prefix: str, after: str | None, limit: int, values: bool
     ) -> Awaitable[tuple[list[tuple[str, Record]], bool]]:
-        return self._run(self._reader, "read", queries.scan, path, prefix, after, limit, values)
+        return self._read(queries.scan, path, prefix, after, limit, values)
 
     def count(self, path: bytes, prefix: str, now: float) -> Awaitable[int]:
-        return self._run(self._reader, "read", queries.count, path, prefix, now)
+        return self._read(queries.count, path, prefix, now)
 
     def children(self, path: bytes, after: bytes | None, limit: int, now: float) -> Awaitable[list[bytes]]:
-        return self._run(self._reader, "read", queries.children, path, after, limit, now)
+        return self._read(queries.children, path, after, limit, now)
 
     def tagged(self, path: bytes, tag: str, after: bytes | None) -> Awaitable[tuple[list[bytes], bytes | None]]:
-        return self._run(self._reader, "read", queries.tagged, path, tag, after)
+        return self._read(queries.tagged, path, tag, after)
 
     def log_names(self, path: bytes, after: str | None, limit: int) -> Awaitable[list[str]]:
-        return self._run(self._reader, "read", queries.log_names, path, after, limit)
+        return self._read(queries.log_names, path, after, limit)
 
     def read_log(
         self, address: Address, writer: int, limit: int, after: int = 0, before: int | None = None, reverse: bool = True
     ) -> Awaitable[LogPage]:
-        return self._run(self._reader, "read", queries.read_log, address, writer, limit, after, before, reverse)
+        return self._read(
+            queries.read_log, address, writer, limit, after, before, reverse, is_short=limit <= _SHORT_LOG
+        )
 
     def read_feed(self, position: int, writer: int, following: object = None) -> Awaitable[FeedPage]:
-        return self._run(self._reader, "read", self._read_feed, position, writer)
+        return self._read(self._read_feed, position, writer, is_short=True)
 
     def _read_feed(self, db: sqlite3.Connection, position: int, writer: int) -> FeedPage:
-        if self._whereabouts is not None:
-            self._whereabouts.check()  # others' commits now go to other files
+        if (whereabouts := self._connections.whereabouts) is not None:
+            whereabouts.check()  # others' commits now go to other files
         check_format(connection.format_of(db))
         return feed.page(db, position, writer)
 
     def erasures(self, written: Collection[bytes], since: float, writer: int) -> Awaitable[list[Erasure]]:
-        return self._run(self._reader, "read", erasures.since, written, since, writer)
+        return self._read(erasures.since, written, since, writer)
 
     def survey(self, expired_before: float) -> Awaitable[Survey]:
-        return self._run(self._reader, "read", queries.survey, expired_before)
+        return self._read(queries.survey, expired_before, is_short=True)
 
     def candidates(self, limit: int) -> Awaitable[list[Candidate]]:
-        return self._run(self._reader, "read", queries.candidates, limit)
+        return self._read(queries.candidates, limit)
 
     def walk(self, path: bytes, after: Address | None) -> Awaitable[list[tuple[Address, Record]]]:
-        return self._run(self._reader, "read", maintenance.walk, path, after)
+        return self._read(maintenance.walk, path, after)
 
     def walk_logs(self, path: bytes, after: Address | None) -> Awaitable[list[Address]]:
-        return self._run(self._reader, "read", maintenance.walk_logs, path, after)
+        return self._read(maintenance.walk_logs, path, after)
 
     def key_use(self) -> Awaitable[KeyUse]:
-        return self._run(self._reader, "read", maintenance.key_use)
+        return self._read(maintenance.key_use, is_short=True)
 
     def swap_key_use(self, old: KeyUse, new: KeyUse) -> Awaitable[bool]:
-        return self._run(self._writer, "write to", maintenance.swap_key_use, old, new)
+        return self._write("write to", maintenance.swap_key_use, old, new)
 
     def rings_in_use(self, within: float) -> Awaitable[list[Ring]]:
-        return self._run(self._reader, "read", maintenance.rings_in_use, within)
+        return self._read(maintenance.rings_in_use, within)
 
     def rewrite(self, rewrites: Sequence[Rewrite]) -> Awaitable[None]:
-        return self._run(self._writer, "write to", maintenance.rewrite, rewrites)
+        return self._write("write to", maintenance.rewrite, rewrites)
 
     async def backup(self, target: str) -> None:
         if self._path is None:
-            return await self._run(self._writer, "back up", maintenance.copy, target)
+            return await self._write("back up", maintenance.copy, target)
         try:  # on a connection of its own, so that neither reads nor commits queue behind it
-            await asyncio.to_thread(maintenance.copy_file, self._path, target)
+            await offload(slots.run_once, partial(maintenance.connect_for_copy, self._path), maintenance.copy, target)
         except sqlite3.Error as error:
             raise self._failure("back up", error) from error
 
     def check(self) -> Awaitable[list[str]]:
-        return self._run(self._reader, "check", maintenance.check)
+        return self._read(maintenance.check, verb="check")
 
     def shrink(self) -> Awaitable[bool]:
-        return self._run(self._writer, "compact", maintenance.shrink)
+        return self._write("compact", maintenance.shrink)
 
-    async def _run(self, worker: Worker | None, verb: str, job: Callable[..., T], *args: Any) -> T:
-        if worker is None or worker.closing:
-            raise ClosedError("the memory was closed during this call")
+    async def _read(self, job: Callable[..., T], *args: Any, is_short: bool = False, verb: str = "read") -> T:
+        connections = self._connections
         try:
-            return await (worker.run_together if job in _SHORT_READS else worker.run)(job, *args)
+            if (slot := connections.reads_here(is_short)) is not None:
+                return slot.run(job, *args)
+            return await connections.read_apart(job, *args)
         except ClosedError:
             raise
         except Exception as error:  # a damaged row can fail in any way
             raise self._failure(verb, error) from error
 
+    async def _write(self, verb: str, job: Callable[..., T], *args: Any) -> T:
+        try:
+            return await self._connections.write_apart(job, *args)
+        except ClosedError:
+            raise
+        except Exception as error:
+            raise self._failure(verb, error) from error
+
     def _failure(self, verb: str, error: Exception) -> StoreError:
-        kind = type(error) if isinstance(error, StoreError) else StoreError
+        kind = type(error) if isinstance(error, StoreError) and type(error) is not LockedError else StoreError
         cause = error if isinstance(error, sqlite3.Error | OSError | StoreError) else type(error).__name__
         return kind(f"cannot {verb} the store {self._path or ':memory:'}: {cause}")
-
-
-class _Keeper(WritingConnection):
-    """An in-memory database lasts as long as a connection to it, and this one lasts as long as the store."""
-
-    def __del__(self) -> None:
-        # A mere holder could be finalised after its connection, which from Python 3.13 warns that it was left open.
-        self.close()

@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 
 from ... import Batch, ConflictError, Namespace, ReadOnlyError
 from ..._extras import needs_extra
-from ..._layers import blocking, catch_up, checked
+from ..._layers import blocking_on_loop, catch_up, checked
 from ._layout import child, children, committed_batch, digest
 from ._matching import compile_filter, follows
 from ._vectors import Vectors
@@ -107,7 +107,7 @@ class TieredStore(BaseStore):
         return child(self._space, _KIND, label)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        return blocking(self._space, self.abatch, list(ops))
+        return blocking_on_loop(self._space, self.abatch, list(ops))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         """Run several operations. As in `InMemoryStore`, a batch's reads do not see its writes.

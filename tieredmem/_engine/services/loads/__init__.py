@@ -1,4 +1,4 @@
-"""Running loaders: once for all who ask, in a task that no caller owns, and never over a newer write.
+"""Running loaders: once for all who ask, on any thread or loop, and never over a newer write.
 
 `service` decides what a call gets, `flights` keeps who waits for what, and `runner` takes a load from start to store.
 """

@@ -1,29 +1,38 @@
-"""The loads that are under way, and the callers who wait for them."""
+"""The loads that are under way, and the callers who wait for them.
+
+A loader is the user's code, so it runs where its first caller is: in a task on that loop, or on that thread. If that
+loop ends or is blocked, or Ctrl-C stops that thread, the other callers ask again, and one of them runs its own loader.
+"""
 
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextvars import ContextVar, copy_context
+from time import monotonic
 from typing import Any
 
 from ...._core.freshness import Freshness, Role, Watch
 from ...._model import NEVER
+from ...._threads import native
+from ...._threads.visits import Visit
+from ...._threads.waiting import Waiter, call_on, drive, fail, release, task_loop, wake
 from ....errors import ClosedError
 from ....metrics._stats import Counts
-from ...runtime import Runtime, State
-from ...waiting import fail, release
+from ...runtime import Runtime
 from ..locks import Hold
 from .options import LoadRequest
 
 logger = logging.getLogger("tieredmem")
 
 Results = dict[str, tuple[bytes | None, Any]]  # bytes from which each waiter decodes a copy, or else a value to share
+Run = Callable[["Flight"], Coroutine[Any, Any, Results]]
+
+_LOOK_EVERY = 0.05  # seconds, at whether a flight on another thread can still end
+_TO_START = 1.0  # seconds in which a thread is sure to have begun its flight
 
 
 class Flight:
     """One run of a loader, for some keys of one namespace."""
-
-    task: asyncio.Task[Results]
 
     def __init__(
         self, path: bytes, keys: Sequence[str], request: LoadRequest, replaces: dict[str, int] | None, began: float
@@ -35,14 +44,31 @@ class Flight:
         self.request = request
         self.replaces = replaces or {}  # the versions that a refresh is to replace
         self.background = replaces is not None
-        self.waiters: dict[asyncio.Future[Results], None] = {}
+        self.listed_at = monotonic()
+        self.deadline = self.listed_at + request.options.timeout
+        self.home: Visit | None = None  # with the task, for an async loader
+        self.task: asyncio.Task[None] | None = None
+        self.work: Any = None  # the coroutine, for a plain one
+        self.waiters: dict[Waiter[Results | None], LoadRequest | None] = {}  # None as a result says to ask again
         self.awaiting: list[Flight] = []  # flights that its loader is waiting for
         self.watches: dict[str, Watch] = {}
         self.holds: list[Hold] = []
-        self.timer: asyncio.TimerHandle | None = None
         self.called = False  # its loader has been called
         self.given_up = False  # whatever it still returns is not to be stored
+        self.passed_over = False  # it was stalled, so it has lost its place and its locks
         self.outdated = False  # its arguments changed while it ran, so its result is for its first caller alone
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether the current caller might wait for it for ever."""
+        return self.is_dead if self.home is None else self.home.is_stalled
+
+    @property
+    def is_dead(self) -> bool:
+        """Whether it can never end by itself."""
+        if self.home is not None:
+            return self.home.loop.is_closed()
+        return not (self.work and self.work.cr_running) and monotonic() > self.listed_at + _TO_START
 
     def depends_on(self) -> Iterator["Flight"]:
         seen, frontier = {self}, [self]
@@ -51,88 +77,134 @@ class Flight:
             frontier += set(flight.awaiting) - seen
             seen.update(flight.awaiting)
 
-    def stop_timer(self) -> None:
-        if self.timer is not None:
-            self.timer.cancel()
-            self.timer = None
-
 
 _running: ContextVar[Flight | None] = ContextVar("tieredmem load", default=None)
 
 
 class Flights:
-    """Lists flights by key. Only the same code joins one, and a read-only handle's, which stores nothing, is apart."""
+    """Lists flights by key. Only the same code joins one, and a read-only handle's, which stores nothing, is apart.
+
+    Its plain methods need the lock.
+    """
 
     def __init__(self, runtime: Runtime, freshness: Freshness, counts: Counts) -> None:
         self._freshness = freshness
         self._runtime = runtime
+        self._lock = runtime.lock
         self._counts = counts
         self._joinable: dict[tuple[bytes, str, bool, bytes], Flight] = {}
         self._all: set[Flight] = set()
 
-    def forget_all(self) -> None:
-        self._joinable, self._all = {}, set()
-
     def find(self, path: bytes, key: str, request: LoadRequest) -> Flight | None:
-        """One whose result for the key would still be current."""
+        """Return one that will end, and whose result for the key would still be current."""
         flight = self._joinable.get(_slot(path, key, request))
-        if flight is None or flight.task.done() or flight.start.broken:
+        if flight is None or flight.start.broken:
+            return None
+        if monotonic() >= flight.deadline:
+            self._expire(flight)
+            return None
+        if flight.is_stalled:
+            self._pass_over(flight)
             return None
         return None if key in flight.watches and flight.watches[key].broken else flight
 
-    def start(self, flight: Flight, run: Callable[[Flight], Coroutine[Any, Any, Results]]) -> Flight:
-        options = flight.request.options
+    def start(self, flight: Flight, run: Run) -> Coroutine[Any, Any, None] | None:
+        """List a flight and start it, or return it for a blocking caller to run."""
+        self._freshness.add(flight.start)
+        self._all.add(flight)
         for key in flight.keys:
             self._joinable[_slot(flight.path, key, flight.request)] = flight
-        self._freshness.add(flight.start)
-        flight.task = self._runtime.spawn(self._fly(flight, run), copy_context())  # so that tracing carries over
-        flight.task.add_done_callback(lambda _: self._finished(flight))
-        if options.timeout != NEVER:
-            flight.timer = self._runtime.loop.call_later(options.timeout, self._expire, flight)
-        self._all.add(flight)
-        return flight
+        if not flight.request.plain:
+            home = flight.home = self._runtime.visit()
+            assert home is not None
+            flight.task = home.spawn(self._fly(flight, run), copy_context())  # so that tracing carries over
+            flight.task.add_done_callback(lambda task: self._end_early(flight) if task.cancelled() else None)
+            if flight.background and flight.deadline != NEVER:
+                home.spawn(self._watch_deadline(flight))
+            return None
+        work = flight.work = self._fly(flight, run)
+        if not flight.background and flight.deadline == NEVER:
+            return work
+        context = copy_context()  # the thread is a daemon, so a loader that hangs holds up neither a pool nor the exit
+        native.start_thread("tieredmem-loader", lambda: context.run(drive, work))
+        return None
 
-    async def _fly(self, flight: Flight, run: Callable[[Flight], Coroutine[Any, Any, Results]]) -> Results:
-        _running.set(flight)
+    async def _fly(self, flight: Flight, run: Run) -> None:
+        outer = _running.get()
         try:
-            return await run(flight)
+            _running.set(flight)
+            results = await run(flight)
+        except Exception as error:
+            self._end(flight, None, error)
+        except BaseException as error:
+            self._end_early(flight, error)
+            if isinstance(error, KeyboardInterrupt | SystemExit | GeneratorExit):
+                raise
+        else:
+            self._end(flight, results, None)
         finally:
-            _running.set(None)  # or the task and its result would be in a cycle, and wait for the collector
+            if _running.get() is flight:  # the collector may close this from anywhere
+                _running.set(outer)
 
-    async def wait(self, flights: Sequence[Flight], request: LoadRequest) -> list[Results]:
-        """Raises the first error among them."""
-        asker = _running.get()
-        waiters = [self._runtime.loop.create_future() for _ in flights]
+    def join(self, flights: Sequence[Flight], request: LoadRequest) -> list[Waiter[Results | None]]:
+        """Add a caller to each. `leave` must follow, even if this raises."""
+        if (asker := _running.get()) is not None:
+            if any(asker in flight.depends_on() for flight in flights):
+                raise RuntimeError("a loader asked for a key whose load is waiting for it")
+            asker.awaiting += flights
+        waiters = [Waiter[Results | None]() for _ in flights]
         for flight, waiter in zip(flights, waiters, strict=True):
-            flight.waiters[waiter] = None
-        timer, timeout = None, request.options.timeout
-        if timeout != NEVER:  # another caller's flight may have a longer timeout, or none
-            joined = [each for each, flight in zip(waiters, flights, strict=True) if flight.request is not request]
-            timer = self._runtime.loop.call_later(timeout, fail, joined, _timed_out(timeout))
-        awaited: Sequence[Flight] = ()
-        try:
-            if asker is not None:
-                if any(asker in flight.depends_on() for flight in flights):
-                    raise RuntimeError("a loader asked for a key whose load is waiting for it")
-                asker.awaiting += (awaited := flights)
-            return [await waiter for waiter in waiters]
-        finally:
-            if timer is not None:
-                timer.cancel()
-            for flight in awaited:
-                assert asker is not None
+            flight.waiters[waiter] = request
+        return waiters
+
+    def leave(self, flights: Sequence[Flight], waiters: Sequence[Waiter[Results | None]]) -> None:
+        asker = _running.get()
+        for flight, waiter in zip(flights, waiters, strict=False):
+            del flight.waiters[waiter]
+            if asker is not None and flight in asker.awaiting:
                 asker.awaiting.remove(flight)
-            for flight, waiter in zip(flights, waiters, strict=True):
-                if not (waiter.cancel() or waiter.cancelled()):
-                    waiter.exception()  # or asyncio would log it
-                del flight.waiters[waiter]
-                if not flight.waiters:  # or a hung loader would trap the key
-                    self.give_up(flight)
+        for flight in flights:
+            if not flight.waiters and flight in self._all:  # or a hung loader would trap the key
+                self.give_up(flight)
+
+    async def wait(self, flight: Flight, waiter: Waiter[Results | None], deadline: float) -> Results | None:
+        """Return its results, or None if the caller must ask again. `deadline` is the caller's own."""
+        is_near = flight.home is not None and flight.home.loop is task_loop()
+        is_own = flight.waiters[waiter] is flight.request
+        while not waiter.done():
+            until = min(flight.deadline, NEVER if is_own else deadline)
+            if await waiter.wait(min(until - monotonic(), NEVER if is_near else _LOOK_EVERY)):
+                break
+            with self._lock:
+                if monotonic() >= flight.deadline:
+                    self._expire(flight)
+                elif monotonic() >= deadline and not is_own:
+                    raise _timed_out(flight.waiters[waiter])
+                elif not is_near and flight.is_stalled:
+                    self._pass_over(flight)
+                    waiter.give(None)
+        return waiter.result()
+
+    async def _watch_deadline(self, flight: Flight) -> None:
+        """A refresh has no caller to time it out."""
+        assert flight.task is not None
+        await asyncio.wait([flight.task], timeout=flight.deadline - monotonic())
+        with self._lock:
+            if not flight.task.done() and flight.deadline != NEVER:
+                self._expire(flight)
 
     def give_up(self, flight: Flight) -> None:
         flight.given_up = True
-        flight.task.cancel()
         self.unlist(flight)
+        if flight.home is not None and flight.task is not None:
+            call_on(flight.home.loop, flight.task.cancel)
+
+    def _pass_over(self, flight: Flight) -> None:
+        """It goes on for those who still wait for it, if it can."""
+        flight.passed_over = True
+        self.unlist(flight)
+        for hold in flight.holds:
+            hold.release()
 
     def unlist(self, flight: Flight, keys: Sequence[str] | None = None) -> None:
         for key in flight.keys if keys is None else keys:
@@ -141,46 +213,75 @@ class Flights:
                 del self._joinable[slot]
 
     async def drain(self) -> None:
-        while tasks := [each.task for each in self._all if each.background and each is not _running.get()]:
-            await asyncio.wait(tasks)
+        while True:
+            with self._lock:
+                waited_for = (each for each in self._all if each.background and each is not _running.get())
+                flight = next((each for each in waited_for if not (each.given_up or each.is_stalled)), None)
+                if flight is None:
+                    return
+                flight.waiters[ended := Waiter[Results | None]()] = None
+            while not (await ended.wait(_LOOK_EVERY) or flight.is_stalled):
+                with self._lock:
+                    if monotonic() >= flight.deadline:
+                        self._expire(flight)
+
+    def reap(self) -> None:
+        for flight in [each for each in self._all if each.is_dead]:
+            self._pass_over(flight)
+            self._end_early(flight)
 
     def cancel_all(self) -> None:
-        for flight in self._all:
-            flight.task.cancel()
-            for hold in flight.holds:
-                hold.release()
+        for flight in list(self._all):
+            fail(flight.waiters, ClosedError("the memory was closed"))
+            self._pass_over(flight)
+            self.give_up(flight)
+            self._forget(flight)
 
     def _expire(self, flight: Flight) -> None:
         """The waiters do not wait for the loader to notice, since it may ignore its cancellation."""
+        flight.deadline = NEVER
         self._counts.load_failures += flight.called
-        self._failed(flight, _timed_out(flight.request.options.timeout))
+        self._failed(flight, _timed_out(flight.request))
         self.give_up(flight)
 
-    def _finished(self, flight: Flight) -> None:
-        flight.stop_timer()
+    def _end(self, flight: Flight, results: Results | None, error: Exception | None) -> None:
+        with self._lock:
+            self._forget(flight)
+            if error is None:
+                release(flight.waiters, results)
+            else:
+                self._failed(flight, error)
+
+    def _end_early(self, flight: Flight, cause: BaseException | None = None) -> None:
+        """Its own caller hears of that. So do the others, if the loader itself has raised a cancellation."""
+        is_cancelled = cause is None or isinstance(cause, asyncio.CancelledError | GeneratorExit)
+        error = RuntimeError("the loader was cancelled") if is_cancelled else cause
+        by_itself = isinstance(cause, asyncio.CancelledError) and not (flight.task and flight.task.cancelling())
+        with self._lock:
+            self._forget(flight)
+            for waiter, request in flight.waiters.items():
+                waiter.give(None, error if by_itself or request is flight.request else None)
+            wake(flight.waiters)
+
+    def _forget(self, flight: Flight) -> None:
         self.unlist(flight)
-        self._all.discard(flight)
-        self._freshness.remove(flight.start)
-        if flight.task.cancelled():
-            closed = self._runtime.state is not State.SERVING or self._runtime.leaving
-            error = ClosedError("the memory was closed") if closed else RuntimeError("the loader was cancelled")
-            fail(flight.waiters, error)
-        elif (raised := flight.task.exception()) is None:
-            release(flight.waiters, flight.task.result())
-        else:
-            self._failed(flight, raised)
+        flight.work = None
+        if flight in self._all:
+            self._all.remove(flight)
+            self._freshness.remove(flight.start)
 
     def _failed(self, flight: Flight, error: BaseException) -> None:
-        if flight.background:
+        if flight.background and not flight.given_up:
             logger.warning("a background refresh raised %s; the old value stays", type(error).__name__)
         for waiter in flight.waiters:
-            if not waiter.done():
-                waiter.set_exception(error)
+            waiter.give(None, error)
+        wake(flight.waiters)
 
 
 def _slot(path: bytes, key: str, request: LoadRequest) -> tuple[bytes, str, bool, bytes]:
     return path, key, request.options.readonly, request.maker
 
 
-def _timed_out(seconds: float) -> TimeoutError:
-    return TimeoutError(f"the load took more than {seconds:g} s")
+def _timed_out(request: LoadRequest | None) -> TimeoutError:
+    assert request is not None
+    return TimeoutError(f"the load took more than {request.options.timeout:g} s")

@@ -1,6 +1,6 @@
 """What a caller asks of a load."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from numbers import Real
@@ -11,7 +11,7 @@ from ...._core.entry import Entry
 from ...._model import ANYONE, NEVER, Record
 from ....metrics._functions import FunctionCounts
 
-Loader = Callable[..., Awaitable[Any]]
+Loader = Callable[..., Any]
 
 RENEW_BELOW = 0.9  # of a lifetime, so that renewing writes at most once in each tenth of it
 
@@ -60,10 +60,10 @@ class LoadRequest(NamedTuple):
     tags: tuple[str, ...]
     counts: FunctionCounts | None = None
     many: bool = False  # the loader takes a list of keys and returns a mapping
-    refresher: Loader | None = None  # stands in for a loader that can run only while its caller waits
+    plain: bool = False  # the loader is a plain function, and its caller is blocking
     maker: bytes = ANYONE  # for a cached function, the digest of its code
     is_unchanged: Callable[[], bool] | None = None  # whether what the loader works from is still what the key says
 
-    def accepts(self, stored: Entry | Record) -> bool:
+    def accepts(self, stored: Record) -> bool:
         """Tell whether a stored value may be served: a cached function is not served what other code has made."""
         return self.maker == ANYONE or stored.maker in (self.maker, ANYONE)

@@ -11,13 +11,14 @@ from ...._core.cache import Cache
 from ...._core.delta import op_size
 from ...._core.freshness import Role, Watch
 from ...._model import NEVER, Put, Record
-from ....errors import DecodeError, EncodeError, LimitError, StoreError
+from ...._threads.waiting import undriven
+from ....errors import DecodeError, EncodeError, LimitError, LockLostError, StoreError
 from ....metrics._publisher import Meter
 from ...feed import Feed
 from ...read.keys import KeyReader
 from ...runtime import Runtime
 from ...write.writer import Writer
-from ..locks import Locks
+from ..locks import Locks, WouldBlockHolder
 from .flights import Flight, Flights, Results
 from .options import LoadOptions, LoadRequest
 
@@ -31,6 +32,7 @@ class LoadRunner:
         self, runtime: Runtime, cache: Cache, keys: KeyReader, writer: Writer, feed: Feed, locks: Locks, meter: Meter
     ) -> None:
         self._runtime = runtime
+        self._lock = runtime.lock
         self._cache = cache
         self._keys = keys
         self._writer = writer
@@ -44,7 +46,7 @@ class LoadRunner:
         """From a failure until the feed, which is polled in the background, is next heard."""
         if not options.survive:
             return False
-        if self._runtime.serves():
+        if self._runtime.serving:
             return self._feed.fails_for(path) or self._failed_at > self._feed.heard
         return self._failed_at > -NEVER
 
@@ -68,17 +70,18 @@ class LoadRunner:
             if not self.goes_without_store(flight.path, options):
                 with self.tolerating(options):
                     await self._catch_up(flight)
-            for key in flight.keys:
-                flight.watches[key] = freshness.add(Watch(flight.path, key, Role.LOAD, flight.request.tags))
+            with self._lock:
+                for key in flight.keys:
+                    flight.watches[key] = freshness.add(Watch(flight.path, key, Role.LOAD, flight.request.tags))
             if not self.goes_without_store(flight.path, options):
                 with self.tolerating(options):
                     results = await self._stored(flight)
                     storable = True  # not before: what could not be read may be worth more than a loader's result
             if missing := [key for key in flight.keys if key not in results]:
                 flight.called = True
-                loader = (flight.background and flight.request.refresher) or flight.request.loader
-                values = await self.call(flight.request._replace(loader=loader), missing)
-                flight.stop_timer()
+                values = await self.call(flight.request, missing)
+                flight.given_up |= monotonic() >= flight.deadline and flight.background
+                flight.deadline = NEVER
                 records = {}
                 for key, value in values.items():
                     results[key], records[key] = self._encode(flight.request, value)
@@ -88,36 +91,33 @@ class LoadRunner:
                         await self._store(flight, records, values)
             return results
         finally:
-            for watch in flight.watches.values():
-                if watch.role is Role.LOAD:
-                    freshness.remove(watch)
-            for hold in flight.holds:
-                hold.release()
-
-    def run_at_once(self, path: bytes, key: str, request: LoadRequest) -> Any:
-        """For a plain loader on the loop's own thread, where nothing can be waited for."""
-        watch, began = self._cache.freshness.add(Watch(path, key, Role.LOAD, request.tags)), monotonic()
-        try:
-            with self._counted():
-                value = request.loader()
-            record = self._encode(request, value)[1]
-            if record is not None and self._runtime.serves_this_thread() and not _is_outdated(request):
-                self._offer(Put(path, key, record, issued=began), watch, value, request.options)
-            return value
-        finally:
-            if watch.role is Role.LOAD:
-                self._cache.freshness.remove(watch)
+            with self._lock:
+                for watch in flight.watches.values():
+                    if watch.role is Role.LOAD:
+                        freshness.remove(watch)
+                for hold in flight.holds:
+                    hold.release()
 
     async def _catch_up(self, flight: Flight) -> None:
         """This keeps an older commit of another process from being taken for a newer one."""
         if flight.request.options.lock:
-            kind = "refresh" if flight.background else "load"  # so that no caller waits for a refresh that hangs
-            for key in sorted(flight.keys):
-                name = f"{kind} {flight.request.maker.hex()} {key}"
-                flight.holds.append(self._locks.hold(flight.path, name, _LEASE))
-                await flight.holds[-1].acquire(None)
-        elif self._feed.shared:
+            with suppress(LockLostError):  # it was passed over, and goes on without
+                return await self._take_locks(flight)
+        if self._feed.shared:
             await self._feed.poll(flight.path)
+
+    async def _take_locks(self, flight: Flight) -> None:
+        kind = "refresh" if flight.background else "load"  # so that no caller waits for a refresh that hangs
+        for key in sorted(flight.keys):
+            hold = self._locks.hold(flight.path, f"{kind} {flight.request.maker.hex()} {key}", _LEASE)
+            with self._lock:
+                if flight.passed_over:
+                    raise LockLostError
+                flight.holds.append(hold)
+            try:
+                await hold.acquire(flight.deadline - monotonic() + 1 if flight.request.plain else NEVER)
+            except WouldBlockHolder:
+                raise LockLostError from None
 
     async def _stored(self, flight: Flight) -> Results:
         """What somebody has stored since the callers looked."""
@@ -133,10 +133,12 @@ class LoadRunner:
 
     async def call(self, request: LoadRequest, keys: Sequence[str]) -> dict[str, Any]:
         with self._counted():
-            pending = request.loader(keys) if request.many else request.loader()
-            if not isawaitable(pending):
-                raise TypeError(f"the loader must be async, but it returned {type(pending).__name__}")
-            result = await pending
+            with undriven():
+                result = request.loader(keys) if request.many else request.loader()
+            if not request.plain:
+                if not isawaitable(result):
+                    raise TypeError(f"the loader must be async, but it returned {type(result).__name__}")
+                result = await result
             if not request.many:
                 return {keys[0]: result}
             if not isinstance(result, Mapping):
@@ -178,13 +180,23 @@ class LoadRunner:
         options, queued = flight.request.options, False
         for key, record in records.items():
             if record is not None:
-                put = Put(flight.path, key, record, issued=flight.began)
-                await self._writer.room_for(op_size(put), unless_failing=options.survive)
-                if not flight.given_up and self._offer(put, flight.watches[key], values[key], options):
-                    self.flights.unlist(flight, (key,))  # now the key's record answers, and later writes replace it
-                    queued = True
-        if queued and (options.durable or flight.start.doubtful):  # only the store knows whether that erasure beats it
-            await self._writer.commit(options.durable, flight.path)
+                queued |= await self._queue(flight, Put(flight.path, key, record, issued=flight.began), values[key])
+        durable = options.durable or self._writer.must_wait()
+        if queued and (durable or flight.start.doubtful):  # only the store knows whether that erasure beats it
+            await self._writer.commit(durable, flight.path)
+
+    async def _queue(self, flight: Flight, put: Put, value: Any) -> bool:
+        """Wait for room, and return whether the result was queued."""
+        options, size, writer = flight.request.options, op_size(put), self._writer
+        while True:
+            with self._lock:
+                if flight.given_up:
+                    return False
+                if writer.has_room(size) or (options.survive and writer.is_failing(put.path)):
+                    if queued := self._offer(put, flight.watches[put.key], value, options):
+                        self.flights.unlist(flight, (put.key,))  # now its record answers, and later writes replace it
+                    return queued
+            await writer.room_for(size)
 
     def _offer(self, put: Put, watch: Watch, value: Any, options: LoadOptions) -> bool:
         if not self._writer.offer(put, watch, value):

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -12,6 +13,7 @@ from ...._core.cache import Answer, Cache
 from ...._core.freshness import Role, Watch
 from ...._core.tiers import MISS
 from ...._model import NEVER, Record, Touch
+from ...._threads.waiting import Waiter, drive, on_new_thread
 from ....errors import DecodeError
 from ...read.keys import KeyReader
 from ...runtime import Runtime
@@ -30,6 +32,7 @@ class Loads:
 
     def __init__(self, runtime: Runtime, cache: Cache, keys: KeyReader, writer: Writer, runner: LoadRunner) -> None:
         self._runtime = runtime
+        self._lock = runtime.lock
         self._cache = cache
         self._keys = keys
         self._writer = writer
@@ -42,45 +45,47 @@ class Loads:
         self._runner.store_is_back()
 
     def stop(self) -> None:
-        self.flights.forget_all()
+        self.flights.cancel_all()
 
-    async def get(self, path: bytes, key: str, request: LoadRequest) -> Any:
-        return (await self.get_many(path, (key,), request))[key]
-
-    async def get_many(self, path: bytes, keys: Sequence[str], request: LoadRequest) -> dict[str, Any]:
+    async def get(self, path: bytes, keys: Sequence[str], request: LoadRequest) -> dict[str, Any]:
         """A key that the loader leaves out is absent."""
-        start = self._cache.freshness.add(Watch(path, keys[0], Role.START))
-        try:
-            return await self._get_many(path, keys, request, start)
-        finally:
-            self._cache.freshness.remove(start)
-
-    async def _get_many(self, path: bytes, keys: Sequence[str], request: LoadRequest, start: Watch) -> dict[str, Any]:
         began = monotonic()
-        options, runner = request.options, self._runner
-        answers: dict[str, Answer] = {}
-        if not runner.goes_without_store(path, options):
-            with runner.tolerating(options):
-                answers = await self._look_up(path, keys)
-                await self._runtime.ready()
-        elif self._runtime.serves():
-            answers = {key: self._in_ram(path, key) for key in keys}
-        else:
-            self._runtime.demand()  # it tries to open the store, and nobody waits for that
-        if not self._runtime.serves():
-            _count(request, hit=False)
-            async with asyncio.timeout(None if options.timeout == NEVER else options.timeout):
-                return await runner.call(request, keys)
-        found = self._serve(path, answers, request)
-        missing = [key for key in keys if key not in found]
-        return found | await self._load(path, missing, request, start, began) if missing else found
+        with self._lock:
+            start = self._cache.freshness.add(Watch(path, keys[0], Role.START))
+        try:
+            answers = await self._answers(path, keys, request)
+            if answers is None:
+                return await self._call_without_store(keys, request)
+            with self._lock:
+                found = self._serve(path, answers, request)
+            missing = [key for key in keys if key not in found]
+            return found | await self._load(path, missing, request, start, began) if missing else found
+        finally:
+            with self._lock:
+                self._cache.freshness.remove(start)
 
-    def get_at_once(self, path: bytes, key: str, request: LoadRequest) -> Any:
-        """For a plain loader on the loop's own thread: only RAM is asked, and nothing is waited for."""
-        if self._runtime.serves_this_thread() and (found := self._serve(path, {key: self._in_ram(path, key)}, request)):
-            return found[key]
+    async def _answers(self, path: bytes, keys: Sequence[str], request: LoadRequest) -> dict[str, Answer] | None:
+        """Return what is stored, as far as that can be known, or None if the store cannot be opened."""
+        runtime, options = self._runtime, request.options
+        if not self._runner.goes_without_store(path, options):
+            with self._runner.tolerating(options):
+                return await self._look_up(path, keys)
+        elif runtime.serving:
+            return {key: self._in_ram(path, key) for key in keys}
+        else:
+            with self._lock:
+                runtime.demand()  # it tries to open the store, and nobody waits for that
+        return {} if runtime.serving else None
+
+    async def _call_without_store(self, keys: Sequence[str], request: LoadRequest) -> dict[str, Any]:
         _count(request, hit=False)
-        return self._runner.run_at_once(path, key, request)
+        call, timeout = self._runner.call(request, keys), request.options.timeout
+        if timeout == NEVER:
+            return await call
+        if request.plain:
+            return await on_new_thread(partial(drive, call), timeout)
+        async with asyncio.timeout(timeout):
+            return await call
 
     def _in_ram(self, path: bytes, key: str) -> Answer:
         with suppress(DecodeError):
@@ -112,7 +117,7 @@ class Loads:
                         due[key] = record.version
                     else:
                         self._renew(path, key, record.version, now + lifetime)
-            elif isinstance(record, Record) and now < record.expires + min(record.stale, options.stale):
+            elif now < record.expires + min(record.stale, options.stale):
                 with suppress(DecodeError):
                     found[key] = cache.decode(record.data)
                     due[key], stale = record.version, True
@@ -157,45 +162,76 @@ class Loads:
         try:
             return await self._runner.run(flight)
         finally:  # whatever kept a value from being replaced, the next try is to wait
-            for key, version in flight.replaces.items():
-                pause = self._backoffs.pop(version, (0.0, 0.0))[0]
-                entry = self._cache.tiers.find(flight.path, key)
-                if entry is None or entry.version == version:
-                    pause = min(max(2 * pause, _BACKOFF_FIRST), _BACKOFF_LONGEST)
-                    self._backoffs[version] = pause, self._cache.now() + pause
+            with self._lock:
+                for key, version in flight.replaces.items():
+                    pause = self._backoffs.pop(version, (0.0, 0.0))[0]
+                    entry = self._cache.tiers.find(flight.path, key)
+                    if entry is None or entry.version == version:
+                        pause = min(max(2 * pause, _BACKOFF_FIRST), _BACKOFF_LONGEST)
+                        self._backoffs[version] = pause, self._cache.now() + pause
 
     async def _load(
         self, path: bytes, keys: Sequence[str], request: LoadRequest, start: Watch, began: float
     ) -> dict[str, Any]:
-        flights, found, hit = self.flights, {}, False
+        flights, deadline = self.flights, monotonic() + request.options.timeout
+        found: dict[str, Any] = {}
+        hit = loaded = False
         try:
-            while True:
-                joined: dict[Flight, list[str]] = {}
-                unclaimed = []
-                for key in keys:
-                    flight = flights.find(path, key, request)
-                    if flight is not None and flight.background:  # it may have hung, and this caller has nothing
-                        flights.give_up(flight)
-                    if flight is None or flight.background:
-                        unclaimed.append(key)
-                    else:
-                        joined.setdefault(flight, []).append(key)
-                if unclaimed:
-                    own = Flight(path, unclaimed, request, None, began)
-                    own.start.broken, own.start.doubtful = start.broken, start.doubtful
-                    joined[flights.start(own, self._runner.run)] = unclaimed
-                for flight, results in zip(joined, await flights.wait(list(joined), request), strict=True):
-                    if flight.outdated and flight.request is not request:
-                        continue
-                    for key in results.keys() & joined[flight]:
-                        data, value = results[key]
-                        found[key] = value if data is None else self._cache.decode(data)
-                if found or request.many:  # otherwise the load that it joined had nothing for it
-                    hit = not any(flight.called and flight.request is request for flight in joined)
-                    return found
+            while keys:
                 await self._runtime.ready()
+                joined: dict[Flight, list[str]] = {}
+                waiters: list[Waiter[Results | None]] = []
+                work = None
+                try:
+                    with self._lock:
+                        if unclaimed := self._find_flights(path, keys, request, joined):
+                            own = Flight(path, unclaimed, request, None, began)
+                            own.start.broken, own.start.doubtful = start.broken, start.doubtful
+                            joined[own] = unclaimed
+                            work = flights.start(own, self._runner.run)
+                        waiters = flights.join(list(joined), request)
+                    if work is not None:
+                        await work
+                    keys = []
+                    for flight, waiter in zip(joined, waiters, strict=True):
+                        results = await flights.wait(flight, waiter, deadline)
+                        loaded |= flight.called and flight.request is request
+                        keys += self._take_results(flight, joined[flight], results, request, found)
+                finally:
+                    if work is not None:
+                        work.close()
+                    with self._lock:
+                        flights.leave(list(joined), waiters)
+            hit = not loaded
+            return found
         finally:
             _count(request, hit)
+
+    def _find_flights(
+        self, path: bytes, keys: Sequence[str], request: LoadRequest, joined: dict[Flight, list[str]]
+    ) -> list[str]:
+        """Add the flights that will load some of the keys to `joined`, and return the other keys."""
+        unclaimed = []
+        for key in keys:
+            flight = self.flights.find(path, key, request)
+            if flight is not None and flight.background:  # it may have hung, and this caller has nothing
+                self.flights.give_up(flight)
+            if flight is None or flight.background:
+                unclaimed.append(key)
+            else:
+                joined.setdefault(flight, []).append(key)
+        return unclaimed
+
+    def _take_results(
+        self, flight: Flight, keys: list[str], results: Results | None, request: LoadRequest, found: dict[str, Any]
+    ) -> list[str]:
+        """Add a copy of each to `found`, and return the keys to ask for again."""
+        if results is None or (flight.outdated and flight.request is not request):
+            return keys
+        for key in results.keys() & keys:
+            data, value = results[key]
+            found[key] = value if data is None else self._cache.decode(data)
+        return [] if found or request.many else keys  # the load that it joined had nothing for it
 
 
 def _count(request: LoadRequest, hit: bool) -> None:

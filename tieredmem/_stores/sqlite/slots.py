@@ -1,0 +1,107 @@
+"""Every connection lives in a slot, which one thread uses at a time and which is empty while the process forks.
+
+SQLite tracks its locks for each process. A child that inherited an open connection would inherit the record of them
+without the locks themselves, and could lose commits even on a new connection. So all are closed before a fork, and each
+is made again on its next use.
+"""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, Generic, Protocol, TypeVar
+from weakref import WeakSet
+
+from ..._threads import native
+from ..._threads.waiting import closed_meanwhile
+
+C = TypeVar("C", bound=sqlite3.Connection)
+T = TypeVar("T")
+
+
+class Forkable(Protocol):
+    """Holds a connection."""
+
+    def emptied(self) -> Any:
+        """Return a context in which it has no connection."""
+
+
+_registering = native.make_rlock()
+_all: WeakSet[Forkable] = WeakSet()
+
+
+def register(slot: Forkable) -> None:
+    with _registering:
+        _all.add(slot)
+
+
+@contextmanager
+def all_closed() -> Iterator[None]:
+    """Wait for the statements that are running, and keep every slot of the process empty during the block."""
+    with _registering, ExitStack() as stack:
+        for slot in list(_all):
+            stack.enter_context(slot.emptied())
+        yield
+
+
+class Slot(Generic[C]):
+    """One connection, made on first use."""
+
+    def __init__(
+        self, connect: Callable[[], C], lost: Callable[[], None] | None = None, in_memory: bool = False
+    ) -> None:
+        """`lost` hears that a fork has closed the connection. One that is `in_memory` holds the data, and stays."""
+        self._connect = connect
+        self._lost = lost
+        self._in_memory = in_memory
+        self._lock = native.make_rlock()
+        self._db: C | None = None
+        self._closed = False
+        self.in_use = False
+        register(self)
+
+    @property
+    def is_ready(self) -> bool:
+        return self._db is not None and not self.in_use
+
+    def run(self, job: Callable[..., T], *args: Any) -> T:
+        """Call `job` with the connection, on this thread."""
+        with self._lock:
+            if self._closed:
+                raise closed_meanwhile()
+            try:
+                self.in_use = True
+                if self._db is None:
+                    self._db = self._connect()
+                return job(self._db, *args)
+            finally:
+                self.in_use = False
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        db, self._db = self._db, None
+        if db is not None:
+            db.close()
+
+    @contextmanager
+    def emptied(self) -> Iterator[None]:
+        with self._lock:
+            if not self._in_memory:
+                self._disconnect()
+            try:
+                yield
+            finally:
+                if self._lost is not None:
+                    self._lost()
+
+
+def run_once(connect: Callable[[], C], job: Callable[..., T], *args: Any) -> T:
+    """Run a job on a connection of its own."""
+    slot = Slot(connect)
+    try:
+        return slot.run(job, *args)
+    finally:
+        slot.close()

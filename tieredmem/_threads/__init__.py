@@ -1,0 +1,1 @@
+"""Waiting, waking and handing work over, among any threads and event loops."""
