@@ -167,7 +167,7 @@ class Histories(RuleBasedStateMachine):
         async def together():
             await self.recover()
             # Losing the reply to a commit that is already being sent again would rightly fail these steps.
-            Rig.of(self.memory).replies_to_lose = int(lose_reply and self.memory._engine.cache.buffer.sent is None)
+            Rig.of(self.memory).replies_to_lose = int(lose_reply and self.memory._engine.cache.buffers[0].sent is None)
             results = await asyncio.gather(*(perform(self.memory, *step) for step in steps))
             Rig.of(self.memory).heal()
             return results

@@ -35,7 +35,8 @@ async def _count(server: servers.Server, calls: int) -> dict[str, float]:
     async with Wire(server) as wire, TieredMemory(f"{wire.url}?prefix=p{server.port}", registry=None) as mem:
         mem._engine.sweeper.automatic = False
         poll = await trips(lambda _: mem.catch_up())
-        mem._engine.feed.stop()
+        with mem._engine.runtime.lock:
+            mem._engine.feed.stop()
         user = mem.namespace("user", 1)
         return {
             "poll": poll,

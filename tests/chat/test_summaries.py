@@ -176,7 +176,7 @@ async def test_erasing_stops_a_summary_under_way(mem, llm):
     await add(Conversation(mem, llm=llm, max_messages=2), range(3))
     await pause.reached.wait()
     await mem.erase()
-    await until(lambda: not mem._engine.jobs.tasks)
+    await until(lambda: not mem._engine.jobs._unfinished)
     assert await Conversation(mem).summary() is None
 
 

@@ -30,13 +30,12 @@ async def eventually(call):
 
 
 @pytest.mark.parametrize("kind", ["postgres", "pooler"])
-async def test_a_call_is_one_round_trip(request, kind, location, make):
+async def test_a_call_is_one_round_trip(request, kind, location, make, monkeypatch):
     async with Proxy(request.getfixturevalue(kind).port) as proxy:
         mem = make(proxy.url(location))
         mem._engine.sweeper.automatic = False
+        monkeypatch.setattr("tieredmem._engine.feed.POLL_EVERY", 3600)
         await mem.open()
-        mem._engine.feed._timer.cancel()
-        mem._engine.feed._poll_later = lambda: None
         store, requests = mem._engine.backend, []
         proxy.cuts = requests.append
         for _ in range(2):  # a connection first asks for each statement's types

@@ -31,7 +31,7 @@ async def test_a_commit_waits_only_for_those_that_share_a_partition(mem, make, d
     await db.execute("""CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$
         BEGIN PERFORM pg_advisory_xact_lock_shared(NEW.id); RETURN NEW; END $$;
         CREATE TRIGGER hold AFTER UPDATE OF applied ON writers FOR EACH ROW EXECUTE FUNCTION hold()""")
-    await db.execute("SELECT pg_advisory_lock($1)", mem._engine.cache.buffer.writer)
+    await db.execute("SELECT pg_advisory_lock($1)", mem._engine.cache.writer)
     held = asyncio.create_task(write(mem, range(300)))
     await until(db, BLOCKED)
     await asyncio.wait_for(write(make(), range(300, 600)), 5)

@@ -135,7 +135,7 @@ class Feed:
 
     async def _run(self) -> None:
         alarm = self._alarm
-        while alarm is not None:
+        while alarm is not None and alarm is self._alarm:
             with self._lock:
                 if self.shared:
                     alarm.ring_in(_DOZE if self._dozing else POLL_EVERY)
