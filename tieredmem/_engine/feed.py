@@ -92,10 +92,11 @@ class Feed:
     def poll(self, path: bytes) -> Waiter[None]:
         """Return a waiter for every earlier commit to `path` to be applied. Concurrent callers share a query."""
         self._runtime.visit()
+        waiter: Waiter[None] = Waiter()
         with self._lock:
             if (alarm := self._alarm) is None:
                 raise closed_meanwhile()
-            self._waiters[waiter := Waiter[None]()] = path
+            self._waiters[waiter] = path
         alarm.ring_soon()
         return waiter
 

@@ -178,7 +178,7 @@ def call_on(loop: AbstractEventLoop, callback: Callable[..., object], *args: Any
 
 
 def release(waiters: Iterable[Waiter[Any]], result: Any = None) -> None:
-    waiting = [waiter for waiter in waiters if not waiter.done()]
+    waiting = list(waiters)
     for waiter in waiting:
         waiter.give(result)
     wake(waiting)
@@ -217,7 +217,7 @@ async def offload(work: Callable[..., T], *args: Any) -> T:
 
 async def on_new_thread(work: Callable[[], T], timeout: float = inf) -> T:
     """Do blocking work on a daemon thread of its own. After a timeout, the work goes on and its result is dropped."""
-    done = Waiter[T]()
+    done: Waiter[T] = Waiter()
 
     def run() -> None:
         try:

@@ -61,7 +61,8 @@ class IndexReader:
         """Call `query` with the index, once it shows every earlier write. Nothing changes the index meanwhile."""
         if not self._gate.lets_in():
             await self._gate.wait()
-        answer, changes = Waiter[T](), None
+        answer: Waiter[T] = Waiter()
+        changes = None
         with self._lock:
             if not self._runtime.serving:
                 raise closed_meanwhile()

@@ -73,7 +73,7 @@ class Flusher:
     def committed(self, sync: bool) -> Waiter[None]:
         """Return a waiter for the commit of all that has been accepted. The caller must ring the alarm."""
         self.schedule()
-        return self.buffer.join(Waiter[None](), sync)
+        return self.buffer.join(Waiter(), sync)
 
     def progress(self) -> Waiter[None]:
         """Return a waiter for the end, of any kind, of the commit under way, or else of the next."""

@@ -79,14 +79,20 @@ class Writer:
         for flusher in flushers:
             flusher.stop(closed_meanwhile())
 
+    def _with_room(self, size: int) -> Flusher | None:
+        """Return the only flusher, if a write can go straight to it. That usual case skips `_submit`, for speed."""
+        flusher = self._only
+        if self.line or flusher is None or not self._runtime.serving or flusher.buffer.size + size > self._room:
+            return None
+        return flusher
+
     def write(self, op: Op, durable: bool, hint: Any = NO_VALUE) -> Awaitable[Any] | None:
-        """`write_all` for one operation, inlined for speed. `hint` is a put's value, or an append's importance."""
+        """`write_all` for one operation. `hint` is a put's value, or an append's importance."""
         size = op_size(op)
         op.issued = now = monotonic()
         durable = self.must_wait() or durable
         with self._lock:
-            flusher = self._only
-            if self.line or flusher is None or not self._runtime.serving or flusher.buffer.size + size > self._room:
+            if (flusher := self._with_room(size)) is None:
                 return self._submit(_Write((op,), size, durable, durable, hint=hint))
             try:
                 self._cache.accept(op, size, hint)
@@ -94,7 +100,7 @@ class Writer:
                 flusher.schedule()
             if not durable:
                 return flusher.keep_up() if now > flusher.overdue_at else None
-            committed = flusher.committed(True)
+            committed: Waiter[None] = flusher.buffer.join(Waiter(), True)
         flusher.alarm.ring_soon()
         return committed
 
@@ -133,9 +139,17 @@ class Writer:
 
     def atomically(self, atomic: Atomic, durable: bool) -> Awaitable[Any]:
         atomic.issued = min(atomic.issued, monotonic())
-        waiter = self._submit(_Write(atomic, atomic.size, True, self.must_wait() or durable))
-        assert waiter is not None
-        return waiter
+        durable = self.must_wait() or durable
+        with self._lock:
+            if (flusher := self._with_room(atomic.size)) is None:
+                waiter = self._submit(_Write(atomic, atomic.size, True, durable))
+                assert waiter is not None
+                return waiter
+            self._cache.accept_atomic(atomic, durable)
+            flusher.schedule()
+        flusher.alarm.ring_soon()
+        answer: Waiter[Any] = atomic.waiter
+        return answer
 
     def add_atomic(self, atomic: Atomic) -> None:
         """Queue a small atomic of the engine's own behind all earlier writes, also while the memory is closing."""
@@ -143,9 +157,13 @@ class Writer:
         with self._lock:
             if not self.flushers or self._runtime.state is State.CLOSED:
                 raise closed_meanwhile()
-            self.line.append(_Write(atomic, 0, True, False))
-            self.advance()
-            self._flusher_of(atomic.path).alarm.ring_soon()
+            flusher = self._flusher_of(atomic.path)
+            if self.line:
+                self.line.append(_Write(atomic, 0, True, False))
+            else:
+                self._cache.accept_atomic(atomic, False)
+                flusher.schedule()
+            flusher.alarm.ring_soon()
 
     def must_wait(self) -> bool:
         """Note that the caller's loop has written, and tell whether it or the process is about to end."""
@@ -242,7 +260,8 @@ class Writer:
 
     def _fits(self, size: int) -> bool:
         """No commit would free the room of a shard that is down, so the others must not wait for it."""
-        held = sum(each.buffer.size for each in self.flushers if each.failure is None or each is self._only)
+        only = self._only
+        held = only.buffer.size if only else sum([each.buffer.size for each in self.flushers if each.failure is None])
         return not size or not held or held + size <= self._room
 
     def _refusal(self, work: Sequence[Op] | Atomic) -> StoreError | None:
@@ -345,7 +364,10 @@ class Writer:
 
     def advance(self) -> None:
         """Accept as many waiting writes as now fit. The caller holds the lock."""
-        accepted, hurried = [], set[Flusher]()
+        if not self.line:
+            return
+        accepted: list[Waiter[None]] = []
+        hurried: set[Flusher] = set()
         while self.line and self.flushers:
             write = self.line[0]
             if (refusal := self._refusal(write.work)) is not None:

@@ -28,12 +28,12 @@ class Worker:
         self._bell = Bell(lambda: self._wakes.put(True))
         self._crowded = False  # the last jobs came together, so the next is unlikely to be alone
         self._closed = False
-        self._ended = Waiter[None]()
+        self._ended: Waiter[None] = Waiter()
         self.is_idle = True
         native.start_thread(name, self._work)
 
     def run(self, job: Callable[..., T], *args: Any) -> Waiter[T]:
-        done = Waiter[T]()
+        done: Waiter[T] = Waiter()
         self._jobs.append((job, args, done))
         if self._closed:
             fail([done], closed_meanwhile())

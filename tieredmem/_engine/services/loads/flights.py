@@ -152,7 +152,7 @@ class Flights:
             if any(asker in flight.depends_on() for flight in flights):
                 raise RuntimeError("a loader asked for a key whose load is waiting for it")
             asker.awaiting += flights
-        waiters = [Waiter[Results | None]() for _ in flights]
+        waiters: list[Waiter[Results | None]] = [Waiter() for _ in flights]
         for flight, waiter in zip(flights, waiters, strict=True):
             flight.waiters[waiter] = request
         return waiters

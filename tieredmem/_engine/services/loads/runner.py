@@ -1,7 +1,7 @@
 """One load, from taking its locks to queueing its results."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from inspect import isawaitable
 from time import monotonic, perf_counter
 from typing import Any
@@ -133,7 +133,7 @@ class LoadRunner:
 
     async def call(self, request: LoadRequest, keys: Sequence[str]) -> dict[str, Any]:
         with self._counted():
-            with undriven():
+            with undriven() if request.plain else nullcontext():
                 result = request.loader(keys) if request.many else request.loader()
             if not request.plain:
                 if not isawaitable(result):

@@ -130,9 +130,10 @@ class Hold(Turn):
         parts = self._parts
         with parts.runtime.lock:
             if self._released is None:
-                released = self._released = Waiter[bool]()
+                released = self._released = Waiter()
                 self._expires, self.renew_at = 0.0, NEVER
-                fail([self.granted], LockLostError("the lock was given up"))
+                if parts.lines.first(self.address) is not self:
+                    fail([self.granted], LockLostError("the lock was given up"))
                 if not self._asked:
                     released.give(False)
                 elif earlier := parts.writer.commit_other_shards(self.address[0]):
@@ -169,7 +170,8 @@ class Hold(Turn):
             if self._released is not None:
                 raise LockLostError("the lock was given up")
             self._asked = True
-            self._queue(compute, answer := Waiter[float]())
+            answer: Waiter[float] = Waiter()
+            self._queue(compute, answer)
             return answer
 
     def _queue(self, compute: Compute, waiter: Waiter[Any]) -> None:

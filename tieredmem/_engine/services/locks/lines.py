@@ -20,7 +20,7 @@ class Turn:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self.granted = Waiter[None]()
+        self.granted: Waiter[None] = Waiter()
         self.loop = None if is_blocking() else asyncio.get_running_loop()
         self._caller: weakref.ref[Any] = weakref.ref(_current_caller())
 
