@@ -4,7 +4,7 @@ from . import metrics
 from ._api.batch import Batch
 from ._api.blocking import SyncLog, SyncNamespace
 from ._api.caching.typed import CachedFunction
-from ._api.keys import Entry
+from ._api.entry import Entry
 from ._api.lock import Lease
 from ._api.log import Log, LogEntry
 from ._api.memory import TieredMemory

@@ -42,7 +42,7 @@ class Namespace(Calls):
         Raises:
             LimitError: The whole path is longer than 512 bytes.
         """
-        child: Namespace = _new(Namespace)  # `Keys.__init__`, inlined for speed
+        child: Namespace = _new(Namespace)  # `Calls.__init__`, inlined for speed
         child._engine = self._engine
         child._tiers = tiers = self._tiers
         child._readonly = readonly or self._readonly

@@ -10,20 +10,17 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .. import _checks as checks
-from .._checks import Duration, Key
 from .._core.atomics import Snapshot
-from .._core.tiers import MISS
+from .._engine.engine import Engine
 from .._formats.entries import upgrade_rate_limit
-from .._model import NEVER, Op, Put, Record, versions
+from .._model import NEVER, Address, Op, Put, Record, versions
 from ..errors import LimitError
-from .keys import Keys
 
 MOST_LIMITS = 64  # in use on one key
 
 _TAG = "rate limits"  # leads the stored pair of itself and the buckets
-_UNUSED = (_TAG, ())
+UNUSED = (_TAG, ())
 _SLACK = 1e-6  # seconds, for the rounding of a clock's reading: waiting for `retry_after` must be enough
-_LARGE = 10**15  # beyond this, an int is not sure to be exact as a float
 _new = tuple.__new__
 
 
@@ -66,95 +63,49 @@ class _Bucket(NamedTuple):
         return None
 
 
-class Rates(Keys):
-    """The part of a namespace that limits rates."""
+def refusal(engine: Engine, state: Any, limit: int, per: float, cost: float) -> RateLimit | None:
+    """Return the refusal, if a key's state as this process knows it is enough for one."""
+    now = engine.tiers.clock()
+    if type(state) is tuple and len(state) == 2 and state[0] == _TAG and cost >= 1:  # the usual case, inlined for speed
+        for its_limit, its_per, since, used, _ in state[1]:
+            if its_limit == limit and its_per == per and now >= since:
+                free = limit - used + (now - since) * limit / per
+                if free < 0.99:
+                    return _new(RateLimit, (False, 0, (cost - free) * per / limit))
+    bucket = _buckets(state, limit, per).get((limit, per))
+    return None if bucket is None or _clock_went_back(engine, bucket, now) else bucket.refusal(now, cost)
 
-    __slots__ = ()
 
-    async def rate_limit(self, key: Key, limit: int, *, per: Duration, cost: float = 1) -> RateLimit:
-        """Allow a burst of `limit`, and from then on a steady `limit` in every `per` seconds.
+def _clock_went_back(engine: Engine, bucket: _Bucket, now: float) -> bool:
+    """Tell whether the bucket's time is in the future by the same clock that gave it."""
+    one_machine = engine.backend.file is not None and engine.tiers.clock is time.time
+    return now < bucket.since and (one_machine or bucket.writer == engine.cache.writer)
 
-        The limit is exact across processes. An allowed call waits for a commit but not for a sync. A refusal uses none
-        of the limit, and needs no commit.
 
-        Args:
-            key: The key of the entry that holds the state. Each `limit` and `per` on a key is a limit of its own, and
-                deleting the key resets them all.
-            limit: How much is allowed, at least 1.
-            per: The period, in seconds or as a `timedelta`.
-            cost: How much this call uses. With 0 it only looks.
-
-        Returns:
-            A verdict that is true if the call was allowed.
-
-        Raises:
-            TypeError: The key holds something other than a rate limit.
-            ValueError: `cost` is more than `limit`.
-            LimitError: 64 other limits are in use on the key.
-            ReadOnlyError: The handle is read-only.
-            StoreError: The store failed. Only after an `OutcomeUnknownError` may the call have taken effect.
-        """
-        # The usual arguments skip the calls that would check them, and the usual refusal is inlined, both for speed.
-        if (
-            type(limit) is not int
-            or type(cost) is not int
-            or type(per) is not int
-            or not 0 < cost <= limit < _LARGE
-            or not 0 < per < _LARGE
-            or self._readonly
-        ):
-            self._writable()
-            limit, per, cost = _checked(limit, per, cost)
-        tiers = self._tiers
-        entry = self._entries.get(key if type(key) is str else checks.key(key))
-        if entry is None or (state := tiers.hit(entry)) is MISS:
-            state = await self.get(key, _UNUSED)
-        now = tiers.clock()
-        if type(state) is tuple and len(state) == 2 and state[0] == _TAG and cost >= 1:
-            for its_limit, its_per, since, used, _ in state[1]:
-                if its_limit == limit and its_per == per and now >= since:
-                    free = limit - used + (now - since) * limit / per
-                    if free < 0.99:
-                        return _new(RateLimit, (False, 0, (cost - free) * per / limit))
-        bucket = _buckets(state, limit, per).get((limit, per))
-        if bucket is not None and not self._clock_went_back(bucket, now):
-            refusal = bucket.refusal(now, cost)
-            if refusal is not None:
-                return refusal
-        return await self._admit(checks.key(key), limit, per, cost)
-
-    def _clock_went_back(self, bucket: _Bucket, now: float) -> bool:
-        """Tell whether the bucket's time is in the future by the same clock that gave it."""
-        engine = self._engine
-        one_machine = engine.backend.file is not None and engine.tiers.clock is time.time
-        return now < bucket.since and (one_machine or bucket.writer == engine.cache.writer)
-
-    async def _admit(self, key: str, limit: int, per: float, cost: float) -> RateLimit:
-        cache, path = self._engine.cache, self._path
-
-        def compute(snapshot: Snapshot) -> tuple[Sequence[Op], RateLimit]:
-            now, me = cache.now(), cache.writer
-            stored = snapshot.get(path, key, now)
-            buckets = _buckets(_UNUSED if stored is None else cache.decode(stored.data), limit, per)
-            bucket = found = buckets.pop((limit, per), _Bucket(limit, per, now, 0.0, me))
-            if self._clock_went_back(bucket, now):
-                bucket = bucket._replace(since=now, writer=me)
-            verdict = bucket.refusal(now, cost)
-            if verdict is None:
-                used = bucket.used_at(now) + cost
-                verdict = RateLimit(True, _whole(limit - used), 0.0)
-                if cost:
-                    bucket = bucket._replace(used=used) if now < bucket.since else _Bucket(limit, per, now, used, me)
-            if bucket is found:
-                return (), verdict
-            kept = [bucket, *(other for other in buckets.values() if other.empty_at > now)]
-            if len(kept) > MOST_LIMITS:
-                raise LimitError(f"at most {MOST_LIMITS} different limits may be in use on one key")
-            data = cache.codec.encode((_TAG, tuple(map(tuple, kept))))
-            return (Put(path, key, Record(data, versions.next(), max(each.empty_at for each in kept), 0.5)),), verdict
-
-        verdict: RateLimit = await self._atomically("rate_limit", compute, False, ((path, key),), ((path, key),))
-        return verdict
+def admit(
+    engine: Engine, address: Address, limit: int, per: float, cost: float, snapshot: Snapshot
+) -> tuple[Sequence[Op], RateLimit]:
+    """Decide a call, as an atomic's function."""
+    cache, (path, key) = engine.cache, address
+    now, me = cache.now(), cache.writer
+    stored = snapshot.get(path, key, now)
+    buckets = _buckets(UNUSED if stored is None else cache.decode(stored.data), limit, per)
+    bucket = found = buckets.pop((limit, per), _Bucket(limit, per, now, 0.0, me))
+    if _clock_went_back(engine, bucket, now):
+        bucket = bucket._replace(since=now, writer=me)
+    verdict = bucket.refusal(now, cost)
+    if verdict is None:
+        used = bucket.used_at(now) + cost
+        verdict = RateLimit(True, _whole(limit - used), 0.0)
+        if cost:
+            bucket = bucket._replace(used=used) if now < bucket.since else _Bucket(limit, per, now, used, me)
+    if bucket is found:
+        return (), verdict
+    kept = [bucket, *(other for other in buckets.values() if other.empty_at > now)]
+    if len(kept) > MOST_LIMITS:
+        raise LimitError(f"at most {MOST_LIMITS} different limits may be in use on one key")
+    data = cache.codec.encode((_TAG, tuple(map(tuple, kept))))
+    return (Put(path, key, Record(data, versions.next(), max(each.empty_at for each in kept), 0.5)),), verdict
 
 
 def _buckets(state: Any, limit: int, per: float) -> dict[tuple[int, float], _Bucket]:
@@ -169,7 +120,7 @@ def _whole(amount: float) -> int:
     return max(0, int(amount + 1e-6))
 
 
-def _checked(limit: Any, per: Any, cost: Any) -> tuple[int, float, float]:
+def checked(limit: Any, per: Any, cost: Any) -> tuple[int, float, float]:
     limit, per = checks.count(limit, "limit", least=1), checks.seconds(per, "per")
     if per == NEVER:
         raise ValueError("per must be finite")

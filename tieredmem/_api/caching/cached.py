@@ -12,13 +12,12 @@ from ..._engine.services.loads import LoadOptions, LoadRequest
 from ..._identity.functions import decorated
 from ..._threads.waiting import drive
 from ...errors import DecodeError, ReadOnlyError
-from ..handle import scope_of
-from ..keys import Keys
+from ..handle import Handle, scope_of
 from .default_keys import Arguments, Keywords
 from .naming import PLAINLY_EQUAL, Call, Naming, NamingOptions
 
 
-def make_cached(space: Keys, function: Callable[..., Any], options: LoadOptions, named: NamingOptions) -> Any:
+def make_cached(space: Handle, function: Callable[..., Any], options: LoadOptions, named: NamingOptions) -> Any:
     if isinstance(function, staticmethod | classmethod):
         raise TypeError(f"@cached must stand below @{type(function).__name__}")
     inner = inspect.unwrap(function)
@@ -43,7 +42,7 @@ class _Cached:
     call's *name*, which is made of its arguments. The two forms of the hit are inlined for speed.
     """
 
-    def __init__(self, space: Keys, function: Callable[..., Any], options: LoadOptions, naming: Naming) -> None:
+    def __init__(self, space: Handle, function: Callable[..., Any], options: LoadOptions, naming: Naming) -> None:
         self._engine = scope_of(space).engine
         self._function = function
         self._options = options
