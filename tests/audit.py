@@ -4,25 +4,24 @@ from collections import Counter
 
 from tieredmem._codec import paths
 from tieredmem._core.delta import UNKNOWN, overlay
-from tieredmem._core.entry import LRU, MAIN, NOT_READY, NOWHERE, WEAK, WINDOW
+from tieredmem._core.entry import MAIN, NOWHERE, WINDOW
 from tieredmem._core.l1 import VACANCY_BYTES
-from tieredmem._core.l2 import LRU_BYTES
+from tieredmem._core.l2 import DATA, LRU_BYTES, REF, SIZE, TAGS
 
 
 def audit_tiers(tiers):
     l1, l2, spaces = tiers.l1, tiers.l2, tiers.spaces.by_path.values()
-    entries = [entry for space in spaces for entry in space.entries.values()]
-    hot = [entry for entry in entries if entry.place in (WINDOW, MAIN)]
-    warm = [entry for entry in entries if entry.place in (LRU, WEAK)]
-    in_lru = [entry for entry in warm if entry.place is LRU]
-    window = [entry for entry in hot if entry.place is WINDOW]
+    hot = [entry for space in spaces for entry in space.entries.values()]
+    warm = {(space.path, key): held for space in spaces for key, held in space.warm.items()}
+    in_lru = [warm[address] for address in l2._order]
+    window = [entry for entry in hot if entry.place == WINDOW]
 
-    assert len(hot) + len(warm) == len(entries)
     assert sorted(map(id, hot)) == sorted(map(id, l1))
-    assert sorted(map(id, warm)) == sorted(map(id, l2))
+    assert sorted(warm) == sorted(l2)
+    assert all(type(held) is tuple for held in warm.values()), "the collector would keep walking it"
+    assert all(warm[address][DATA] is None and warm[address][REF] for address in l2._weak.values())
     assert all(entry.place in (WINDOW, NOWHERE) for entry in l1._window)
     assert all(entry.place in (MAIN, NOWHERE) for entry in l1._main)
-    assert all(entry.deadline == NOT_READY for entry in warm), "an entry of L2 could be taken for an L1 hit"
     assert l1._vacancies == len([*l1._window, *l1._main]) - len(hot)
     assert (l1._window_count, l1._window_bytes) == (len(window), sum(entry.size for entry in window))
     assert not (tiers.purges and tiers.open)
@@ -32,19 +31,21 @@ def audit_tiers(tiers):
     overhead = sum(space.cost for space in spaces if space.in_l1) + l1._vacancies * VACANCY_BYTES
     assert l1.bytes == sum(entry.size for entry in hot) + overhead <= l1.max_bytes
     overhead = sum(space.cost for space in spaces if space.in_l2)
-    assert l2.bytes == sum(entry.size + LRU_BYTES for entry in in_lru) + overhead <= l2.max_bytes
+    assert l2.bytes == sum(held[SIZE] + LRU_BYTES for held in in_lru) + overhead <= l2.max_bytes
 
     assert set(tiers.spaces.by_digest.values()) == set(spaces)
     for path, space in tiers.spaces.by_path.items():
         own = space.entries
         assert all(entry.key == key and entry.space is space for key, entry in own.items())
-        assert space.in_l1 == sum(entry.place in (WINDOW, MAIN) for entry in own.values())
-        assert space.in_l2 == sum(entry.place is LRU for entry in own.values())
+        assert not own.keys() & space.warm.keys()
+        assert space.in_l1 == len(own)
+        assert space.in_l2 == sum((path, key) in l2._order for key in space.warm)
         tagged = {(tag, key) for key, entry in own.items() for tag in entry.tags}
+        tagged |= {(tag, key) for key, held in space.warm.items() for tag in held[TAGS]}
         assert {(tag, key) for tag, keys in (space.tagged or {}).items() for key in keys} == tagged
         assert all((space.tagged or {}).values())
         if path:
-            assert own or space.children, "an empty namespace was kept"
+            assert own or space.warm or space.children, "an empty namespace was kept"
             assert tiers.spaces.by_path[paths.parent(path)].children[space.name] is space
 
 
@@ -52,16 +53,18 @@ def audit_cache(cache):
     tiers = cache.tiers
     audit_tiers(tiers)
     if (interest := cache.freshness.interest) is not None:
-        assert all(space.followed for space in tiers.spaces.by_path.values() if space.entries)
+        assert all(space.followed for space in tiers.spaces.by_path.values() if space.entries or space.warm)
         held = [*(path for path, space in tiers.spaces.by_path.items() if space.followed), *cache.freshness.by_path]
         assert interest._held == Counter(map(paths.partition, held))
     for buffer in cache.buffers:
         audit_buffer(buffer)
-    for entry in (*tiers.l1, *tiers.l2):
-        queued = overlay(cache.deltas(entry.space.path), entry.space.path, entry.key)
-        if queued is not UNKNOWN and not entry.space.path.endswith((paths.LOGS, paths.DERIVED)):
-            held = (entry.version, entry.expires, entry.importance, entry.stale, entry.tags) if entry.version else None
-            assert held == (queued and queued[1:6]) or tiers._is_purged(entry), "a tier disagrees with the buffer"
+    for path, key in [*((entry.space.path, entry.key) for entry in tiers.l1), *tiers.l2]:
+        queued = overlay(cache.deltas(path), path, key)
+        if queued is not UNKNOWN and not path.endswith((paths.LOGS, paths.DERIVED)):
+            held = tiers.record(path, key, False)
+            assert held is UNKNOWN or (held and held[1:6]) == (queued and queued[1:6]), (
+                "a tier disagrees with the buffer"
+            )
 
 
 def audit_buffer(buffer):

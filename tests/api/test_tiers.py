@@ -16,7 +16,7 @@ def hits_by_tier(mem):
 async def test_entries_are_demoted_and_promoted(make):
     mem = make(l1_entries=1, l2_entries=1)
     for key in "abc":
-        await mem.set(key, key * 500, durable=True)
+        await mem.set(key, key * 500, importance=0.6, durable=True)
     assert [await mem.get(key) for key in "cbbaa"] == [key * 500 for key in "cbbaa"]
     assert hits_by_tier(mem) == (3, 1, 1)
 

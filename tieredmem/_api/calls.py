@@ -100,7 +100,11 @@ class Calls(Handle):
                         return decode(payload)  # type: ignore[misc]
                     return expect(type)(payload if decode is None else decode(payload))
         checked = None if type is None else expect(type)
-        value = (await self._engine.keys.get(self._path, checks.key(key)))[1]
+        if _type(key) is not str or not 0 < len(key) <= checks.SHORT_KEY:
+            key = checks.key(key)
+        value = self._engine.keys.hit_l2(self._path, key)
+        if value is MISS:
+            value = (await self._engine.keys.get(self._path, key))[1]
         if not self._entries:
             self._find_entries()
         if value is MISS:

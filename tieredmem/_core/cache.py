@@ -41,7 +41,7 @@ from .atomics import Atomic, Plan
 from .buffer import Buffer, Segment
 from .curve import Reads
 from .delta import UNKNOWN, Delta, changes_log, op_size, overlay
-from .entry import MAIN, WINDOW, Entry
+from .entry import Entry
 from .erasures import Erasures
 from .freshness import Freshness
 from .interest import Interest
@@ -109,7 +109,9 @@ class Cache:
     def reads(self) -> Reads:
         """Safe from another thread."""
         counts = self.counts
-        return Reads(self.tiers.l1_hits + counts.l1_hits + counts.l2_hits, counts.l3_hits, counts.misses)
+        return Reads(
+            self.tiers.l1_hits + counts.l1_hits + self.tiers.l2_hits + counts.l2_hits, counts.l3_hits, counts.misses
+        )
 
     def decode(self, data: bytes) -> Any:
         try:
@@ -120,36 +122,49 @@ class Cache:
 
     def peek(self, path: bytes, key: str) -> Record | None:
         """The key's record, even if expired, or UNKNOWN. It counts no read."""
-        entry = self.tiers.find(path, key)
-        return overlay(self.deltas(path), path, key) if entry is None else self.tiers.record(entry)
+        record = self.tiers.record(path, key)
+        return overlay(self.deltas(path), path, key) if record is UNKNOWN else record
 
     def look_up(self, path: bytes, key: str) -> tuple[Answer | None, str]:
         """For a caller who has passed the gate: the answer, if RAM has it, and the tier that gave it or must."""
         tiers = self.tiers
-        entry = tiers.find(path, key)
-        if entry is None:
+        record = tiers.record(path, key, False)
+        if record is UNKNOWN:
             record = overlay(self.deltas(path), path, key)
-            return (
-                (None, "l3") if record is UNKNOWN else (self.deliver(path, key, record, record is not None), "buffer")
-            )
-        tier = "l1" if entry.place is MAIN or entry.place is WINDOW else "l2"
-        stale, tags, maker = (0.0, (), ANYONE) if entry.extra is None else (entry.stale, entry.tags, entry.maker)
-        record = tuple.__new__(Record, (b"", entry.version, entry.expires, entry.importance, stale, tags, None, maker))
+            if record is UNKNOWN:
+                return None, "l3"
+            return self.deliver(path, key, record, record is not None), "buffer"
+        if record is not None and (record.expires == NEVER or record.expires > tiers.clock()):
+            entry = tiers.find(path, key)
+            value = self.hit_l2(path, key) if entry is None else self._hit_l1(entry)
+            if value is not MISS:
+                return (record, value), "l2" if entry is None else "l1"
+        if (record := tiers.record(path, key)) is UNKNOWN:  # its weakly held value has just died
+            return self.look_up(path, key)
+        self.counts.misses += 1
+        return (record, MISS), "miss"
+
+    def _hit_l1(self, entry: Entry) -> Any:
         try:
-            if (value := tiers.hit(entry, True)) is not MISS:
-                return (record, value), tier
-            if not entry.version or entry.expires <= tiers.clock():
-                self.counts.misses += 1
-                return (tiers.record(entry), MISS), "miss"
-            value = tiers.promote(entry)  # which may drop the entry again
+            value = self.tiers.hit(entry, True)
+            return self.tiers.ready(entry) if value is MISS else value
         except DecodeError:
             self.counts.decode_errors += 1
             raise
         except BaseException:
             self.recover()
             raise
-        self.counts.l2_hits += tier == "l2"
-        return (record, value), tier
+
+    def hit_l2(self, path: bytes, key: str) -> Any:
+        """For a caller who has passed the gate: the value, or MISS."""
+        try:
+            return self.tiers.hit_l2(path, key)
+        except DecodeError:
+            self.counts.decode_errors += 1
+            raise
+        except BaseException:
+            self.recover()
+            raise
 
     def deliver(self, path: bytes, key: str, record: Record | None, admit: bool) -> Answer:
         """Count a read that the store or the buffer has answered. With `admit`, the record is known to be current."""
@@ -282,13 +297,12 @@ class Cache:
             self._show_in_log(op, hint)
 
     def _show_in_log(self, op: LogOp, importance: Any) -> None:
-        entry = self.tiers.find(op.path, op.key)
-        if entry is None:
+        view: LogView | None = self.tiers.view(op.path, op.key)
+        if view is None:
             return
         if not (type(op) is Append or (type(op) is Trim and op.through is None)):
             self.tiers.discard(op.path, op.key)  # it names a position, and the view may not know which were issued
             return
-        view: LogView = entry.payload
         view.apply(op)
         view.shorten()
         if importance is not NO_VALUE:
@@ -336,10 +350,11 @@ class Cache:
         if change.path.endswith(paths.INDEXED) and (
             space := self.tiers.spaces.by_path.get(change.path + paths.DERIVED)
         ):
-            for entry in list(space.entries.values()):
-                entry.payload.watch.tell(change, foreign)
-                if entry.payload.useless:
-                    self.tiers.discard(space.path, entry.key)
+            for name in [*space.entries, *space.warm]:
+                if (index := self.tiers.view(space.path, name)) is not None:
+                    index.watch.tell(change, foreign)
+                    if index.useless:
+                        self.tiers.discard(space.path, name)
 
 
 def _size(name: Any) -> int:

@@ -1,6 +1,5 @@
-"""An entry in RAM, and the namespace that it is found through."""
+"""An entry of L1, and the namespace that it is found through."""
 
-import enum
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -13,21 +12,10 @@ ENTRY_BYTES: Final = 450  # the entry, its numbers, and its share of the dicts, 
 SPACE_BYTES: Final = 550  # for each segment of a path, since its ancestors may exist for its sake alone
 
 
-class Place(enum.Enum):
-    """Which part of which tier holds an entry."""
-
-    NOWHERE = enum.auto()
-    WINDOW = enum.auto()  # L1, on probation
-    MAIN = enum.auto()  # L1, by value
-    LRU = enum.auto()  # L2
-    WEAK = enum.auto()  # L2, only while the program holds the value
-
-
-NOWHERE: Final = Place.NOWHERE
-WINDOW: Final = Place.WINDOW
-MAIN: Final = Place.MAIN
-LRU: Final = Place.LRU
-WEAK: Final = Place.WEAK
+# Which part of L1 holds an entry.
+NOWHERE: Final = 0
+WINDOW: Final = 1  # on probation
+MAIN: Final = 2  # by value
 
 
 class Extra:
@@ -35,7 +23,7 @@ class Extra:
 
     __slots__ = ("aliases", "lifetime", "maker", "ref", "stale", "tags")
 
-    def __init__(self, stale: float = 0.0, tags: tuple[str, ...] = (), maker: bytes = ANYONE) -> None:
+    def __init__(self, stale: float, tags: tuple[str, ...], maker: bytes) -> None:
         self.stale = stale
         self.tags = tags
         self.maker = maker
@@ -45,7 +33,7 @@ class Extra:
 
 
 class Entry:
-    """What RAM knows about one key: a value, a known absence (no version, no payload) or a view (a payload only).
+    """What L1 holds for one key: a value, or with no version, a view as its payload.
 
     Before `deadline`, a hit returns `payload` if `decode` is None, and `decode(payload)` otherwise.
     """
@@ -79,15 +67,11 @@ class Entry:
         self.payload: Any = None
         self.decode: Callable[[Any], Any] | None = None
         self.deadline: float | None = NOT_READY  # None is never, which spares a hit the clock
-        self.place = NOWHERE
+        self.place: int = NOWHERE
         self.sampled = False
         self.size = 0
         self.uses = 0
         self.last = 0.0  # the tick of its last use
-
-    @property
-    def stale(self) -> float:
-        return 0.0 if self.extra is None else self.extra.stale
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -101,24 +85,34 @@ class Entry:
 class Space:
     """One namespace's entries, in both tiers. It exists only while it or a namespace below it has any."""
 
-    __slots__ = ("children", "digest", "entries", "followed", "in_l1", "in_l2", "name", "parent", "path", "tagged")
+    __slots__ = (
+        "children",
+        "cost",
+        "digest",
+        "entries",
+        "followed",
+        "in_l1",
+        "in_l2",
+        "name",
+        "parent",
+        "path",
+        "tagged",
+        "warm",
+    )
 
     def __init__(self, path: bytes, digest: bytes, parent: "Space | None", name: Any) -> None:
         self.path = path
         self.name = name  # among its parent's children
         self.digest = digest
         self.parent = parent
-        self.entries: dict[str, Entry] = {}  # handles keep a reference to this dict, so it is never replaced
+        self.entries: dict[str, Entry] = {}  # in L1. Handles keep a reference to this dict, so it is never replaced
+        self.warm: dict[str, tuple[Any, ...]] = {}  # in L2
+        self.cost = (SPACE_BYTES + len(path)) * path.count(b"\0")  # to each tier that holds any of its entries
         self.followed = False  # it has had entries, so its partition is followed in the feed
         self.in_l1 = 0
         self.in_l2 = 0
         self.children = _NO_CHILDREN
         self.tagged: dict[str, dict[str, None]] | None = None
-
-    @property
-    def cost(self) -> int:
-        """Charged to each tier that holds any of its entries."""
-        return (SPACE_BYTES + len(self.path)) * self.path.count(b"\0")
 
 
 _NO_CHILDREN: Final[dict[Any, Space]] = {}  # shared, so it is replaced before a child is added
@@ -126,8 +120,12 @@ NO_SPACE: Final = Space(b"", b"", None, None)
 
 
 def remove_key(table: dict[Any, Any], key: Any) -> None:
-    """Delete, and give back the room of a dict that was once much larger, which Python never does by itself."""
     del table[key]
+    shrink(table)
+
+
+def shrink(table: dict[Any, Any]) -> None:
+    """Give back the room of a dict that was once much larger, which Python never does by itself."""
     size = len(table)
     if not size & (size - 1) and table.__sizeof__() > 128 * size + 256:  # looked at as it halves
         items = list(table.items())

@@ -11,7 +11,7 @@ entry, and a priority is corrected when it reaches the front. So order is paid f
 """
 
 from collections.abc import Callable, Iterator
-from math import inf, log
+from math import log
 from typing import Final
 
 from .entry import MAIN, NOWHERE, WINDOW, Entry
@@ -48,7 +48,7 @@ class L1:
         self._until_review = 0
 
     def __iter__(self) -> Iterator[Entry]:
-        return (entry for queue in (self._window, self._main) for entry in queue if entry.place is not NOWHERE)
+        return (entry for queue in (self._window, self._main) for entry in queue if entry.place != NOWHERE)
 
     @property
     def capacity(self) -> int:
@@ -77,7 +77,7 @@ class L1:
         growth = size - entry.size
         entry.size = size
         self.bytes += growth
-        if entry.place is WINDOW:
+        if entry.place == WINDOW:
             self._window_bytes += growth
         if self.bytes > self.max_bytes:
             self._settle()
@@ -117,12 +117,12 @@ class L1:
                 if not overflow or moves < 0:
                     return
             elif not overflow and self.count > in_window:
-                self._evict(self._main, self._front(self._main)[0])
+                self._evict(self._main, self._front(self._main))
                 continue
-            candidate = self._front(self._window)[0]
+            candidate = self._front(self._window)
             if full:
-                victim, to_beat = self._front(self._main) if self.count > in_window else (candidate, inf)
-                if victim is candidate or self._score(candidate, 1) <= to_beat:
+                victim = self._front(self._main) if self.count > in_window else candidate
+                if victim is candidate or self._score(candidate, 1) <= self._score(victim, 0):
                     self._evict(self._window, candidate)
                     continue
                 self._evict(self._main, victim)
@@ -135,21 +135,21 @@ class L1:
     def _score(self, entry: Entry, uncounted: int) -> float:
         uses = entry.uses - uncounted
         term = USE_TERMS[uses] if uses < 256 else log(log(uses + 1))
-        return entry.last + self._tau * (log(_TYPICAL * entry.importance) - log(entry.size) + term)
+        return entry.last + self._tau * (log(_TYPICAL * entry.importance / entry.size) + term)
 
-    def _front(self, queue: BucketQueue) -> tuple[Entry, float]:
-        """The entry of lowest priority, and that priority. It is left at the front."""
+    def _front(self, queue: BucketQueue) -> Entry:
+        """Return the entry of lowest priority, which is left at the front."""
         corrections = _CORRECTIONS
         while True:
-            entry, ceiling = queue.first()
-            if entry.place is NOWHERE:
+            entry = queue.first()
+            if entry.place == NOWHERE:
                 queue.pop()
                 self._vacancies -= 1
                 self.bytes -= VACANCY_BYTES
                 continue
-            priority = entry.last if entry.place is WINDOW else self._score(entry, 0)
-            if priority < ceiling or not corrections:
-                return entry, priority
+            priority = entry.last if entry.place == WINDOW else self._score(entry, 0)
+            if priority < queue.ceiling() or not corrections:
+                return entry
             corrections -= 1
             queue.pop()
             queue.push(entry, priority)
@@ -163,7 +163,7 @@ class L1:
     def _uncharge(self, entry: Entry) -> None:
         self.bytes -= entry.size
         self.count -= 1
-        if entry.place is WINDOW:
+        if entry.place == WINDOW:
             self._window_count -= 1
             self._window_bytes -= entry.size
         entry.place = NOWHERE

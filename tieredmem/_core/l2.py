@@ -1,98 +1,117 @@
-"""L2: what L1 evicted, encoded, in an LRU; and weak references to immutable objects that the program still holds."""
+"""L2: encoded values in an LRU, and weak references to immutable objects that the program still holds.
 
-from collections import deque
-from collections.abc import Callable, Iterator
+It has no object for an entry. What it holds is a plain tuple, which the garbage collector stops walking once it has
+seen that it holds no container. So a full L2 adds little to a collection's pause.
+"""
+
+from collections import OrderedDict, deque
+from collections.abc import Iterator
 from typing import Any, Final
 from weakref import KeyedRef
 
-from cachetools import LRUCache
+from .._model import ANYONE, NEVER, Address
+from .entry import Space
+from .spaces import Spaces
 
-from .entry import LRU, NOWHERE, WEAK, Entry, Extra, remove_key
+# A record's fields, then its size, the tick at which it came, and a weak reference to its value or None.
+# With no version it is a known absence, or has a view in place of its data. One that is only weakly held has no data.
+Held = tuple[Any, ...]
+DATA, VERSION, EXPIRES, IMPORTANCE, STALE, TAGS, RANK, MAKER, SIZE, CAME, REF = range(11)
+ABSENT: Final = (None, 0, NEVER, 1.0, 0.0, (), None, ANYONE)  # in place of a record
 
 LRU_BYTES: Final = 150  # an entry's share of the LRU's tables
 
 
 class L2:
-    """Holds entries within its budgets, and calls `dropped` for each that it gives up."""
+    """Keeps each namespace's `warm` dict within the budgets."""
 
-    def __init__(self, max_bytes: int, max_entries: int, dropped: Callable[[Entry], None]) -> None:
+    def __init__(self, max_bytes: int, max_entries: int, spaces: Spaces) -> None:
         self.max_bytes = max_bytes
         self.max_entries = max_entries
-        self._dropped = dropped
         self.bytes = 0
         self.count = 0
         self.evictions = 0
-        # Both budgets are enforced here, because namespaces take bytes too; the cache keeps the order.
-        self._lru: LRUCache[Entry, None] = LRUCache(float("inf"))
-        self._weak: dict[int, Entry] = {}  # by the object's id: one object under many keys must not cost many entries
+        self._spaces = spaces
+        self._order: OrderedDict[Address, float] = OrderedDict()  # least recently used first, with the tick of that use
+        self._weak: dict[int, Address] = {}  # by the object's id: one object under many keys must not cost many entries
         self._dead: deque[Any] = deque()  # the collector may run on any thread, so its callback only takes a note
 
-    def __iter__(self) -> Iterator[Entry]:
-        return iter([*self._lru, *self._weak.values()])
+    def __iter__(self) -> Iterator[Address]:
+        return iter([*self._order, *self._weak.values()])
 
-    def watch(self, entry: Entry, value: object) -> None:
-        """Remember the object that `entry` decodes to, if its class allows weak references."""
-        if type(value).__weakrefoffset__:
-            entry.extra = entry.extra or Extra()
-            entry.extra.ref = KeyedRef(value, self._dead.append, id(value))
+    def refer_to(self, value: object) -> Any:
+        """Return a weak reference, if the value's class allows one."""
+        return KeyedRef(value, self._dead.append, id(value)) if type(value).__weakrefoffset__ else None
 
-    def fits(self, entry: Entry) -> bool:
-        return self.max_entries > 0 and entry.size + LRU_BYTES + entry.space.cost <= self.max_bytes
+    def fits(self, space: Space, size: int) -> bool:
+        return self.max_entries > 0 and size + LRU_BYTES + space.cost <= self.max_bytes
 
-    def admit(self, entry: Entry) -> None:
-        """It may be dropped at once."""
-        if self.fits(entry):
-            space = entry.space
-            entry.place = LRU
-            self._lru[entry] = None
-            self.bytes += entry.size + LRU_BYTES + (0 if space.in_l2 else space.cost)
+    def add(self, space: Space, key: str, record: Held, size: int, tick: float, ref: Any) -> None:
+        """Hold a record whose key is in neither tier, and whose tags are listed. It may be dropped at once."""
+        held = record + (size, tick, ref)  # noqa: RUF005  twice as fast as unpacking
+        space.warm[key] = held
+        if self.fits(space, size):
+            self._order[space.path, key] = tick
+            self.bytes += size + LRU_BYTES + (0 if space.in_l2 else space.cost)
             space.in_l2 += 1
             self.count += 1
             while self.bytes > self.max_bytes or self.count > self.max_entries:
-                oldest = self._lru.popitem()[0]
-                self._uncharge(oldest)
-                self.evictions += 1
-                self._let_go(oldest)
+                self._evict()
         else:
-            self._let_go(entry)
+            self._let_go(space, key, held)
         if self._dead:
             self.reap()
 
-    def remove(self, entry: Entry) -> None:
-        if entry.place is LRU:
-            del self._lru[entry]
-            self._uncharge(entry)
-        elif entry.place is WEAK and entry.extra is not None:
-            remove_key(self._weak, entry.extra.ref.key)
-            entry.place = NOWHERE
+    def use(self, space: Space, key: str, tick: float) -> float:
+        """Note a use of an entry in the LRU, and return the tick of its last."""
+        address = space.path, key
+        last = self._order.pop(address)
+        self._order[address] = tick
+        return last
+
+    def take(self, space: Space, key: str) -> None:
+        """Give an entry up. Its namespace and its tags stay listed."""
+        held = space.warm.pop(key)
+        if self._order.pop((space.path, key), None) is None:
+            del self._weak[held[REF].key]
+        else:
+            self._uncharge(space, held[SIZE])
 
     def reap(self) -> None:
         """Drop the entries whose objects have died."""
         while self._dead:
             ref = self._dead.popleft()
-            entry = self._weak.get(ref.key)
-            if entry is not None and entry.extra is not None and entry.extra.ref is ref:
-                self.remove(entry)
-                self._dropped(entry)
+            address = self._weak.get(ref.key)
+            if address is not None and self._spaces.by_path[address[0]].warm[address[1]][REF] is ref:
+                self._drop_weak(address)
 
-    def _uncharge(self, entry: Entry) -> None:
-        space = entry.space
+    def _evict(self) -> None:
+        (path, key), _ = self._order.popitem(False)
+        space = self._spaces.by_path[path]
+        held = space.warm[key]
+        self._uncharge(space, held[SIZE])
+        self.evictions += 1
+        self._let_go(space, key, held)
+
+    def _uncharge(self, space: Space, size: int) -> None:
         space.in_l2 -= 1
-        self.bytes -= entry.size + LRU_BYTES + (0 if space.in_l2 else space.cost)
+        self.bytes -= size + LRU_BYTES + (0 if space.in_l2 else space.cost)
         self.count -= 1
-        entry.place = NOWHERE
 
-    def _let_go(self, entry: Entry) -> None:
-        if entry.extra is None or held_object(entry) is None:
-            self._dropped(entry)
+    def _let_go(self, space: Space, key: str, held: Held) -> None:
+        ref = held[REF]
+        if ref is None or ref() is None:
+            del space.warm[key]
+            self._spaces.unlist(space, key, held[TAGS])
             return
-        if (earlier := self._weak.get(entry.extra.ref.key)) is not None:
-            self.remove(earlier)
-            self._dropped(earlier)
-        entry.place, entry.data = WEAK, None
-        self._weak[entry.extra.ref.key] = entry
+        space.warm[key] = (None, *held[VERSION:])
+        earlier = self._weak.get(ref.key)
+        if earlier is not None:
+            self._drop_weak(earlier)
+        self._weak[ref.key] = space.path, key
 
-
-def held_object(entry: Entry) -> Any:
-    """The object that the entry decodes to, if the program still holds it."""
-    return None if entry.extra is None or entry.extra.ref is None else entry.extra.ref()
+    def _drop_weak(self, address: Address) -> None:
+        space, key = self._spaces.by_path[address[0]], address[1]
+        tags = space.warm[key][TAGS]
+        self.take(space, key)
+        self._spaces.unlist(space, key, tags)

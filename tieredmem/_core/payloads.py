@@ -12,10 +12,10 @@ from msgpack import unpackb
 from .._codec.copies import NotCopyable, copier
 from .._codec.kinds import SCALARS
 from .._codec.values import RICH, Codec
-from .._model import NEVER, Record
+from .._model import ANYONE, NEVER
 from ..errors import DecodeError
-from .entry import ENTRY_BYTES, NOT_READY, WEAK, Entry
-from .l2 import held_object
+from .entry import ENTRY_BYTES, NOT_READY, Entry, Extra
+from .l2 import EXPIRES, MAKER, STALE, TAGS, VERSION
 
 NO_VALUE: Final[Any] = object()
 
@@ -30,7 +30,11 @@ def load(codec: Codec, entry: Entry, data: bytes, value: Any, decoded: bool) -> 
     `value` is what `data` was encoded from, or with `decoded`, what it has just been decoded to.
     """
     kind = type(value)
-    size = ENTRY_BYTES + entry.key.__sizeof__() + len(data) if entry.extra is None else encoded_size(entry, data)
+    size = (
+        encoded_size(entry.key, data, (), False)
+        if entry.extra is None
+        else encoded_size(entry.key, data, entry.extra.tags, True)
+    )
     entry.data = data
     if kind is dict or kind is list:
         entry.payload, entry.decode = data, codec.decode if data[0] == RICH else unpackb
@@ -49,11 +53,20 @@ def load(codec: Codec, entry: Entry, data: bytes, value: Any, decoded: bool) -> 
     return size
 
 
-def unload(codec: Codec, entry: Entry) -> None:
-    """Leave only the encoded value."""
-    data = entry.data or codec.encode(entry.payload)
-    entry.deadline = NOT_READY
-    entry.data, entry.payload, entry.decode, entry.size = data, None, None, encoded_size(entry, data)
+def take_fields(entry: Entry, record: tuple[Any, ...]) -> None:
+    """Give an entry all of a record but its value and importance."""
+    entry.version = record[VERSION]
+    entry.expires = NEVER if record[EXPIRES] == NEVER else record[EXPIRES]  # one object for all
+    if record[STALE] or record[TAGS] or record[MAKER]:
+        entry.extra = Extra(record[STALE], record[TAGS], record[MAKER])
+
+
+def fields(entry: Entry, data: Any) -> tuple[Any, ...]:
+    """Return the fields of an entry's record."""
+    extra = entry.extra
+    if extra is None:
+        return data, entry.version, entry.expires, entry.importance, 0.0, (), None, ANYONE
+    return data, entry.version, entry.expires, entry.importance, extra.stale, extra.tags, None, extra.maker
 
 
 def make_template(codec: Codec, entry: Entry, used: int, budget: int) -> int:
@@ -77,14 +90,10 @@ def make_template(codec: Codec, entry: Entry, used: int, budget: int) -> int:
     return size
 
 
-def encoded_size(entry: Entry, data: bytes) -> int:
-    size = ENTRY_BYTES + entry.key.__sizeof__() + len(data)
-    return size if entry.extra is None else size + EXTRA_BYTES + sum(_TAG_BYTES + getsizeof(t) for t in entry.tags)
-
-
-def record_of(codec: Codec, entry: Entry) -> Record | None:
-    """That may mean encoding the value again."""
-    if not entry.version:
-        return None
-    data = entry.data or codec.encode(held_object(entry) if entry.place is WEAK else entry.payload)
-    return Record(data, entry.version, entry.expires, entry.importance, entry.stale, entry.tags, None, entry.maker)
+def encoded_size(key: str, data: bytes, tags: tuple[str, ...], has_extra: bool) -> int:
+    size = ENTRY_BYTES + key.__sizeof__() + len(data)
+    if has_extra:
+        size += EXTRA_BYTES
+        for tag in tags:
+            size += _TAG_BYTES + getsizeof(tag)
+    return size

@@ -31,10 +31,13 @@ class BucketQueue:
         self._buckets[floor] = [entry]
         heappush(self._floors, floor)
 
-    def first(self) -> tuple[Entry, float]:
-        """With a priority above any that its bucket holds."""
-        floor = self._floors[0]
-        return self._buckets[floor][self._taken], floor + self.width
+    def first(self) -> Entry:
+        entry: Entry = self._buckets[self._floors[0]][self._taken]
+        return entry
+
+    def ceiling(self) -> float:
+        """Return a priority above any that the first bucket holds."""
+        return self._floors[0] + self.width
 
     def pop(self) -> None:
         bucket = self._buckets[self._floors[0]]
@@ -52,7 +55,7 @@ class BucketQueue:
         self._buckets = {
             floor: kept
             for floor, bucket in self._buckets.items()
-            if (kept := [entry for entry in bucket if entry is not None and entry.place is not NOWHERE])
+            if (kept := [entry for entry in bucket if entry is not None and entry.place != NOWHERE])
         }
         self._floors, self._taken = list(self._buckets), 0
         heapify(self._floors)

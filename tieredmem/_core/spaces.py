@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from .._codec import paths
-from .entry import Entry, Space, remove_key
+from .entry import Space, remove_key, shrink
 from .interest import Interest
 
 _NUMBER = re.compile(rb"(?:0|-?[1-9][0-9]{0,18})\0").fullmatch  # longer ones could be chosen to share a hash
@@ -18,11 +18,6 @@ class Spaces:
         self.by_digest: dict[bytes, Space] = {}
         self.interest: Interest | None = None
 
-    def follow(self, space: Space) -> None:
-        space.followed = True
-        if self.interest is not None:
-            self.interest.hold(space.path)
-
     def make(self, path: bytes) -> Space:
         space = self.by_path.get(path)
         if space is None:
@@ -35,11 +30,30 @@ class Spaces:
                 parent.children[name] = space
         return space
 
-    def unlist(self, entry: Entry) -> None:
-        """Also drops the namespaces that this leaves empty."""
-        space = entry.space
-        remove_key(space.entries, entry.key)
-        while not (space.entries or space.children) and space.parent is not None:
+    def enlist(self, space: Space, key: str, tags: tuple[str, ...]) -> None:
+        """Note that a key is about to enter a tier."""
+        if not space.followed:
+            space.followed = True
+            if self.interest is not None:
+                self.interest.hold(space.path)
+        if tags:
+            tagged = space.tagged = space.tagged or {}
+            for tag in tags:
+                tagged.setdefault(tag, {})[key] = None
+
+    def untag(self, space: Space, key: str, tags: tuple[str, ...]) -> None:
+        for tag in tags:
+            assert space.tagged is not None
+            remove_key(space.tagged[tag], key)
+            if not space.tagged[tag]:
+                remove_key(space.tagged, tag)
+
+    def unlist(self, space: Space, key: str, tags: tuple[str, ...]) -> None:
+        """Note that a key has left the tiers, and drop the namespaces that this leaves empty."""
+        if tags:
+            self.untag(space, key, tags)
+        shrink(space.warm)
+        while not (space.entries or space.warm or space.children) and space.parent is not None:
             if space.followed and self.interest is not None:
                 self.interest.release(space.path)
             del self.by_path[space.path]
@@ -55,23 +69,9 @@ def _name(segment: bytes) -> int | str | bytes:
     return paths.segment_name(segment) if paths.is_users(segment) else segment
 
 
-def tag(entry: Entry) -> None:
-    tagged = entry.space.tagged = entry.space.tagged or {}
-    for name in entry.tags:
-        tagged.setdefault(name, {})[entry.key] = None
-
-
-def untag(entry: Entry) -> None:
-    tagged = entry.space.tagged or {}
-    for name in entry.tags:
-        remove_key(tagged[name], entry.key)
-        if not tagged[name]:
-            remove_key(tagged, name)
-
-
 def keys_in(space: Space, below: bool, tag: str | None) -> Iterator[tuple[bytes, str]]:
     """The tree may change while this is read."""
-    for key in list(space.entries if tag is None else (space.tagged or {}).get(tag, ())):
+    for key in [*space.entries, *space.warm] if tag is None else list((space.tagged or {}).get(tag, ())):
         yield space.path, key
     for child in list(space.children.values()) if below else ():
         yield from keys_in(child, True, tag)

@@ -1,46 +1,50 @@
 """L1 and L2 as one cache: hits, promotion, demotion and invalidation. A key is in at most one of the two.
 
-A hit only adds its entry to a list, and the policy hears of it later, before it next has to decide anything. As in
-Caffeine, that read buffer is lossy: of thousands of hits in a row, only the newest count as uses.
+A hit in L1 only adds its entry to a list, and the policy hears of it later, before it next has to decide anything.
+As in Caffeine, that read buffer is lossy: of thousands of hits in a row, only the newest count as uses.
 
-A hit takes no lock, and all else here needs it. So an entry is marked as not ready while it is changed, and a hit
+Such a hit takes no lock, and all else here needs it. So an entry is marked as not ready while it is changed, and a hit
 reads its parts with no call between them, where no other thread can come in. Writes that belong together are put
 without their values, and so are not ready until a reader has taken the lock.
 
-Dropping very many entries at once would hold the lock for long, so a large invalidation becomes a *purge*. It notes
-the tick, and `find` drops any entry that it covers and that has not been written since. While one lasts, the gate stays
-shut, so every read goes through `find`; and `purge_some` works through the rest.
+Once L1 is full, a write of an ordinary key that nobody has asked for starts in L2. `admission.py` decides about keys
+that are read.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import islice
-from typing import Any, Final, NamedTuple, Protocol
+from typing import Any, Final, Protocol
 
 from .._codec.kinds import SCALARS
 from .._codec.values import Codec
-from .._model import NEVER, Record
+from .._model import ANYONE, NEVER, Record
 from . import payloads
+from .admission import Admission
 from .curve import FETCHED, HIT, WRITTEN, HitCurve
-from .entry import MAIN, NO_SPACE, NOT_READY, NOWHERE, WEAK, WINDOW, Entry, Extra, Space, remove_key
+from .delta import UNKNOWN
+from .entry import NO_SPACE, NOT_READY, NOWHERE, WINDOW, Entry, Extra, Space, remove_key
 from .interest import Interest
 from .l1 import L1
-from .l2 import L2, held_object
+from .l2 import ABSENT, CAME, DATA, EXPIRES, IMPORTANCE, L2, MAKER, REF, SIZE, STALE, TAGS, VERSION, Held
 from .payloads import NO_VALUE
-from .spaces import Spaces, keys_in, tag, untag
+from .purges import Purge, is_purged
+from .spaces import Spaces, keys_in
 from .tuning import SAMPLE_MASK, SHARES, Tuner
 
 MISS: Final[Any] = object()
+COMPILED: Final = not __file__.endswith(".py")
 
 _READS_COUNTED: Final = 2048  # of a run of hits
 _TEMPLATE_AFTER: Final = 16  # uses: making a template costs about as much as that many hits then save
 _TEMPLATE_BYTES: Final = 8 * 1024  # of values, at a time: well under a millisecond
 _BUSY: Final = 4  # times as soon and as many, after a run so long that most of its uses go uncounted
 _PURGE_STEP: Final = 512  # entries: a millisecond or two
-_TUNE_EVERY: Final = 16  # admissions
+_ADMISSION_WORK: Final = 16  # times that of a write into L2
+_TUNE_EVERY: Final = 16 * _ADMISSION_WORK
 _SAME_WORTH: Final = 0.78  # a rewrite that keeps this share of its importance for each byte keeps its place in L1
 _ALIAS_BYTES: Final = 250
 _MOST_ALIASES: Final = 4
-_ANY_SPACE: Final = 2**19  # no namespace costs more
+_ORDINARY: Final = 0.5  # the default importance
 
 
 class View(Protocol):
@@ -54,23 +58,6 @@ class View(Protocol):
         """None puts it in L2 if it fits there: by value for each byte, L1 would always give a large one up first."""
 
 
-class _Purge(NamedTuple):
-    """An invalidation that has taken effect, though its entries are still being dropped."""
-
-    tick: float
-    path: bytes
-    below: bool
-    tag: str | None
-    keys: Iterator[tuple[bytes, str]]
-    where: Callable[[bytes], bool] | None
-
-    def covers(self, entry: Entry) -> bool:
-        at = entry.space.path
-        there = at.startswith(self.path) if self.below else at == self.path
-        there = there and (self.where is None or self.where(at))
-        return there and entry.last <= self.tick and (self.tag is None or self.tag in entry.tags)
-
-
 class Tiers:
     """The entries in RAM."""
 
@@ -82,6 +69,7 @@ class Tiers:
         self.open = False  # the gate: hits need no further check
         self.reads: list[Entry] = []  # the read buffer. Handles keep a reference to it, so it is never replaced
         self._hits = 0  # those that have left it
+        self.l2_hits = 0
         self.tick = 0.0  # requests so far. A float, because CPython allocates those faster than large ints
         self._codec = codec
         self._budgets = l1, l2
@@ -89,15 +77,15 @@ class Tiers:
 
     def _make_empty(self) -> None:
         l1, l2 = self._budgets
-        self.l1 = L1(l1[0], 2**62 if l1[1] is None else l1[1], self._evicted, SHARES[-1])
-        self.l2 = L2(l2[0], 2**62 if l2[1] is None else l2[1], self._forget)
         self.spaces = Spaces()
-        self.purges: list[_Purge] = []
+        self.l1 = L1(min(l1[0], 2**62), 2**62 if l1[1] is None else min(l1[1], 2**62), self._evicted, SHARES[-1])
+        self.l2 = L2(min(l2[0], 2**62), 2**62 if l2[1] is None else min(l2[1], 2**62), self.spaces)
+        self.purges: list[Purge] = []
         self._tuner = Tuner(self.l1)
         self.curve = HitCurve(self.l1, self.l2)
-        self._threshold = max(self._tuner.threshold, self.curve.threshold)  # of the larger of their samples
+        self._note_thresholds()
         self._until_tuning = 0
-        self._pinned: object = None  # keeps the weakly held value that was found last from dying before it is used
+        self._admission = Admission(self._hits)
 
     def start_afresh(self, interest: Interest | None) -> None:
         """Forget every entry, without relying on any of the bookkeeping."""
@@ -117,9 +105,11 @@ class Tiers:
         self.l1.evictions, self.l2.evictions = evictions
         self.spaces.interest = interest
 
+    # Reading
+
     @property
     def l1_hits(self) -> int:
-        """Safe from another thread: it may be short, and is never over."""
+        """Safe without the lock: it may be short, and is never over."""
         return self._hits + len(self.reads)
 
     def hit(self, entry: Entry, checked: bool = False) -> Any:
@@ -135,17 +125,59 @@ class Tiers:
         """`hit` for all of these keys, or for none. The caller holds the lock."""
         if not self.open:
             return None
-        try:
-            hits = {key: entries[key if type(key) is not int else f"{key}"] for key in keys}
-        except (KeyError, TypeError, ValueError):
-            return None
-        found, now = {}, None
-        for key, entry in hits.items():
-            if entry.deadline is not None and entry.deadline <= (now := now or self.clock()):
+        hits, found, now = [], {}, 0.0
+        for key in keys:
+            try:
+                entry = entries[key if type(key) is not int else f"{key}"]
+            except (KeyError, TypeError, ValueError):
                 return None
-            found[key] = entry.payload if entry.decode is None else entry.decode(entry.payload)
-        self.reads += hits.values()
+            if entry.deadline is not None:
+                now = now or self.clock()
+                if entry.deadline <= now:
+                    return None
+            if key not in found:
+                found[key] = entry.payload if entry.decode is None else entry.decode(entry.payload)
+                hits.append(entry)
+        self.reads += hits
         return found
+
+    def hit_l2(self, path: bytes, key: str) -> Any:
+        """Answer a read from L2, or return MISS if that has no live value."""
+        space = self.spaces.by_path.get(path)
+        if space is None:
+            return MISS
+        held = space.warm.get(key)
+        if held is None or not held[VERSION] or (self.purges and self._held(space, key) is None):
+            return MISS
+        if held[EXPIRES] != NEVER and held[EXPIRES] <= self.clock():
+            return MISS
+        data, value = held[DATA], None if held[REF] is None else held[REF]()
+        if value is not None:
+            data = data or self._codec.encode(value)
+        elif data is None:
+            return MISS
+        else:
+            value = self._codec.decode(data)
+        self.l2_hits += 1
+        if held[REF] is None and not self._admits() and not self._is_back_soon(space, key):
+            self._count_for_curve(space, key, held[SIZE], HIT)
+            return value
+        if self.reads:
+            self.count_reads(False)
+        self.l2.take(space, key)
+        self._add(space, key, held, data, value, HIT)
+        return value
+
+    def ready(self, entry: Entry) -> Any:
+        """Return the value of a live entry of L1 that was not ready for `hit`, and make it so."""
+        data = entry.data or self._codec.encode(entry.payload)
+        value = self._codec.decode(data)
+        self._hits += 1
+        if self.reads:
+            self.count_reads(False)
+        self.tick = entry.last = self.tick + 1.0
+        self._update(entry, self._load(entry, data, value, entry.importance, HIT), entry.importance)
+        return value
 
     def count_reads(self, templates: bool = False) -> None:
         """Empty the read buffer. With `templates` it may make some, and so may evict."""
@@ -156,7 +188,9 @@ class Tiers:
         del self.reads[:count]
         self._hits += count
         tick = self.tick + (count - len(entries))
-        for entry in [entry for entry in entries if not self._is_purged(entry)] if self.purges else entries:
+        for entry in entries:
+            if self.purges and is_purged(self.purges, entry.space.path, entry.last, entry.tags):
+                continue
             entry.last = tick = tick + 1.0
             entry.uses += 1
             if entry.sampled:
@@ -166,82 +200,148 @@ class Tiers:
                 l1.resize(entry, entry.size + payloads.make_template(self._codec, entry, l1.bytes, l1.max_bytes))
         self.tick = tick
 
+    # Looking, which counts as no use
+
     def find(self, path: bytes, key: str) -> Entry | None:
-        """Does not count as a use. The entry is valid until the tiers next change."""
+        """Return the key's entry in L1. It is valid until the tiers next change."""
         space = self.spaces.by_path.get(path)
         entry = None if space is None else space.entries.get(key)
-        if entry is None:
-            return None
-        if entry.place is WEAK:
-            self._pinned = held_object(entry)
-        if (entry.place is WEAK and self._pinned is None) or (self.purges and self._is_purged(entry)):
+        if entry is not None and self.purges and is_purged(self.purges, path, entry.last, entry.tags):
             self._remove(entry)
             return None
         return entry
 
-    def record(self, entry: Entry) -> Record | None:
-        return payloads.record_of(self._codec, entry)
+    def find_in_l2(self, path: bytes, key: str) -> Held | None:
+        space = self.spaces.by_path.get(path)
+        return None if space is None else self._held(space, key)
 
-    def promote(self, entry: Entry) -> Any:
-        """Return the value of a live entry that was not ready for `hit`, and make it so."""
-        value = held_object(entry)
-        data = entry.data or self._codec.encode(entry.payload if value is None else value)
-        if value is None:
-            value = self._codec.decode(data)
-        self._pinned = None
-        self.l2.remove(entry)
-        self._hits += entry.place is not NOWHERE
-        if self.reads:
-            self.count_reads()
-        self.tick = entry.last = self.tick + 1.0
-        self._place(entry, data, value, True, entry.importance, HIT)
-        return value
+    def _held(self, space: Space, key: str) -> Held | None:
+        held = space.warm.get(key)
+        if held is not None and self.purges and is_purged(self.purges, space.path, held[CAME], held[TAGS]):
+            self._remove_from_l2(space, key)
+            return None
+        return held
 
-    def put(self, path: bytes, key: str, record: Record, value: Any = NO_VALUE, decoded: bool = False) -> None:
+    def record(self, path: bytes, key: str, with_data: bool = True) -> Any:
+        """Return the key's record, even if expired, or None if it is absent, or UNKNOWN. Its data may have to be encoded again."""
+        entry = self.find(path, key)
+        if entry is not None:
+            data = (entry.data or self._codec.encode(entry.payload)) if with_data and entry.version else b""
+            return _new(Record, payloads.fields(entry, data)) if entry.version else None
+        held = self.find_in_l2(path, key)
+        if held is None or not held[VERSION]:
+            return UNKNOWN if held is None else None
+        if held[DATA] is not None:
+            return _new(Record, held[:SIZE])
+        if (value := held[REF]()) is None:
+            return UNKNOWN
+        return _new(Record, (self._codec.encode(value) if with_data else b"", *held[VERSION:SIZE]))
+
+    def view(self, path: bytes, key: str) -> Any:
+        entry = self.find(path, key)
+        if entry is not None:
+            return entry.payload
+        held = self.find_in_l2(path, key)
+        return None if held is None else held[DATA]
+
+    # Writing
+
+    def put(self, path: bytes, key: str, record: Held, value: Any = NO_VALUE, decoded: bool = False) -> None:
         """`value` is what the record was encoded from, or with `decoded`, what it has just been decoded to."""
-        entry = self._claim(path, key)
-        data, entry.version, expires, importance, stale, tags, _, maker = record
-        entry.expires = NEVER if expires == NEVER else expires  # one object for all
-        if stale or tags or maker:
-            entry.extra = Extra(stale, tags, maker)
-            tag(entry)
-        self._place(entry, data, value, decoded, importance, FETCHED if decoded else WRITTEN)
+        if self.reads:
+            self.count_reads(False)
+        space = self.spaces.by_path.get(path) or self.spaces.make(path)
+        outcome = FETCHED if decoded else WRITTEN
+        entry = space.entries.get(key)
+        if entry is not None:
+            self._replace(entry, record, value, outcome)
+            return
+        held = space.warm.get(key)
+        if held is not None:
+            self.l2.take(space, key)
+            self.spaces.untag(space, key, held[TAGS])
+        data, tags = record[DATA], record[TAGS]
+        if tags or not space.followed:
+            self.spaces.enlist(space, key, tags)
+        is_asked_for = decoded or (held is not None and not held[VERSION])
+        size = payloads.encoded_size(key, data, tags, bool(tags or record[MAKER] or record[STALE]))
+        if self._starts_in_l2(space, size, record[IMPORTANCE], value, is_asked_for):
+            self.tick += 1.0
+            self._count_for_curve(space, key, size, outcome)
+            self.l2.add(space, key, record, size, self.tick, None)
+            self._count_work(1)
+        else:
+            self._add(space, key, record, data, value, outcome)
+
+    def _starts_in_l2(self, space: Space, size: int, importance: float, value: Any, is_asked_for: bool) -> bool:
+        l1 = self.l1
+        if l1.count < l1.max_entries and l1.bytes + 2 * size <= l1.max_bytes:
+            return False
+        if importance > _ORDINARY or not self.l2.fits(space, size) or self._codec.is_immutable_object(value):
+            return False
+        return not (is_asked_for and self._admits())
+
+    def _admits(self) -> bool:
+        """Count a read that L1 has missed, and tell whether L1 is to take its key."""
+        return self._admission.admits(self._hits + len(self.reads), self.l1.evictions > 0)
+
+    def _is_back_soon(self, space: Space, key: str) -> bool:
+        """Note a use in L2, and tell whether it would have been a hit had L1 taken the key the last time."""
+        self.tick += 1.0
+        if self.tick - self.l2.use(space, key, self.tick) > self.l1.count:
+            return False
+        self._admission.would_have_hit()
+        return True
 
     def restore(self, path: bytes, key: str, record: Record, uses: int) -> None:
-        """Put back an entry from before a restart, with the uses that it had."""
-        if self.find(path, key) is None:
-            self._claim(path, key).uses = max(0, uses - 1)
+        """Put back an entry from before a restart, with the uses that it had. With none it was in L2."""
+        if self.record(path, key, False) is not UNKNOWN:
+            return
+        if not uses:
             self.put(path, key, record)
+            return
+        self.discard(path, key)
+        space = self.spaces.make(path)
+        self.spaces.enlist(space, key, record.tags)
+        self._add(space, key, record, record.data, NO_VALUE, WRITTEN, uses - 1)
 
     def put_absent(self, path: bytes, key: str) -> None:
         """Remember that the store has no such key. That is worth a place in L2, but not a value's place in L1."""
         self.discard(path, key)
         if self.l2.max_bytes:
-            entry = self._claim(path, key)
-            entry.size = payloads.encoded_size(entry, b"")
-            self.l2.admit(entry)
+            space = self.spaces.make(path)
+            self.spaces.enlist(space, key, ())
+            self.tick += 1.0
+            self.l2.add(space, key, ABSENT, payloads.encoded_size(key, b"", (), False), self.tick, None)
 
     def put_view(self, path: bytes, key: str, view: View, outcome: int = WRITTEN) -> None:
         """Keep a view, or note that it was used and has a new size. `outcome` is for the hit curve."""
-        entry = self._claim(path, key)
-        size, importance = view.bytes + payloads.encoded_size(entry, b""), view.importance
-        entry.payload = view
-        if (key_hash := hash(key) ^ hash(path)) & SAMPLE_MASK < self.curve.threshold:
-            self.curve.use(key_hash, size + entry.space.cost // len(entry.space.entries), outcome)
-        if entry.place is not NOWHERE:
+        if self.reads:
+            self.count_reads(False)
+        space = self.spaces.by_path.get(path) or self.spaces.make(path)
+        size, importance = view.bytes + payloads.encoded_size(key, b"", (), False), view.importance
+        self.tick += 1.0
+        self._count_for_curve(space, key, size, outcome)
+        entry = space.entries.get(key)
+        if entry is not None:
+            entry.payload, entry.last = view, self.tick
             self._update(entry, size, importance or 1.0)
             return
-        entry.size, entry.importance = size, importance or 1.0
-        if importance is None and self.l2.fits(entry):
-            self.l2.admit(entry)
-        else:
-            self._admit(entry)
+        if key in space.warm:
+            self.l2.take(space, key)
+        self.spaces.enlist(space, key, ())
+        if importance is None and self.l2.fits(space, size):
+            self.l2.add(space, key, (view, *ABSENT[VERSION:]), size, self.tick, None)
+            return
+        entry = space.entries[key] = Entry(space, key)
+        entry.payload, entry.last, entry.size, entry.importance = view, self.tick, size, importance or 1.0
+        self._admit(entry)
 
     def alias(self, entry: Entry, table: dict[Any, Entry], name: Any, size: int) -> None:
         """List the entry in `table` too, for as long as it stays as it is in L1. `name` takes `size` bytes."""
         if entry.deadline == NOT_READY or name in table:
             return
-        extra = entry.extra = entry.extra or Extra()
+        extra = entry.extra = entry.extra or Extra(0.0, (), ANYONE)
         if len(extra.aliases) == _MOST_ALIASES:  # the oldest is likely to be of a function that is gone
             remove_key(*extra.aliases[0])
             extra.aliases = (*extra.aliases[1:], (table, name))
@@ -255,9 +355,9 @@ class Tiers:
         entry = self.find(path, key)
         if entry is not None and entry.version:
             new = entry.extra is None
-            entry.extra = entry.extra or Extra()
+            entry.extra = entry.extra or Extra(0.0, (), ANYONE)
             entry.extra.lifetime = lifetime
-            if new and (entry.place is WINDOW or entry.place is MAIN):
+            if new:
                 self.l1.resize(entry, entry.size + payloads.EXTRA_BYTES)
 
     def touch(self, path: bytes, key: str, now: float, expires: float) -> None:
@@ -266,13 +366,24 @@ class Tiers:
             entry.expires = expires
             if entry.deadline != NOT_READY:
                 entry.deadline = None if expires == NEVER else expires
+        held = self.find_in_l2(path, key)
+        if held is not None and held[VERSION] and held[EXPIRES] > now:
+            self.spaces.by_path[path].warm[key] = (*held[:EXPIRES], expires, *held[EXPIRES + 1 :])
+
+    # Dropping
 
     def discard(self, path: bytes, key: str) -> None:
         space = self.spaces.by_path.get(path)
-        if space is not None and (entry := space.entries.get(key)) is not None:
-            if entry.sampled:
-                self.curve.forget(_hash(entry))
+        if space is None:
+            return
+        entry = space.entries.get(key)
+        if entry is not None:
             self._remove(entry)
+        elif key in space.warm:
+            self._remove_from_l2(space, key)
+        else:
+            return
+        self.curve.forget(hash(key) ^ hash(path))
 
     def discard_all(
         self,
@@ -281,65 +392,83 @@ class Tiers:
         tag: str | None = None,
         where: Callable[[bytes], bool] | None = None,
     ) -> None:
-        """A namespace's entries, or those with a tag; with `below`, also in the namespaces under it."""
+        """Drop a namespace's entries, or those with a tag; with `below`, also in the namespaces under it."""
         if space is not None:
             self.open = False
-            self.purges.append(_Purge(self.tick, space.path, below, tag, keys_in(space, below, tag), where))
+            self.purges.append(Purge(self.tick, space.path, below, tag, keys_in(space, below, tag), where))
             self.purge_some()
 
     def purge_some(self) -> None:
         if self.purges:
             keys = list(islice(self.purges[-1].keys, _PURGE_STEP))
             for path, key in keys:
-                self.find(path, key)
+                if self.find(path, key) is None:
+                    self.find_in_l2(path, key)
             if len(keys) < _PURGE_STEP:
                 self.purges.pop()
-            self._pinned = None
 
-    def _is_purged(self, entry: Entry) -> bool:
-        return any(purge.covers(entry) for purge in self.purges)
+    def _remove(self, entry: Entry) -> None:
+        space, key, tags = entry.space, entry.key, entry.tags
+        remove_key(space.entries, key)
+        self._leave_l1(entry)
+        self.spaces.unlist(space, key, tags)
 
-    def _claim(self, path: bytes, key: str) -> Entry:
-        """The key's entry, used just now, without its extras, not ready for hits, and in L1 or else in no tier."""
-        if self.reads:
-            self.count_reads()
-        space = self.spaces.by_path.get(path) or self.spaces.make(path)
-        entry = space.entries.get(key)
-        if entry is None:
-            entry = space.entries[key] = Entry(space, key)
-            if not space.followed:
-                self.spaces.follow(space)
-        else:
-            entry.deadline = NOT_READY
-            self.l2.remove(entry)
-            if entry.extra is not None:
-                self._strip(entry)
+    def _remove_from_l2(self, space: Space, key: str) -> None:
+        tags = space.warm[key][TAGS]
+        self.l2.take(space, key)
+        self.spaces.unlist(space, key, tags)
+
+    # Into L1, and out of it
+
+    def _add(self, space: Space, key: str, record: Held, data: bytes, value: Any, outcome: int, uses: int = 0) -> None:
+        """Give L1 a key that is in neither tier, and whose tags are listed."""
+        entry = Entry(space, key)
+        space.entries[key] = entry
         self.tick = entry.last = self.tick + 1.0
-        return entry
+        payloads.take_fields(entry, record)
+        entry.uses = uses
+        entry.importance = record[IMPORTANCE]
+        entry.size = self._load(entry, data, value, entry.importance, outcome)
+        self._admit(entry)
 
-    def _place(self, entry: Entry, data: bytes, value: Any, decoded: bool, importance: float, outcome: int) -> None:
-        size = payloads.load(self._codec, entry, data, value, decoded)
+    def _replace(self, entry: Entry, record: Held, value: Any, outcome: int) -> None:
+        entry.deadline = NOT_READY
+        if entry.extra is not None:
+            self.spaces.untag(entry.space, entry.key, entry.extra.tags)
+            _unalias(entry.extra)
+            entry.extra = None
+        self.tick = entry.last = self.tick + 1.0
+        payloads.take_fields(entry, record)
+        if entry.extra is not None:
+            self.spaces.enlist(entry.space, entry.key, entry.extra.tags)
+        importance = record[IMPORTANCE]
+        self._update(entry, self._load(entry, record[DATA], value, importance, outcome), importance)
+
+    def _load(self, entry: Entry, data: bytes, value: Any, importance: float, outcome: int) -> int:
+        """Give an entry its value, and return its size."""
+        size = payloads.load(self._codec, entry, data, value, outcome != WRITTEN)
         if entry.payload is value and type(value) not in SCALARS and self._codec.is_immutable_object(value):
-            self.l2.watch(entry, value)
-        key_hash = hash(entry.key) ^ hash(entry.space.path)
+            entry.extra = entry.extra or Extra(0.0, (), ANYONE)
+            entry.extra.ref = self.l2.refer_to(value)
+        key_hash = _hash(entry)
         entry.sampled = key_hash & SAMPLE_MASK < self._threshold
         if entry.sampled:
             self._sample(entry, key_hash, size, importance, outcome)
-        if entry.place is NOWHERE:
-            entry.size, entry.importance = size, importance
-            self._admit(entry)
-        else:
-            self._update(entry, size, importance)
+        return size
 
     def _sample(self, entry: Entry, key_hash: int, size: int, importance: float, outcome: int) -> None:
         if key_hash & SAMPLE_MASK < self._tuner.threshold:
             self._tuner.uses.append((key_hash, size, importance))
-        if key_hash & SAMPLE_MASK < self.curve.threshold:
-            self.curve.use(key_hash, size + entry.space.cost // (len(entry.space.entries) or 1), outcome)
+        self._count_for_curve(entry.space, entry.key, size, outcome)
+
+    def _count_for_curve(self, space: Space, key: str, size: int, outcome: int) -> None:
+        key_hash = hash(key) ^ hash(space.path)
+        if key_hash & SAMPLE_MASK < self._curve_threshold:
+            self.curve.use(key_hash, size + space.cost // (len(space.entries) + len(space.warm) or 1), outcome)
 
     def _update(self, entry: Entry, size: int, importance: float) -> None:
-        """For an entry in L1."""
-        kept = entry.place is WINDOW or importance / size > _SAME_WORTH * entry.importance / entry.size
+        """Give an entry of L1 its new size and importance."""
+        kept = entry.place == WINDOW or importance / size > _SAME_WORTH * entry.importance / entry.size
         if kept and (size <= entry.size or self._fits(entry.space, size)):
             entry.importance = importance
             entry.uses += 1
@@ -357,7 +486,7 @@ class Tiers:
 
     def _admit(self, entry: Entry) -> None:
         l1, space = self.l1, entry.space
-        if not (l1.max_entries and l1.max_bytes - entry.size > _ANY_SPACE) and not self._fits(space, entry.size):
+        if not self._fits(space, entry.size):
             self._demote(entry)
             self._tune()
             return
@@ -366,7 +495,10 @@ class Tiers:
             l1.bytes += space.cost
         space.in_l1 += 1
         l1.admit(entry)
-        self._until_tuning -= 1
+        self._count_work(_ADMISSION_WORK)
+
+    def _count_work(self, work: int) -> None:
+        self._until_tuning -= work
         if self._until_tuning < 0:
             self._tune()
 
@@ -374,7 +506,11 @@ class Tiers:
         self._until_tuning = _TUNE_EVERY
         self._tuner.tune()
         self.curve.adapt()
-        self._threshold = max(self._tuner.threshold, self.curve.threshold)
+        self._note_thresholds()
+
+    def _note_thresholds(self) -> None:
+        self._curve_threshold = self.curve.threshold
+        self._threshold = max(self._tuner.threshold, self._curve_threshold)  # of the larger of their samples
 
     def _evicted(self, entry: Entry) -> None:
         self.l1.ghosts.remember(_hash(entry), entry.uses)
@@ -387,36 +523,30 @@ class Tiers:
             self.l1.bytes -= space.cost
 
     def _demote(self, entry: Entry) -> None:
-        if entry.extra is not None:
-            _unalias(entry.extra)
+        space, key, extra, tick = entry.space, entry.key, entry.extra, entry.last
         if entry.version:
-            payloads.unload(self._codec, entry)
-        entry.uses = 0  # its ghost has them
-        self.l2.admit(entry)
-
-    def _remove(self, entry: Entry) -> None:
-        self.l2.remove(entry)
-        self._forget(entry)
-        if entry.place is not NOWHERE:
-            self._leave_l1(entry)
+            data = entry.data or self._codec.encode(entry.payload)
+            size = payloads.encoded_size(key, data, entry.tags, extra is not None)
+        else:
+            data, size = entry.payload, entry.size
+        record = payloads.fields(entry, data)
+        remove_key(space.entries, key)
+        _empty(entry)
+        self.l2.add(space, key, record, size, tick, None if extra is None else extra.ref)
 
     def _leave_l1(self, entry: Entry) -> None:
-        entry.deadline = NOT_READY
         self._uncharge(entry.space)
         self.l1.remove(entry)
-        entry.data = entry.payload = entry.decode = entry.extra = None
-        entry.space, entry.key, entry.sampled = NO_SPACE, "", False
+        _empty(entry)
 
-    def _forget(self, entry: Entry) -> None:
-        if entry.extra is not None:
-            self._strip(entry)
-        self.spaces.unlist(entry)
 
-    def _strip(self, entry: Entry) -> None:
-        assert entry.extra is not None
-        untag(entry)
+def _empty(entry: Entry) -> None:
+    """Leave nothing in an entry that has left L1, since a queue or the read buffer may still have it."""
+    entry.deadline = NOT_READY
+    if entry.extra is not None:
         _unalias(entry.extra)
-        entry.extra = None
+    entry.data = entry.payload = entry.decode = entry.extra = None
+    entry.space, entry.key, entry.sampled, entry.version, entry.place = NO_SPACE, "", False, 0, NOWHERE
 
 
 def _unalias(extra: Extra) -> None:
@@ -427,3 +557,6 @@ def _unalias(extra: Extra) -> None:
 
 def _hash(entry: Entry) -> int:
     return hash(entry.key) ^ hash(entry.space.path)
+
+
+_new: Any = tuple.__new__  # makes a record twice as fast as calling its class

@@ -68,6 +68,7 @@ class Readings:
         since = min(filter(None, (buffer.since for buffer in buffers)), default=None)
         counts = asdict(self.cache.counts)
         counts["l1_hits"] += tiers.l1_hits
+        counts["l2_hits"] += tiers.l2_hits
         return Stats(
             **counts,
             l1_entries=tiers.l1.count,

@@ -271,12 +271,12 @@ class Workspace(Namespace):
         ops: list[Op] = [Append(self._logs, log, [Item(data) for data in encoded], now, expires) for log in logs]
         with engine.runtime.lock:
             for log in along:
-                known = engine.tiers.find(self._logs, log)
-                if known is None or known.payload.expires != expires:
+                view = engine.tiers.view(self._logs, log)
+                if view is None or view.expires != expires:
                     ops.append(Append(self._logs, log, [], now, expires))
             for key in keys:
-                known = engine.tiers.find(self._path, key)
-                if known is None or known.expires != expires:
+                known = engine.tiers.record(self._path, key, False)
+                if not isinstance(known, Record) or known.expires != expires:
                     ops.append(Touch(self._path, key, now, expires))
         durable = self._is_durable(durable, importance)
         if (fence := self.fence) is not None:

@@ -69,8 +69,7 @@ class IndexReader:
             queries = self._in_hand.get((path, name))
             if queries is None:
                 queries = self._in_hand[path, name] = []
-                entry = self._cache.tiers.find(path + paths.DERIVED, name)
-                cached: CachedIndex = CachedIndex(path) if entry is None else entry.payload
+                cached: CachedIndex = self._cache.tiers.view(path + paths.DERIVED, name) or CachedIndex(path)
                 self._cache.freshness.add(cached.watch)
                 serve = partial(self._serve, path, name, cached, make, keeper, queries)
                 if (changes := self._take_changes(path, cached)) is None:

@@ -33,6 +33,11 @@ class KeyReader:
         self._meter = meter
         self._until_sample = 0
 
+    def hit_l2(self, path: bytes, key: str) -> Any:
+        """Answer from L2 while the gate is open, or return MISS."""
+        with self._lock:
+            return self._cache.hit_l2(path, key) if self._cache.tiers.open else MISS
+
     async def get(self, path: bytes, key: str) -> Answer:
         if not self._gate.lets_in():
             await self._gate.wait()
@@ -53,9 +58,10 @@ class KeyReader:
             if answer is None:
                 await self._runtime.ready()
                 answer = (await self._from_store(path, (key,), cache.deliver))[key]
-        if tier != "l1":  # the gate sends only a sample of those this way
+        is_sample = tier == "l1" or tier == "l2"  # the gate sends only a few of those this way
+        if not is_sample:
             self._until_sample = (self._until_sample - 1) % _READS_PER_SAMPLE
-        if tier == "l1" or self._until_sample == _READS_PER_SAMPLE - 1:
+        if is_sample or self._until_sample == _READS_PER_SAMPLE - 1:
             self._meter.time("get", "miss" if answer[1] is MISS else tier, perf_counter() - started)
         return answer
 

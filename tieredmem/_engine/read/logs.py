@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 from ..._core.cache import Cache
 from ..._core.curve import FETCHED, HIT, WRITTEN
 from ..._core.delta import changes_log, log_ops, most_removals
-from ..._core.entry import LRU
 from ..._core.freshness import Watch
 from ..._core.logview import LogView
 from ..._model import Item, LogPage
@@ -69,12 +68,12 @@ class LogReader:
 
     def _in_tiers(self, path: bytes, key: str, depth: int, keep: bool) -> LogView | None:
         entry = self._cache.tiers.find(path, key)
-        if entry is None or not entry.payload.covers(depth):
+        view: LogView | None = self._cache.tiers.view(path, key) if entry is None else entry.payload
+        if view is None or not view.covers(depth):
             return None
-        view: LogView = entry.payload
         if keep and depth > view.depth:
             view.depth = depth
-        if entry.place is LRU:
+        if entry is None:
             self._cache.counts.l2_hits += 1
         else:
             self._cache.counts.l1_hits += 1
@@ -83,15 +82,14 @@ class LogReader:
 
     async def prefetch(self, path: bytes, key: str, depth: int) -> None:
         with self._lock:
-            if self._cache.tiers.find(path, key) is not None:
+            if self._cache.tiers.view(path, key) is not None:
                 return
         await self._read(path, key, depth, id, asked=False)
 
     def remember_parsed(self, path: bytes, key: str, view: LogView, parsed: dict[Item, Any]) -> None:
         """Keep what a layer has made of some items, for as long as the tiers hold those."""
         with self._lock:
-            entry = self._cache.tiers.find(path, key)
-            if entry is not None and entry.payload is view:
+            if self._cache.tiers.view(path, key) is view:
                 view.remember(parsed)
                 self._cache.keep_view(path, key, view, WRITTEN)
 

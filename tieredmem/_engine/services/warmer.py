@@ -16,7 +16,7 @@ from ..._core.cache import Cache
 from ..._core.freshness import Role, Watch
 from ..._core.spaces import keys_in
 from ..._core.tiers import Tiers
-from ..._model import NEVER, Clear, Put
+from ..._model import NEVER, Clear, Put, Record
 from ..._stores.protocol import Store
 from ...errors import ClosedError, DecodeError, StoreError
 from ..feed import Feed
@@ -102,11 +102,14 @@ class Warmer:
         tiers = self._cache.tiers
         root = tiers.spaces.by_path.get(paths.ROOT)
         for path, key in () if root is None else keys_in(root, True, None):
-            entry = None if paths.BOOKKEEPING in path else tiers.find(path, key)
-            if entry is not None and path.endswith(paths.LOGS):
-                yield [path, key, entry.payload.depth]
+            if paths.BOOKKEEPING in path:
+                yield None
+            elif path.endswith(paths.LOGS):
+                yield None if (view := tiers.view(path, key)) is None else [path, key, view.depth]
+            elif isinstance(tiers.record(path, key, False), Record):
+                yield [path, key, 0 if (entry := tiers.find(path, key)) is None else entry.uses]
             else:
-                yield [path, key, entry.uses] if entry is not None and entry.version else None
+                yield None
 
     async def _run(self) -> None:
         restoring = self._restoring

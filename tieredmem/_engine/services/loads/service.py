@@ -10,6 +10,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from ...._core.cache import Answer, Cache
+from ...._core.delta import UNKNOWN
 from ...._core.freshness import Role, Watch
 from ...._core.tiers import MISS
 from ...._model import NEVER, Record, Touch
@@ -165,8 +166,8 @@ class Loads:
             with self._lock:
                 for key, version in flight.replaces.items():
                     pause = self._backoffs.pop(version, (0.0, 0.0))[0]
-                    entry = self._cache.tiers.find(flight.path, key)
-                    if entry is None or entry.version == version:
+                    record = self._cache.tiers.record(flight.path, key, False)
+                    if record is UNKNOWN or (record is not None and record.version == version):
                         pause = min(max(2 * pause, _BACKOFF_FIRST), _BACKOFF_LONGEST)
                         self._backoffs[version] = pause, self._cache.now() + pause
 
