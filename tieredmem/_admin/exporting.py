@@ -1,6 +1,5 @@
 """Writes an export, a page at a time, with the encoding and the writing on a thread."""
 
-import asyncio
 import io
 import os
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from .._codec import paths
 from .._engine.engine import Engine
 from .._model import Address
 from .._text.showing import json_line
+from .._threads.waiting import offload
 from ..errors import DecodeError
 from . import full_scan, lines
 from .backups import commit_queued
@@ -35,13 +35,13 @@ async def export(
         raise TypeError(f"export takes a path or a file, not {type(target).__name__}")
     await commit_queued(engine)
     writer = _Writer(target, path, engine.cache.now(), damaged)
-    await asyncio.to_thread(writer.write, [lines.HEADER])
+    await offload(writer.write, [lines.HEADER])
     async with aclosing(cast(Any, full_scan.pages(engine.backend, engine.cipher, path, damaged is not None))) as pages:
         async for page in pages:
-            await asyncio.to_thread(writer.add, page)
+            await offload(writer.add, page)
             progress(len(page))
-    await asyncio.to_thread(writer.write, [lines.FOOTER])
-    await asyncio.to_thread(getattr(target, "flush", lambda: None))
+    await offload(writer.write, [lines.FOOTER])
+    await offload(getattr(target, "flush", lambda: None))
     return writer.values
 
 

@@ -1,6 +1,5 @@
 """Reads an export twice: first to check every line, and then to write it, a page at a time."""
 
-import asyncio
 import logging
 import os
 import tempfile
@@ -13,6 +12,7 @@ from .._codec.limits import MAX_BYTES
 from .._engine.engine import Engine
 from .._formats.entries import upgrade_export_line
 from .._model import Append, Op, Put
+from .._threads.waiting import offload
 from ..errors import ClosedError, ExportFormatError, StoreError
 from . import lines
 from .files import File, refuse_store
@@ -33,7 +33,7 @@ async def import_(engine: Engine, path: bytes, source: File, progress: Progress 
         await engine.runtime.ready()
         if isinstance(source, str | os.PathLike):
             refuse_store(name := os.path.expanduser(source), engine.backend.file)
-            source = stack.enter_context(await asyncio.to_thread(open, name, "rb"))
+            source = stack.enter_context(await offload(open, name, "rb"))
         elif not hasattr(source, "readline"):
             raise TypeError(f"import_ takes a path or a file, not {type(source).__name__}")
         start, spool = 0, None
@@ -44,7 +44,7 @@ async def import_(engine: Engine, path: bytes, source: File, progress: Progress 
             spool = stack.enter_context(tempfile.TemporaryFile())
         now = engine.cache.now()
         pages, total = _pages(source, path, now, spool), 0
-        while (ops := await asyncio.to_thread(next, pages, None)) is not None:
+        while (ops := await offload(next, pages, None)) is not None:
             total += _values_in(ops)
             progress(0)
         source = spool or source
@@ -58,7 +58,7 @@ async def _write(
     """The whole import counts as issued when it `began`, so an erasure since then beats all of it."""
     values = 0
     try:
-        while (ops := await asyncio.to_thread(next, pages, None)) is not None:
+        while (ops := await offload(next, pages, None)) is not None:
             with engine.runtime.lock:
                 kept = [op for op in ops if not op.path.startswith(tuple(erased))] if erased else ops
                 waiter = engine.writer.write_all(kept, durable=False, issued=began)

@@ -52,6 +52,8 @@ class Locked:
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         assert self._hold is not None
         released = self._hold.release()
+        if kind is GeneratorExit and self._hold.has_lost_its_loop:  # the collector is closing its task
+            return
         with suppress(TieredMemError) if kind else nullcontext():  # the body's error says more
             with shielded():
                 await released.wait()

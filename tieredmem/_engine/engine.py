@@ -148,7 +148,7 @@ class Engine:
         loads = Loads(runtime, cache, keys, writer, LoadRunner(runtime, cache, keys, writer, feed, locks, meter))
         list_name = settings.name if settings.warm_start else None
         warmer = Warmer(runtime, store, cache, writer, feed, (keys, logs, scans), list_name)
-        jobs = BackgroundJobs(runtime, cache.now)
+        jobs = BackgroundJobs(runtime, cache.now, locks.release_for)
         sweeper = Sweeper(
             runtime, store, cache, writer, feed, settings.disk_bytes, (jobs.start_due, loads.flights.reap)
         )

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-import socket
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -33,9 +33,11 @@ class Part(Protocol):
 class _Loop(asyncio.SelectorEventLoop):
     """The memory's own, which must work to the very end of the process."""
 
-    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
-        """Look a name up without the default executor, which refuses work once the interpreter begins to exit."""
-        return await on_new_thread(partial(socket.getaddrinfo, host, port, **options))
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:
+        """The default executor refuses work once the main thread has ended, and even looking up a host needs it."""
+        if executor is not None:
+            return super().run_in_executor(executor, func, *args)
+        return self.create_task(on_new_thread(partial(func, *args)))
 
 
 class Lifecycle:
@@ -68,7 +70,8 @@ class Lifecycle:
                     break
                 change = runtime.changed()
             await change.wait()
-        await runtime.ready()
+        with suppress(ClosedError):  # another thread has closed it since
+            await runtime.ready()
 
     async def close(self) -> None:
         """Raises, and leaves it open, if the buffer cannot be drained. It goes on if its caller is cancelled."""

@@ -101,7 +101,8 @@ class Runtime:
         """Make a call on this thread, and block wherever it waits."""
         if self.cannot_block():
             call.close()
-            raise RuntimeError("the memory cannot be called from within its own work, such as an update's function")
+            where = "an update's function, or in a signal's handler that has interrupted the memory"
+            raise RuntimeError(f"a blocking call would wait for itself in {where}")
         return drive(call)
 
     async def call(self, function: Callable[..., Awaitable[T]], *args: Any) -> T:

@@ -5,7 +5,6 @@ erasing and scrubbing. A writer commits a *claim* among them before it reads any
 that claim. So a snapshot of a state from before such a deletion cannot land after it.
 """
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -19,6 +18,7 @@ from .._engine.read.scans import PAGE
 from .._engine.services.jobs import Erased
 from .._model import Clear, Op, Put, Record, versions
 from .._stores.sqlite.versions import keys_by_version
+from .._threads.waiting import offload
 from ..errors import DecodeError
 
 Page = Sequence[tuple[str, Record | None]]
@@ -140,7 +140,7 @@ class SnapshotStore(Handle):
             yield sorted((await self._engine.keys.peek_many(self._records, keys[start : start + PAGE])).items())
 
     async def apply(self, index: Index, page: Page) -> None:
-        await asyncio.to_thread(self._engine.indexes.apply, index, page)
+        await offload(self._engine.indexes.apply, index, page)
 
     async def keys_by_version(self, choose: Callable[[str, str], Sequence[int]]) -> list[str]:
         """Some records' keys. On a thread, `choose` gets all versions and a number for each, and returns some numbers.
@@ -152,10 +152,10 @@ class SnapshotStore(Handle):
         if engine.backend.file is not None:
             with engine.runtime.lock:
                 keys += pending_keys(engine.cache.deltas(self._records), self._records)
-            return keys + await asyncio.to_thread(keys_by_version, engine.backend.file, self._records, choose)
+            return keys + await offload(keys_by_version, engine.backend.file, self._records, choose)
         async for page in self.records(values=False):
             listed = ",".join([str(record.version) for _, record in page]), ",".join(map(str, range(len(page))))
-            keys += [page[number][0] for number in await asyncio.to_thread(choose, *listed)]
+            keys += [page[number][0] for number in await offload(choose, *listed)]
         return keys
 
 

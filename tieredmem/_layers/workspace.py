@@ -328,10 +328,7 @@ class Workspace(Namespace):
         With `due` it waits for the clock to reach that, and is forgotten if too much other work is waiting.
         """
         if not self._readonly:
-            if due is None:
-                self._engine.jobs.run((self._path, name), work)
-            else:
-                self._engine.jobs.schedule((self._path, name), due, work)
+            self._engine.jobs.run((self._path, name), work, due)
 
     async def flush(self) -> None:
         await self._writable().writer.commit(True, self._path)

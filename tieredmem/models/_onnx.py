@@ -1,11 +1,11 @@
 """A sentence embedder that runs in this process."""
 
-import asyncio
 import os
 import threading
 from typing import Any, Literal
 
 from .._extras import needs_extra
+from .._threads.waiting import offload
 from ._onnx_files import ModelFiles
 from ._prefixes import Prefixed
 
@@ -66,7 +66,7 @@ class OnnxEmbedder(Prefixed):
             FileNotFoundError: The folder lacks a file of weights.
             ModelError: The graph refers to weights outside its folder.
         """
-        await asyncio.to_thread(self._load)
+        await offload(self._load)
 
     async def __call__(self, texts: list[str], *, query: bool = False) -> Any:
         """Embed texts.
@@ -78,7 +78,7 @@ class OnnxEmbedder(Prefixed):
         Returns:
             A numpy array with a unit vector for each text.
         """
-        return await asyncio.to_thread(self._embed, self._prefixed(texts, query))
+        return await offload(self._embed, self._prefixed(texts, query))
 
     def _load(self) -> tuple[Any, Any]:
         from tokenizers import Padding, Tokenizer, Truncation

@@ -15,6 +15,7 @@ import numpy as np
 
 from .. import _checks as checks
 from .._extras import needs_extra
+from .._threads.waiting import offload
 from ._keywords import Array
 from ._vector_index import Floats
 
@@ -173,7 +174,7 @@ class FaissIndex:
         """
         if (held := self._scopes.get(scope)) is None:
             return []
-        return await asyncio.to_thread(held.search, np.array(vector, np.float32), k, self._probes)
+        return await offload(held.search, np.array(vector, np.float32), k, self._probes)
 
     async def ids(self, scope: str) -> list[int]:
         """List what a scope holds.
@@ -191,7 +192,7 @@ class FaissIndex:
             with held.lock:
                 return [id for ids in held.lists() for id in ids.tolist()]
 
-        return await asyncio.to_thread(read)
+        return await offload(read)
 
     async def scopes(self) -> list[str]:
         """List the scopes.

@@ -16,6 +16,7 @@ import numpy as np
 
 from .._checks import Key
 from .._layers import RecordSet
+from .._threads.waiting import offload
 from ..errors import DecodeError, StoreError
 from ._index import VECTOR, FactIndex
 from ._keywords import Array
@@ -174,9 +175,9 @@ class Replica:
             return np.array([vector_id(id, self._embedder, each, ledger.dimensions) for id, each in pairs], np.int64)
 
         if names:
-            ledger.extend(compute() if len(names) <= _ROWS_ON_THE_LOOP else await asyncio.to_thread(compute))
+            ledger.extend(compute() if len(names) <= _ROWS_ON_THE_LOOP else await offload(compute))
         if ledger.untidy:
-            await asyncio.to_thread(ledger.tidy)
+            await offload(ledger.tidy)
 
     async def _audit(self, ledger: Ledger, state: _State) -> None:
         listed = await self._ask(ledger, _integers(self._index.ids, self._scope))
@@ -185,7 +186,7 @@ class Replica:
             return np.isin(ledger.ids, listed) & state.wanted, listed[~np.isin(listed, ledger.ids[state.wanted])]
 
         small = len(listed) + len(ledger.ids) <= _ROWS_ON_THE_LOOP
-        held, surplus = compare() if small else await asyncio.to_thread(compare)
+        held, surplus = compare() if small else await offload(compare)
         await self._remove(ledger, surplus)
         ledger.states[:] = np.where(held, HELD, np.where(state.alive, UNKNOWN, ABSENT))
         ledger.trusted, ledger.audited_at = True, self._records.now()

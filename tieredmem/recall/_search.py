@@ -1,6 +1,5 @@
 """Answers a query from the index, and keeps the stored vectors complete."""
 
-import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
@@ -12,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from .._layers import Edit, RecordSet, Stored
+from .._threads.waiting import offload
 from ..errors import StoreError
 from . import _ranking, _shortlist, _terms
 from ._filters import Filter
@@ -97,7 +97,7 @@ class Search:
         if rows is not None and vector is not None:
             exact = rows.dtype == np.float32
             small = rows.nbytes <= (_BYTES_ON_THE_LOOP if exact else _SIGN_BYTES_ON_THE_LOOP)
-            evidence.cosines = cosines(rows, vector) if small else await asyncio.to_thread(cosines, rows, vector)
+            evidence.cosines = cosines(rows, vector) if small else await offload(cosines, rows, vector)
             if not exact:
                 await self._sharpen(evidence, vector, count)
         # A refresh may be changing the index by now, but it only adds rows and overwrites numbers.

@@ -19,6 +19,7 @@ import Stemmer
 from .._codec import paths
 from .._layers import RecordSet
 from .._layers.snapshots import Head, SnapshotStore
+from .._threads.waiting import offload
 from .._version import VERSION
 from ..errors import DecodeError, StoreError
 from . import _packing
@@ -158,7 +159,7 @@ class Snapshots(NamedTuple):
                 keys += [key for key, _ in page]
                 versions += [record.version for _, record in page]
         else:
-            index, (keys, versions) = loaded.facts, await asyncio.to_thread(loaded.stamps.without, loaded.changed)
+            index, (keys, versions) = loaded.facts, await offload(loaded.stamps.without, loaded.changed)
             for key, version in loaded.changed.items():
                 if version is not None:
                     keys.append(key)
@@ -170,7 +171,7 @@ class Snapshots(NamedTuple):
 
         if index.ids:
             expires = float(index["expires"].max())
-            await store.write(claim, self._name, await asyncio.to_thread(pack), len(keys), expires)
+            await store.write(claim, self._name, await offload(pack), len(keys), expires)
         return len(keys)
 
     async def _load(self, store: SnapshotStore, head: Head) -> _Loaded | None:
@@ -180,10 +181,8 @@ class Snapshots(NamedTuple):
         try:
             arrays, index = await _packing.from_parts(store.parts(head)), self.new_index()
             stamps = Stamps(arrays["versions"], arrays["keys"])
-            stale, _ = await asyncio.gather(
-                store.keys_by_version(stamps.unknown), asyncio.to_thread(index.from_arrays, arrays)
-            )
-            keys = await asyncio.to_thread(lambda: _with_companions([*stale, *stamps.unseen()]))
+            stale, _ = await asyncio.gather(store.keys_by_version(stamps.unknown), offload(index.from_arrays, arrays))
+            keys = await offload(lambda: _with_companions([*stale, *stamps.unseen()]))
             if len(keys) > len(stamps.versions):
                 return None
             changed: dict[str, int | None] = {}

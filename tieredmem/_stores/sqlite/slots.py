@@ -22,7 +22,7 @@ class Forkable(Protocol):
     """Holds a connection."""
 
     def emptied(self) -> Any:
-        """Return a context in which it has no connection."""
+        """Return a context in which it has no connection. That may give a function, to call once all are closed."""
 
 
 _registering = native.make_rlock()
@@ -38,8 +38,9 @@ def register(slot: Forkable) -> None:
 def all_closed() -> Iterator[None]:
     """Wait for the statements that are running, and keep every slot of the process empty during the block."""
     with _registering, ExitStack() as stack:
-        for slot in list(_all):
-            stack.enter_context(slot.emptied())
+        for tell in [stack.enter_context(slot.emptied()) for slot in list(_all)]:
+            if tell is not None:
+                tell()
         yield
 
 
@@ -75,11 +76,18 @@ class Slot(Generic[C]):
                 return job(self._db, *args)
             finally:
                 self.in_use = False
+                if self._closed:
+                    self._disconnect()
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            self._disconnect()
+        """Leave that to a thread that is using it, which may be waiting for this in a signal's handler."""
+        self._closed = True
+        while not self.in_use:
+            if self._lock.acquire(timeout=0.01):
+                try:
+                    return self._disconnect()
+                finally:
+                    self._lock.release()
 
     def _disconnect(self) -> None:
         db, self._db = self._db, None
@@ -87,15 +95,11 @@ class Slot(Generic[C]):
             db.close()
 
     @contextmanager
-    def emptied(self) -> Iterator[None]:
+    def emptied(self) -> Iterator[Callable[[], None] | None]:
         with self._lock:
             if not self._in_memory:
                 self._disconnect()
-            try:
-                yield
-            finally:
-                if self._lost is not None:
-                    self._lost()
+            yield self._lost
 
 
 def run_once(connect: Callable[[], C], job: Callable[..., T], *args: Any) -> T:

@@ -11,6 +11,8 @@ from contextvars import ContextVar, copy_context
 from time import monotonic
 from typing import Any
 
+from cachetools import LRUCache
+
 from ...._core.freshness import Freshness, Role, Watch
 from ...._model import NEVER
 from ...._threads import native
@@ -28,6 +30,7 @@ Results = dict[str, tuple[bytes | None, Any]]  # bytes from which each waiter de
 Run = Callable[["Flight"], Coroutine[Any, Any, Results]]
 
 _LOOK_EVERY = 0.05  # seconds, at whether a flight on another thread can still end
+_MOST_CUT_SHORT = 8192
 _TO_START = 1.0  # seconds in which a thread is sure to have begun its flight
 
 
@@ -94,6 +97,8 @@ class Flights:
         self._counts = counts
         self._joinable: dict[tuple[bytes, str, bool, bytes], Flight] = {}
         self._all: set[Flight] = set()
+        # The versions whose refresh has ended with its loop. The next loop may well end as soon, so they are loaded.
+        self.cut_short: LRUCache[int, bool] = LRUCache(_MOST_CUT_SHORT)
 
     def find(self, path: bytes, key: str, request: LoadRequest) -> Flight | None:
         """Return one that will end, and whose result for the key would still be current."""
@@ -213,9 +218,12 @@ class Flights:
                 del self._joinable[slot]
 
     async def drain(self) -> None:
+        """Wait for the refreshes that are under way, and for those that this loop starts meanwhile."""
+        began, here = monotonic(), self._runtime.visit()
         while True:
             with self._lock:
-                waited_for = (each for each in self._all if each.background and each is not _running.get())
+                others = (each for each in self._all if each.background and each is not _running.get())
+                waited_for = (each for each in others if each.listed_at <= began or (here and each.home is here))
                 flight = next((each for each in waited_for if not (each.given_up or each.is_stalled)), None)
                 if flight is None:
                     return
@@ -258,6 +266,8 @@ class Flights:
         error = RuntimeError("the loader was cancelled") if is_cancelled else cause
         by_itself = isinstance(cause, asyncio.CancelledError) and not (flight.task and flight.task.cancelling())
         with self._lock:
+            if not (flight.given_up or by_itself) and is_cancelled:
+                self.cut_short.update(dict.fromkeys(flight.replaces.values(), True))
             self._forget(flight)
             for waiter, request in flight.waiters.items():
                 waiter.give(None, error if by_itself or request is flight.request else None)

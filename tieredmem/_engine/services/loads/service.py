@@ -107,7 +107,7 @@ class Loads:
     def _serve(self, path: bytes, answers: dict[str, Answer], request: LoadRequest) -> dict[str, Any]:
         """The values that are live, or stale and still to be served. Renews or refreshes those that are due."""
         options, cache, now = request.options, self._cache, self._cache.now()
-        found, due, stale = {}, {}, False
+        found, due, stale, cut_short = {}, {}, False, self.flights.cut_short
         for key, (record, value) in answers.items():
             if record is None or not request.accepts(record):
                 continue
@@ -118,7 +118,7 @@ class Loads:
                         due[key] = record.version
                     else:
                         self._renew(path, key, record.version, now + lifetime)
-            elif now < record.expires + min(record.stale, options.stale):
+            elif now < record.expires + min(record.stale, options.stale) and record.version not in cut_short:
                 with suppress(DecodeError):
                     found[key] = cache.decode(record.data)
                     due[key], stale = record.version, True

@@ -59,11 +59,11 @@ class Locks:
         return [turn for turn in map(self.lines.first, self.lines.by_address) if isinstance(turn, Hold)]
 
     def release_for(self, tasks: Collection[asyncio.Task[Any]]) -> None:
-        """Cancelled tasks would release their locks themselves, but perhaps only once the memory has closed."""
-        cancelled = set(tasks)
-        for hold in self._first_holds():
-            if hold.caller in cancelled:
-                hold.release()
+        """Cancelled tasks would release their locks themselves, but only when their loop next runs."""
+        if cancelled := set(tasks):
+            for turn in [turn for line in self.lines.by_address.values() for turn in line if turn.task in cancelled]:
+                turn.end()
+                self.lines.leave(turn)
 
     async def finish_releasing(self) -> None:
         while self._parts.releasing:

@@ -21,26 +21,34 @@ class Turn:
     def __init__(self, address: Address) -> None:
         self.address = address
         self.granted: Waiter[None] = Waiter()
-        self.loop = None if is_blocking() else asyncio.get_running_loop()
-        self._caller: weakref.ref[Any] = weakref.ref(_current_caller())
+        self.loop = thread_loop()
+        self.thread = threading.current_thread() if is_blocking() else None
+        task = None if self.loop is None else asyncio.current_task()
+        self._task = None if task is None else weakref.ref(task)
 
     @property
-    def caller(self) -> object:
-        """A task or a thread, or None if that is gone."""
-        return self._caller()
+    def task(self) -> asyncio.Task[Any] | None:
+        return None if self._task is None else self._task()
+
+    def has_caller_of(self, other: "Turn") -> bool:
+        return (self.task is not None and self.task is other.task) or (
+            self.thread is not None and self.thread is other.thread
+        )
+
+    @property
+    def has_lost_its_loop(self) -> bool:
+        """Whether it belongs to a task that can never run again."""
+        if self.thread is not None or self.loop is None or not self.loop.is_closed():
+            return False
+        return (task := self.task) is None or not task.done()
 
     @property
     def is_orphaned(self) -> bool:
-        """Whether its task can never run again."""
-        task = self._caller()
-        return self.loop is not None and self.loop.is_closed() and (task is None or not task.done())
+        """Whether nobody is left to give it up."""
+        return self.has_lost_its_loop
 
     def end(self) -> None:
-        """Let go of what it holds, since it is orphaned. A lock's turn also gives its lease back."""
-
-
-def _current_caller() -> object:
-    return (None if is_blocking() else asyncio.current_task()) or threading.current_thread()
+        """Let go of what it holds on its caller's behalf. For a lock, that is its lease."""
 
 
 class Lines:
@@ -59,7 +67,7 @@ class Lines:
             self.clear_way(turn.address)
             first = self.first(turn.address)
             blocked = thread_loop() if is_blocking() else None
-            if first is not None and first.caller is turn.caller:
+            if first is not None and first.has_caller_of(turn):
                 raise RuntimeError("this task or thread already holds the lock, and would wait for itself")
             if first is not None and blocked is not None and first.loop is blocked:
                 raise WouldBlockHolder("a task of the loop that this call would block holds the lock; use `async with`")
