@@ -11,6 +11,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 from typing import Any, Protocol
 
@@ -76,13 +77,20 @@ def _on_sigterm(number: int, _frame: object) -> None:
     if signal.getsignal(number) is not _on_sigterm:  # a later handler passes the signal on, and decides what follows
         return
     Writer.process_is_ending = True
-    if any(native.is_held_here(memory.runtime.lock) for memory in list(_open)):
-        native.start_thread("tieredmem-exit", lambda: os.kill(os.getpid(), number))  # again, once this has let go
-        return
+    for memory in list(_open):
+        if native.is_held_here(memory.runtime.lock):
+            native.start_thread("tieredmem-exit", partial(_signal_again, number, memory.runtime))
+            return
     try:
         _finish_all(lambda memory: memory.writer.commit_everything(), _AT_SIGTERM)
     finally:
         signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+
+
+def _signal_again(number: int, runtime: Runtime) -> None:
+    """Wait until the main thread has let go of the lock, or the handler would interrupt itself without end."""
+    with runtime.lock:
         os.kill(os.getpid(), number)
 
 
