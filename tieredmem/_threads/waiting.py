@@ -23,6 +23,8 @@ from . import native
 
 T = TypeVar("T")
 
+_LONGEST_BLOCK = 3600.0  # seconds. gevent knows of no other thread, and takes a wait without a timeout for a deadlock
+
 
 class _ThisThread(threading.local):
     """Whether a thread is in a blocking call."""
@@ -141,8 +143,9 @@ class Waiter(Generic[T]):
         lock = threading.Lock()
         lock.acquire()
         self._wake = lock
-        if not self._outcomes:
-            lock.acquire(timeout=-1 if seconds > threading.TIMEOUT_MAX else max(seconds, 0))
+        while not self._outcomes and seconds > 0:
+            lock.acquire(timeout=min(seconds, _LONGEST_BLOCK))
+            seconds -= _LONGEST_BLOCK
 
 
 def wake(waiters: Iterable[Waiter[Any]]) -> None:
