@@ -26,13 +26,16 @@ T = TypeVar("T")
 _LONGEST_BLOCK = 3600.0  # seconds. gevent knows of no other thread, and takes a wait without a timeout for a deadlock
 
 
-class _ThisThread(threading.local):
-    """Whether a thread is in a blocking call."""
+def _make_flag() -> threading.local:
+    class ThisThread(threading.local):
+        """Whether a thread is in a blocking call."""
 
-    blocking = False
+        blocking = False
+
+    return ThisThread()
 
 
-_this_thread = _ThisThread()
+_this_thread = _make_flag()
 
 
 def is_blocking() -> bool:
@@ -55,6 +58,9 @@ def thread_loop() -> AbstractEventLoop | None:
 
 def drive(call: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine to its end on this thread."""
+    global _this_thread
+    if not isinstance(_this_thread, threading.local):  # gevent has patched that since, and each greenlet needs its own
+        _this_thread = _make_flag()
     was_blocking = _this_thread.blocking
     try:
         _this_thread.blocking = True
