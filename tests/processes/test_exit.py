@@ -99,6 +99,75 @@ async def test_sigterm_exits_quietly_with_writes_on_disk(path, wait):
     assert (status, errors) == (128 + signal.SIGTERM, "")
 
 
+@pytest.mark.parametrize("wait", WAITS)
+async def test_sigterm_that_nobody_handles_commits_and_still_kills(location, wait):
+    with Script(program(WAITS[wait]), location) as script:
+        script.signal_when_ready(signal.SIGTERM)
+        status, _, errors = script.ends()
+    await assert_written_once(location)
+    assert (status, errors) == (-signal.SIGTERM, "")
+
+
+async def test_sigterm_in_a_stream_of_blocking_writes_keeps_every_write_that_returned(location):
+    main = """
+        for number in range(10**9):
+            mem.sync.log("log").append(number)
+            if number >= 500:
+                os.write(1, b"ready\\n" if number == 500 else b"%d\\n" % number)
+    """
+    with Script(program(main), location) as script:
+        script.signal_when_ready(signal.SIGTERM)
+        returned = [500, *map(int, script.process.stdout)][-1] + 1
+        assert script.ends() == (-signal.SIGTERM, "", "")
+    async with TieredMemory(location, registry=None) as mem:
+        assert await mem.log("log").tail(returned + 5) in (list(range(returned)), list(range(returned + 1)))
+
+
+async def test_sigterm_in_the_middle_of_a_call_commits_and_still_kills(path):
+    main = """
+        def clock():
+            if armed and threading.current_thread() is threading.main_thread() and mem._engine.runtime.cannot_block():
+                armed.clear()
+                signal.raise_signal(signal.SIGTERM)
+                time.sleep(0.2)
+            return time.time()
+
+        armed = []
+        mem = TieredMemory(sys.argv[1], flush_interval=3600, clock=clock)
+        mem.sync.set("key", "value")
+        mem.sync.log("log").append("once")
+        armed.append(True)
+        mem.sync.get("absent")
+        time.sleep(20)
+    """
+    with Script(program(main), path) as script:
+        assert script.ends() == (-signal.SIGTERM, "", "")
+    await assert_written_once(path)
+
+
+@pytest.mark.parametrize("earlier_use", ["", "mem.sync.get('key')"], ids=["first use", "already open"])
+async def test_writes_of_an_atexit_handler_that_was_registered_before_the_import_are_stored(
+    location, tmp_path, earlier_use
+):
+    source = f"""
+        import atexit, sys
+
+        @atexit.register
+        def save():
+            mem.sync.set("key", "value")
+            mem.sync.log("log").append("once")
+
+        from tieredmem import TieredMemory
+
+        mem = TieredMemory(sys.argv[1], flush_interval=3600)
+        {earlier_use}
+    """
+    file = tmp_path / "program.py"
+    file.write_text(textwrap.dedent(source))
+    output_of(file, location)
+    await assert_written_once(location)
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
 async def test_signal_in_a_stream_of_writes_keeps_every_write_that_returned(path, number):
     main = """

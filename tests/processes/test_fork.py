@@ -52,51 +52,119 @@ async def test_memory_made_before_a_fork_opens_in_each_child(path, before):
         assert len({(await mem.entry(number)).version for number in range(3)}) == 3
 
 
-async def test_child_of_a_fork_with_the_store_open_gets_clear_errors_and_writes_nothing_twice(path):
-    main = """
+@pytest.mark.parametrize("run", ["asyncio.run", "loop.run_until_complete"])
+async def test_child_of_a_fork_with_the_store_open_works_and_has_none_of_its_parent_s_writes(location, run):
+    main = f"""
         async def before():
             await mem.set("hot", 1, durable=True)
             for _ in range(100):
                 await mem.get("hot")
-            await mem.log("log").append("pending at the fork")
 
         async def child():
-            calls = {
-                "get": lambda: mem.get("hot"),
-                "set": lambda: mem.set("hot", 2),
-                "incr": lambda: mem.incr("hot"),
-                "flush": mem.flush,
-                "open": mem.open,
-                "new": TieredMemory(sys.argv[1]).open,
-            }
-            for name, call in calls.items():
-                try:
-                    await call()
-                except tieredmem.TieredMemError as error:
-                    print(name, type(error).__name__, "only after forking" in str(error))
-            async with TieredMemory(sys.argv[1] + ".other") as other:
-                print("another file", await other.incr("count"))
+            assert await mem.get("hot") == 1
+            assert await mem.get("queued") is None
+            assert await mem.log("log").tail(5) == []
+            assert await mem.incr("hot") == 2
+            async with TieredMemory(sys.argv[1], registry=None) as another:
+                assert await another.get("hot") == 2
 
         async def after():
-            async with TieredMemory(sys.argv[1]) as observer:
-                print("stored by the child", await observer.log("log").size())
+            async with TieredMemory(sys.argv[1], registry=None) as observer:
+                assert await observer.log("log").tail(5) == ["the child's"]
+            assert await mem.get("queued") == "the parent's"
+            assert await mem.incr("hot") == 3
             await mem.log("log").append("after the fork")
-            await mem.close()
 
+        warnings.filterwarnings("ignore", "unclosed (event loop|<socket)")
         loop = asyncio.new_event_loop()
-        loop.run_until_complete(before())
+        {run}(before())
+        mem.sync.set("queued", "the parent's")
+        mem.sync.log("log").append("queued at the fork")
         if not (pid := os.fork()):
-            warnings.filterwarnings("ignore", "unclosed (event loop|<socket)")
             asyncio.run(child())
-            sys.exit()  # with exit handlers, which must leave the parent's queue alone
+            mem.sync.log("log").append("the child's")
+            sys.exit()  # with exit handlers, which must leave the parent's queue and connections alone
         wait_for(pid)
-        loop.run_until_complete(after())
-        loop.close()
+        {run}(after())
     """
-    assert output_of(FORKS + textwrap.dedent(main), path).splitlines() == [
-        *(f"{call} ClosedError True" for call in ("get", "set", "incr", "flush", "open")),
-        "new StoreError True",
-        "another file 1",
-        "stored by the child 0",
+    output_of(FORKS + textwrap.dedent(main), location)
+    assert await log_in(location) == ["the child's", "queued at the fork", "after the fork"]
+
+
+def test_child_of_a_fork_neither_holds_nor_releases_its_parent_s_lock(location):
+    main = """
+        def is_taken(memory):
+            try:
+                with memory.sync.lock("turn", timeout=0.1):
+                    return False
+            except tieredmem.LockTimeoutError:
+                return True
+
+        other = TieredMemory(sys.argv[1], registry=None)
+        with mem.sync.lock("turn") as lease:
+            if not (pid := os.fork()):
+                print("in the child", is_taken(mem))
+                sys.exit()  # which leaves the parent's block too
+            wait_for(pid)
+            print("after the child", is_taken(other), lease.lost)
+        print("released", is_taken(other))
+    """
+    assert output_of(FORKS + textwrap.dedent(main), location).splitlines() == [
+        "in the child True",
+        "after the child True False",
+        "released False",
     ]
-    assert await log_in(path) == ["pending at the fork", "after the fork"]
+
+
+def test_a_fork_beside_another_thread_s_first_call_holds_up_neither(location):
+    main = """
+        import threading, time
+
+        for number in range(8):
+            mem = TieredMemory(sys.argv[1], registry=None)
+            first_call = threading.Thread(target=mem.sync.incr, args=["parent"])
+            first_call.start()
+            time.sleep(number**2 / 2000)
+            if not (pid := os.fork()):
+                mem.sync.incr("children")
+                os._exit(0)
+            first_call.join()
+            wait_for(pid)
+            mem.sync.close()
+    """
+    output_of(FORKS + textwrap.dedent(main), location)
+    with TieredMemory(location, registry=None).sync as mem:
+        assert mem.get_many(["parent", "children"]) == {"parent": 8, "children": 8}
+
+
+def test_forks_beside_busy_threads_lose_and_repeat_nothing(location):
+    main = """
+        import threading
+
+        def work(name):
+            number = 0
+            while not stop.is_set():
+                mem.sync.log(name).append(number)
+                assert mem.sync.get(f"absent {number}") is None
+                number += 1
+                assert mem.sync.incr(name) == number
+
+        stop = threading.Event()
+        threads = [threading.Thread(target=work, args=[name]) for name in "ab"]
+        for thread in threads:
+            thread.start()
+        for _ in range(8):
+            mem.sync.incr("parent")
+            if not (pid := os.fork()):
+                mem.sync.incr("children")
+                os._exit(0)
+            wait_for(pid)
+        stop.set()
+        for thread in threads:
+            thread.join()
+    """
+    output_of(FORKS + textwrap.dedent(main), location)
+    with TieredMemory(location, registry=None).sync as mem:
+        assert mem.get("children") == 8
+        for name in "ab":
+            assert [entry.value for entry in mem.log(name).entries()] == list(range(mem.get(name)))
