@@ -17,6 +17,7 @@ HEAVY_PATHS = (
     "integrations",
     "metrics/test_mounting.py",
     "models",
+    "programs",
     "recall/test_replica.py",
     "recall/test_vector_indexes.py",
     "servers",
@@ -28,6 +29,7 @@ HEAVY_PACKAGES = {
     *("chromadb", "faiss", "huggingface_hub", "onnxruntime", "tokenizers"),
     *("agents", "aiogram", "discord", "langchain_core", "langgraph", "pydantic_ai", "telegram"),
     *("aiohttp", "fastapi", "sqlmodel", "starlette", "uvicorn"),
+    *("asgiref", "celery", "django", "gevent", "gunicorn", "ipykernel", "jupyter_client"),
     *("grafana_foundation_sdk", "matplotlib", "theine", "uv"),
 }
 _ADVICE = (
