@@ -153,7 +153,7 @@ class Feed:
             following = None if interest is None else interest.ask()
         try:
             page = await self._store.read_feed(asked, cache.writer, following)
-            await self._let_our_commits_settle(page)
+            page = await self._let_our_commits_settle(page)
             if page.changes is None or any(change.cause is Cause.ERASED for change in page.changes):
                 await self._heed_erasures()
         except Exception as error:
@@ -191,18 +191,27 @@ class Feed:
         moved = freshness.position is not asked  # by our own commit, and only where positions are numbers
         freshness.position = max(freshness.position, page.position) if moved else page.position
 
-    async def _let_our_commits_settle(self, page: FeedPage) -> None:
-        """Until our own commit is retired the buffer answers for its keys, and would hide what came after it."""
-        for shard, flusher in enumerate(self._writer.flushers if page.changes != [] else ()):
+    async def _let_our_commits_settle(self, page: FeedPage) -> FeedPage:
+        """Until our own commit is retired the buffer answers for its keys, and would hide what came after it.
+
+        One of several shards that has our commit and does not confirm it counts as down, so that the others are heard.
+        """
+        flushers = self._writer.flushers
+        for shard, flusher in enumerate(flushers):
             applied = page.applied.get(shard, 0)
-            while flusher.buffer.has_landed(applied):
+            while (page.changes != [] or shard in self._down) and flusher.buffer.has_landed(applied):
                 with self._lock:
                     progress = flusher.progress()
                 if flusher.failure is not None:  # the store is answering again
                     flusher.alarm.ring()
                 await progress
                 if flusher.buffer.has_landed(applied) and flusher.failure is not None:
-                    raise StoreError(*flusher.failure.args)
+                    error = StoreError(*flusher.failure.args)
+                    if len(flushers) == 1:
+                        raise error
+                    page = page._replace(down={**page.down, shard: error})
+                    break
+        return page
 
     def _queued_paths(self) -> set[bytes]:
         with self._lock:
