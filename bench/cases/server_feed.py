@@ -57,10 +57,10 @@ async def _costs(server: servers.Server, size: int, commits: int) -> dict[str, f
         return [(late - early) / (size * steps * _WRITES) for early, late in zip(before, after, strict=True)]
 
     async with Wire(server) as wire, AsyncExitStack() as stack:
+        stack.enter_context(patch.multiple("tieredmem._engine.feed", POLL_EVERY=3600, _DOZE=3600))
         workers = [TieredMemory(f"{wire.url}?prefix=workers{size}", registry=None) for _ in range(size)]
         for worker in workers:
             worker._engine.sweeper.automatic = False  # its looks at the store would count as the feed's
-            stack.enter_context(patch.object(worker._engine.feed, "_poll_later"))
             await stack.enter_async_context(worker)
         await run(_USERS // _WRITES, 0, 1)
         assert all(worker.stats().l1_entries == _USERS for worker in workers), "they would follow too little"

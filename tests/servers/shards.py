@@ -32,10 +32,12 @@ class Shards:
 
         async def read_some(position, writer, following=None):
             page = await read_feed(position, writer, following)
-            if not self.down:
+            if not (down := self.down.copy()):  # the test changes it from another thread
                 return page
-            kept = tuple((position if shard in self.down else page.position)[shard] for shard in range(backend.shards))
-            return page._replace(position=kept, down=dict.fromkeys(self.down, StoreError("the shard is out of reach")))
+            kept = tuple((position if shard in down else page.position)[shard] for shard in range(backend.shards))
+            applied = {shard: number for shard, number in page.applied.items() if shard not in down}
+            errors = dict.fromkeys(down, StoreError("the shard is out of reach"))
+            return page._replace(position=kept, applied=applied, down=errors)
 
         patch(backend, "_deliver", deliver_some)
         if polls:

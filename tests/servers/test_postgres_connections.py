@@ -7,6 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from bench import failover, servers
+from bench.wire import Wire
 from tests import everything
 from tests.conftest import started
 from tests.servers.postgres import db, until
@@ -31,22 +32,22 @@ async def eventually(call):
 
 @pytest.mark.parametrize("kind", ["postgres", "pooler"])
 async def test_a_call_is_one_round_trip(request, kind, location, make, monkeypatch):
-    async with Proxy(request.getfixturevalue(kind).port) as proxy:
-        mem = make(proxy.url(location))
+    server = request.getfixturevalue(kind)
+    async with Wire(server) as wire:
+        mem = make(location.replace(server.url, wire.url))
         mem._engine.sweeper.automatic = False
         monkeypatch.setattr("tieredmem._engine.feed.POLL_EVERY", 3600)
         await mem.open()
-        store, requests = mem._engine.backend, []
-        proxy.cuts = requests.append
+        store = mem._engine.backend
         for _ in range(2):  # a connection first asks for each statement's types
             await mem.catch_up()
-            requests.clear()
+            wire.round_trips = 0
             await mem.set("k", 1, durable=True)
             await mem.catch_up()
             await store.read([(b"", "k")])
             await store.read_log((b"", "l"), 1, 1)
             await store.scan(b"", "", None, 9, True)
-        assert len(requests) == 5
+        assert wire.round_trips == 5
         await mem.close()
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tieredmem._model import NEVER, Commit, Erase, Following, Put, Record
+from tieredmem._model import NEVER, Commit, Erase, Following, Put, Record, is_wide
 from tieredmem._stores import make_store
 from tieredmem._stores.redis import feed
 
@@ -23,7 +23,9 @@ class Pair:
 
     async def commit(self, *ops):
         self.commits += 1
-        await self.writer.commit(Commit(WRITER, self.commits, ops, True, None))
+        for shard in range(self.writer.shards):
+            if own := [op for op in ops if is_wide(op) or self.writer.shard_of(op.path) == shard]:
+                await self.writer.commit(Commit(WRITER, self.commits, own, True, None, shard=shard))
 
     async def write(self, *users):
         await self.commit(*(Put(user(each), "k", Record(b"1", 1, NEVER, 0.5)) for each in users))

@@ -6,6 +6,7 @@ import signal
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,9 @@ import pytest
 from bench import failover, servers
 from tests import everything
 from tests.conftest import started
-from tests.fakes import listed
+from tests.fakes import listed, until
 from tests.servers.proxy import Proxy
+from tests.servers.shards import user_on
 from tieredmem import EncryptionKeyError, OutcomeUnknownError, StoreError, TieredMemory
 from tieredmem._model import NEVER, Commit, Committed, Put, Record
 from tieredmem._stores import make_store
@@ -159,6 +161,23 @@ async def test_connections_are_limited_and_released(redis, monkeypatch):
     await eventually(released)
     assert await store.read([(b"", "k")])
     await store.close()
+
+
+async def test_many_shards_that_wait_for_a_replica_wait_together_and_hold_up_no_read():
+    with started(servers.Redis) as server:
+        async with memory(server.url + "?shards=24") as mem:
+            paths = [mem.namespace("user", user_on(mem, shard))._path for shard in range(24)]
+        store = make_store(server.url + "?shards=24&timeout=5", None)
+        await store.open()
+        await store.commit(replace(put(1, paths[0]), shard=0))
+        store.url.replicas = 1  # it has none, so each wait takes 2 s
+        commits = [asyncio.create_task(store.commit(replace(put(2, at), shard=n))) for n, at in enumerate(paths)]
+        await until(lambda: b"blocked_clients:0" not in server.ask("INFO", "clients"))
+        assert await store.read([(paths[0], "k")])
+        assert not any(commit.done() for commit in commits)
+        for error in await asyncio.gather(*commits, return_exceptions=True):
+            assert isinstance(error, OutcomeUnknownError) and "must confirm" in str(error)
+        await store.close()
 
 
 async def test_a_connection_that_dies_without_a_reset_is_replaced_within_the_call(redis):

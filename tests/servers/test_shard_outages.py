@@ -55,7 +55,8 @@ async def test_every_kind_of_call_succeeds_on_the_other_shards(make, mem, shards
     shards.down[1] = applies
     calls = dead.set("k", 1, durable=True), live.set("k", 1, durable=True), dead.incr("n"), live.incr("n")
     results = await asyncio.gather(*calls, return_exceptions=True)
-    assert [type(each) for each in results] == [StoreError, type(None), OutcomeUnknownError, int]
+    assert isinstance(results[0], StoreError) and isinstance(results[2], StoreError)
+    assert results[1::2] == [None, 1]
 
     await live.log("l").append("a", "b", durable=True)
     assert await live.log("l").pop() == "b"
@@ -72,6 +73,16 @@ async def test_every_kind_of_call_succeeds_on_the_other_shards(make, mem, shards
 
 
 @either_way
+async def test_an_atomic_call_that_was_sent_is_in_doubt_and_lands_at_most_once(make, mem, shards, ids, dead, applies):
+    shards.down[1] = applies
+    with pytest.raises(OutcomeUnknownError):
+        await dead.incr("n")
+    shards.down.clear()
+    await until(lambda: not mem.stats().pending_writes)
+    assert await dead.get("n") == await make().namespace("user", ids[1]).get("n") == 1
+
+
+@either_way
 async def test_queued_writes_land_once_and_in_order(make, mem, shards, ids, dead, applies):
     shards.down[1] = applies
     await dead.set("k", "old")
@@ -84,7 +95,7 @@ async def test_queued_writes_land_once_and_in_order(make, mem, shards, ids, dead
     assert await dead.get("k") == "new"
     await dead.log("l").append("third")
     shards.down.clear()
-    await until(lambda: not mem._engine.cache.buffer.count)
+    await until(lambda: not mem.stats().pending_writes)
     for reader in (dead, make().namespace("user", ids[1])):
         assert await reader.log("l").tail(9) == ["first", "second", "third"]
         assert (await reader.get("k"), await reader.get("n")) == ("new", None)
@@ -129,7 +140,7 @@ async def test_a_log_read_that_spans_an_outage_has_the_appends_issued_before_it(
     reading = asyncio.ensure_future(dead.log("l").tail(9))
     await read.reached.wait()
     commit.resume()
-    await until(lambda: mem._engine.cache.buffer.stranded)
+    await until(lambda: mem._engine.writer.is_failing(dead._path))
     shards.down.clear()
     await mem.flush()
     read.resume()
@@ -151,7 +162,7 @@ async def test_calls_that_need_every_shard_say_so(make, mem, shards, ids, live, 
     assert await make().namespace("user", ids[1]).log("l").tail(9) == ["first", "second"]
 
 
-async def test_an_erasure_that_waits_as_a_shard_goes_down_holds_nobody_up(mem, rig, shards, live, dead):
+async def test_an_erasure_that_waits_as_a_shard_goes_down_holds_nobody_up(make, mem, rig, shards, ids, live, dead):
     shards.down[1] = False
     pause = rig.pause("commit")
     await dead.set("k", 1)
@@ -160,8 +171,13 @@ async def test_an_erasure_that_waits_as_a_shard_goes_down_holds_nobody_up(mem, r
     await turns()
     pause.resume()
     refusal, written = await calls
-    assert "a shard is down" in str(refusal)
+    assert isinstance(refusal, StoreError)
     assert written is None
+    with pytest.raises(StoreError, match="a shard is down"):
+        await mem.namespace("user").erase()
+    shards.down.clear()
+    await until(lambda: not mem.stats().pending_writes)
+    assert [await make().namespace("user", n).get("k") for n in ids[:2]] == [1, None]
 
 
 async def test_an_erasure_that_finds_a_shard_down_reaches_it_later_and_holds_nobody_up(
@@ -234,6 +250,27 @@ async def test_only_that_shards_entries_go_stale(make, ids, monkeypatch):
     assert await dead.get("k") == 1
     await other.namespace("user", ids[1]).set("k", 2, durable=True)
     shards.down.clear()
+    await mem.catch_up()
+    assert await dead.get("k") == 2
+
+
+async def test_a_shard_that_answers_polls_but_confirms_no_commit_stops_no_other(make, mem, ids, live, dead, monkeypatch):
+    """So it is with a node that has lost its replica."""
+    other, shards = make(), Shards(mem, monkeypatch.setattr, polls=False)
+    await live.set("k", 1, durable=True)
+    shards.down[1] = True
+    try:
+        with pytest.raises(StoreError):
+            await dead.set("k", 1, durable=True)
+        assert await dead.get("k") == 1
+        for n in ids[:2]:
+            await other.namespace("user", n).set("k", 2, durable=True)
+        async with live.lock("catching up"):
+            assert await live.get("k") == 2
+        assert await dead.get("k") in (1, 2)
+    finally:
+        shards.down.clear()
+    await until(lambda: not mem.stats().pending_writes)
     await mem.catch_up()
     assert await dead.get("k") == 2
 

@@ -18,13 +18,16 @@ def store(mem):
     return mem._engine.store
 
 
-def commit(number, *ops, **more):
-    return Commit(7, number, ops, True, None, **more)
+def commit(store, writer, *ops, **more):
+    """A writer's first."""
+    return Commit(writer, 1, ops, True, None, shard=store.shard_of(AT[0]), **more)
 
 
 async def test_a_commit_that_is_sent_again_applies_once_with_the_same_positions(store):
-    appends = [Append(path, "l", [Item(b"1"), Item(b"2")], 0, None) for path in (b"a\0", b"b\0", b"c\0")]
-    receipts = await asyncio.gather(*(store.commit(commit(1, *appends)) for _ in range(3)))
+    paths = (b"a\0", *(b"%d\0" % n for n in range(999)))
+    neighbours = [path for path in paths if store.shard_of(path) == store.shard_of(AT[0])][:3]
+    appends = [Append(path, "l", [Item(b"1"), Item(b"2")], 0, None) for path in neighbours]
+    receipts = await asyncio.gather(*(store.commit(commit(store, 7, *appends)) for _ in range(3)))
     pages = [await store.read_log((op.path, "l"), 7, 9, 0, None, False) for op in appends]
     assert [(page.size, page.applied) for page in pages] == [(2, 1)] * 3
     assert [list(each.positions) for each in receipts] == [[page.items[0].position for page in pages]] * 3
@@ -33,9 +36,9 @@ async def test_a_commit_that_is_sent_again_applies_once_with_the_same_positions(
 @pytest.mark.parametrize("kind", ["postgres", "redis", "cluster"])
 async def test_a_late_copy_of_a_refused_commit_does_not_apply(store):
     record = Record(b"1", 5, NEVER, 0.5)
-    late = commit(1, Put(*AT, None), expected={AT: record})
-    assert await store.commit(late) == Conflict({AT: None}, [], False, frozenset(), [])
-    assert isinstance(await store.commit(Commit(8, 1, [Put(*AT, record)], True, None)), Committed)
+    late = commit(store, 7, Put(*AT, None), expected={AT: record})
+    assert await store.commit(late) == Conflict({AT: None}, [], False, ())
+    assert isinstance(await store.commit(commit(store, 8, Put(*AT, record))), Committed)
     assert isinstance(await store.commit(late), Conflict)
     assert await store.read([AT]) == {AT: record}
 

@@ -7,10 +7,14 @@ connection; and on CLUSTERDOWN it sleeps and reloads its map under a lock, where
 
 A node of a cluster that has failed or hung is *down*: calls to it fail at once, so that they hold up no other shard,
 while a probe looks for it or its successor. Any other server is simply tried again, with backoff.
+
+Writes to a node take one connection at a time, and all that are waiting go together. Otherwise its shards, each waiting
+for a sync or for replicas, would take every connection from the reads.
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
@@ -63,6 +67,30 @@ class _Call:
     turned_away: set[int] = field(default_factory=set)  # by a replica
 
 
+@dataclass(slots=True, eq=False)
+class _Parcel:
+    """Those of a call's requests that go to one node."""
+
+    call: _Call
+    shards: list[int]
+    asked: set[int]  # those that another node has sent here
+    replies: dict[int, Any] = field(default_factory=dict)
+
+    def fail(self, error: StoreError) -> None:
+        self.replies = dict.fromkeys(self.shards, error)
+
+
+@dataclass(slots=True)
+class _Outbox:
+    """The writes for one node that have not been answered."""
+
+    parcels: list[_Parcel] = field(default_factory=list)
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def unanswered(self) -> list[_Parcel]:
+        return [parcel for parcel in self.parcels if not parcel.replies]
+
+
 class Router:
     """Knows which server has each shard, and keeps a pool for each server."""
 
@@ -72,6 +100,7 @@ class Router:
         self._cluster = servers.kind == "cluster"
         self._discovery = discovery_for(servers)
         self._pools: dict[Node, Pool] = {}
+        self._outboxes: defaultdict[Node, _Outbox] = defaultdict(_Outbox)
         self._down: dict[Node, str] = {}  # and why
         self._unreplicated: dict[Node, str] = {}  # down for writes only
         self._tasks: dict[Node | None, asyncio.Task[None]] = {}  # each node's probe, and the search for primaries
@@ -144,12 +173,16 @@ class Router:
             call.replies |= dict.fromkeys(shards, StoreError(why))
             return
         pool, asked = self._pool(node), {shard for shard in shards if call.asking.pop(shard, None)}
-        try:
-            replies = await pool.run(lambda at: self._exchange(call, shards, asked, at), call.writes, call.more_time)
-        except StoreError as error:
-            replies = dict.fromkeys(shards, error)
+        parcel = _Parcel(call, shards, asked)
+        if call.writes:
+            await self._write(node, parcel)
+        else:
+            try:
+                await pool.run(lambda at: self._exchange([parcel], at), False, call.more_time)
+            except StoreError as error:
+                parcel.fail(error)
         demoted = pause = False
-        for shard, reply in replies.items():
+        for shard, reply in parcel.replies.items():
             if not isinstance(reply, Exception):
                 call.replies[shard] = reply
             elif isinstance(reply, MovedError):
@@ -171,23 +204,42 @@ class Router:
         elif pause:
             await asyncio.sleep(_PAUSE)
 
-    async def _exchange(self, call: _Call, shards: list[int], asked: set[int], at: Connection) -> dict[int, Any]:
+    async def _write(self, node: Node, parcel: _Parcel) -> None:
+        """Whoever has the turn sends for all. If that caller is cancelled, the next sends the others' again."""
+        outbox = self._outboxes[node]
+        outbox.parcels.append(parcel)
+        try:
+            if len(self._keys) > 1:
+                await asyncio.sleep(0)  # for the shards that commit in the same turn of the loop
+            async with outbox.turn:
+                if not parcel.replies:
+                    await self._send_all(node, outbox)
+        finally:
+            outbox.parcels.remove(parcel)
+
+    async def _send_all(self, node: Node, outbox: _Outbox) -> None:
+        parcels = outbox.unanswered()
+        more_time = sum(parcel.call.more_time for parcel in parcels)
+        try:
+            await self._pool(node).run(lambda at: self._exchange(parcels, at), True, more_time)
+        except StoreError as error:
+            for parcel in outbox.unanswered():  # also those that came meanwhile, which would wait as long again
+                parcel.fail(error)
+
+    async def _exchange(self, parcels: Sequence[_Parcel], at: Connection) -> None:
+        """Gives the parcels their replies. They are all writes, or all reads."""
         commands: list[Command] = []
-        places = {}
-        for shard in shards:
-            if shard in asked:
-                commands.append((b"ASKING",))
-            (script, argument), keys, places[shard] = call.requests[shard], self._keys[shard], len(commands)
-            run = (b"EVAL", script.source) if shard in call.unloaded else (b"EVALSHA", script.digest)
-            commands.append((*run, len(keys), *keys, argument))
-        syncs, replicas = call.sync and at.must_wait, self._url.replicas if call.writes else 0
+        places = [self._add_commands(parcel, commands) for parcel in parcels]
+        calls = [parcel.call for parcel in parcels]
+        syncs, replicas = at.must_wait and any(c.sync for c in calls), self._url.replicas if calls[0].writes else 0
         if syncs:
             commands.append(("WAITAOF", 1, 0, 0))
         if replicas:  # for plain commits too: a later durable call could not bring back one that a failover had lost
-            patience = min(0.4 * self._url.timeout, _HUNG if self._cluster else 3600) + call.more_time
+            patience = min(0.4 * self._url.timeout, _HUNG if self._cluster else 3600) + sum(c.more_time for c in calls)
             commands.append(("WAIT", replicas, max(1, int(1000 * patience))))
-        new = set(shards) - call.doubted
-        call.doubted |= new
+        newly_doubted = [set(parcel.shards) - parcel.call.doubted for parcel in parcels]
+        for parcel in parcels:
+            parcel.call.doubted.update(parcel.shards)
         replies = await at.send(commands)
         unconfirmed: Exception | None = None
         if replicas and (isinstance(count := replies.pop(), Exception) or count < replicas):
@@ -195,13 +247,25 @@ class Router:
             unconfirmed = OutcomeUnknownError(f"replicas={replicas} must confirm a write, but {detail}")
         if syncs and (isinstance(replies[-1], Exception) or not replies[-1][0]):
             unconfirmed = StoreError("the server did not sync the write")
-        if at.must_wait:
-            self.lazy_shards.update(shards)
-        refused = {shard for shard, place in places.items() if isinstance(replies[place], Exception)}
-        call.doubted -= new & refused
-        if any(isinstance(replies[places[shard]], ReadOnlyError) for shard in refused):
+        if any(isinstance(reply, ReadOnlyError) for reply in replies):
             at.drop()
-        return {shard: replies[n] if shard in refused else unconfirmed or replies[n] for shard, n in places.items()}
+        for parcel, own, new in zip(parcels, places, newly_doubted, strict=True):
+            if at.must_wait:
+                self.lazy_shards.update(own)
+            refused = {shard for shard, n in own.items() if isinstance(replies[n], Exception)}
+            parcel.call.doubted -= new & refused
+            parcel.replies = {s: replies[n] if s in refused else unconfirmed or replies[n] for s, n in own.items()}
+
+    def _add_commands(self, parcel: _Parcel, commands: list[Command]) -> dict[int, int]:
+        """Returns the place of each shard's command."""
+        places = {}
+        for shard in parcel.shards:
+            if shard in parcel.asked:
+                commands.append((b"ASKING",))
+            (script, argument), keys, places[shard] = parcel.call.requests[shard], self._keys[shard], len(commands)
+            run = (b"EVAL", script.source) if shard in parcel.call.unloaded else (b"EVALSHA", script.digest)
+            commands.append((*run, len(keys), *keys, argument))
+        return places
 
     def _failed(self, node: Node, error: Exception) -> StoreError:
         if not isinstance(error, StoreError | ClusterDownError | ReadOnlyError):

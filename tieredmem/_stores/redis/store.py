@@ -86,6 +86,7 @@ class RedisStore(ServerStore):
         self._connected = router = Router(self._servers)
         self._sweeper, self._sweeps_made = secrets.randbits(63) + 1, 0  # a writer of its own
         self._making_room = asyncio.Lock()
+        self._unanswered: dict[int, Commit] = {}  # each shard's latest, until it has a verdict
         self._turns: set[int] = set()  # the shards where it is our turn to sweep
         self._left_to_others: set[int] = set()
         self._clock_offset: float | None = None  # from `monotonic` to the time before which entries may be swept
@@ -148,12 +149,14 @@ class RedisStore(ServerStore):
     async def _deliver(self, commit: Commit, part: ShardCommit) -> Outcome:
         shard, request = commit.shard, self._request(commit, part)
         self._unsynced.add(shard)
+        self._unanswered[shard] = commit
         while True:
             reply = (await self._router.call({shard: request}, True, commit.sync, part.more_time()))[shard]
-            if not (isinstance(reply, FullError) and await self._make_room(commit)):
+            if not (isinstance(reply, FullError) and await self._make_room()):
                 break
         if isinstance(reply, StoreError):
             raise worst([reply])
+        self._unanswered.pop(shard, None)
         verdict, numbers, behind, erased = reply
         if verdict == Verdict.APPLIED:
             numbers = first_positions(part.ops, numbers[0])
@@ -161,7 +164,7 @@ class RedisStore(ServerStore):
                 self._unsynced.discard(shard)
         return Outcome(Verdict(verdict), numbers, bool(behind), bool(erased))
 
-    async def _make_room(self, commit: Commit) -> bool:
+    async def _make_room(self) -> bool:
         """Sweeps a server that is full, since upkeep would queue behind the refused commit. Says if it found any."""
         if self._clock_offset is None:
             return False
@@ -170,8 +173,10 @@ class RedisStore(ServerStore):
             async with self._making_room:
                 fenced = await self._query(dict.fromkeys(shards, ("delete_fenced", b"")), "sweep", live=True)
                 parts: dict[int, ShardCommit] = {}
-                spared = {(op.path, op.key) for op in commit.ops if isinstance(op, Touch | Append)}
-                for sweep in await self._expired_on(shards, monotonic() + self._clock_offset, _SWEPT_WHEN_FULL):
+                expired = await self._expired_on(shards, monotonic() + self._clock_offset, _SWEPT_WHEN_FULL)
+                waiting = (op for commit in self._unanswered.values() for op in commit.ops)
+                spared = {(op.path, op.key) for op in waiting if isinstance(op, Touch | Append)}
+                for sweep in expired:
                     if sweep.address not in spared:
                         parts.setdefault(self.shard_of(sweep.address[0]), ShardCommit()).sweeps.append(sweep)
                 self._sweeps_made += 1

@@ -30,6 +30,7 @@ _CLOCK_TRIES = 8
 _HOSTED = (
     *("read", "scan", "count", "children", "tagged", "log_names", "read_log", "read_feed", "erasures", "survey"),
     *("candidates", "forget", "walk", "walk_logs", "key_use", "swap_key_use", "rings_in_use", "rewrite", "check"),
+    "commit",
 )
 
 
