@@ -226,7 +226,9 @@ class Calls:
 
     def get_or_set(self, key, lock):
         loader = (lambda: key) if self.blocking else (lambda: asyncio.sleep(0.002, key))
-        return self.mem.namespace("loads").get_or_set(key, loader, ttl=0.5, tags=["tag"], lock=lock)
+        # A worker that dies with a load's lock keeps it for 30 s, so such keys soon change, and waits are short.
+        name, timeout = (f"{key} {time.monotonic():.0f}", 0.5) if lock else (key, None)
+        return self.mem.namespace("loads").get_or_set(name, loader, ttl=0.5, tags=["tag"], lock=lock, timeout=timeout)
 
     def cached(self, key):
         return self.function(key, key)

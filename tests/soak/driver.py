@@ -93,9 +93,9 @@ class Worker:
             self.wait(call, lambda call=call: call is None or call.outcome)
 
     def sigstop(self):
-        """If it can, while the worker holds a lock, and often for longer than the lease."""
+        """If it can, while one of its threads holds a lock, and often for longer than the lease."""
         for _ in range(200):
-            calls = [actor.call for actor in self.oracle.processes[self.name]]
+            calls = [actor.call for actor in self.oracle.processes[self.name] if "task" not in actor.name]
             if any(call and call.entered and not call.left for call in calls):
                 break
             time.sleep(0.002)

@@ -165,6 +165,8 @@ class Oracle:
     def is_allowed(self, call):
         if call.outcome in STORE_ERRORS:
             return call.began < self.failing.get(process_of(call.actor.name), 0)
+        if call.outcome == "TimeoutError":
+            return call.name == "get_or_set" and call.arguments[1]
         return call.outcome in {"ok", *CUT_SHORT} or (call.name == "lock" and call.outcome in LOCK_ERRORS)
 
     def states_after(self, call):
