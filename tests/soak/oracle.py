@@ -1,16 +1,15 @@
-"""Follows the journal, and says where the library broke a promise. It relies on the order of events, never on times."""
+"""Follows the journal, and says where the library broke a promise. No slowness can make it complain."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from tests.soak import model
-from tests.soak.calls import RATE
+from tests.soak.calls import LEASE, RATE
 from tests.soak.model import Item, State
 
 CUT_SHORT = {"CancelledError", "KeyboardInterrupt"}
 STORE_ERRORS = {"StoreError", "OutcomeUnknownError"}
-LOCK_ERRORS = {"LockTimeoutError", "LockLostError"}
 
 
 @dataclass
@@ -118,13 +117,13 @@ class Oracle:
     def on_leave(self, name):
         self.actors[name].call.left = self.place
 
-    def on_end(self, name, outcome, result):
+    def on_end(self, name, outcome, result, seconds):
         actor, process = self.actors[name], process_of(name)
         call = actor.call
         call.outcome, call.result = outcome, result
         self.steps[process] += 1
         self.outcomes[outcome] += 1
-        self.expect(self.is_allowed(call), "kinds of outcome", call)
+        self.expect(self.is_allowed(call, seconds), "kinds of outcome", call)
         if outcome == "ok":
             self.check_answer(call)
         actor.history.append(self.states_after(call))
@@ -162,12 +161,16 @@ class Oracle:
                 actor.safe = actor.steps
         self.gone.add(process)
 
-    def is_allowed(self, call):
+    def is_allowed(self, call, seconds):
         if call.outcome in STORE_ERRORS:
             return call.began < self.failing.get(process_of(call.actor.name), 0)
         if call.outcome == "TimeoutError":
             return call.name == "get_or_set" and call.arguments[1]
-        return call.outcome in {"ok", *CUT_SHORT} or (call.name == "lock" and call.outcome in LOCK_ERRORS)
+        if call.outcome == "LockTimeoutError":
+            return call.name == "lock" and call.arguments[1] is not None
+        if call.outcome == "LockLostError":
+            return call.name == "lock" and seconds >= LEASE
+        return call.outcome in {"ok", *CUT_SHORT}
 
     def states_after(self, call):
         actor, name = call.actor, call.name

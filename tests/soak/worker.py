@@ -62,6 +62,7 @@ class Actor:
         form = self.forms[(self.random.random() < 0.03 and name in MAY_BLOCK_A_LOOP) or not self.is_task]
         form.token = f"{self.name}#{self.steps}"
         journal.write("begin", self.name, name, arguments)
+        began = time.time()  # the clock that leases follow
         try:
             outcome, result = "ok", await self.call(getattr(form, name), arguments)
         except (KeyboardInterrupt, asyncio.CancelledError) as error:
@@ -70,7 +71,7 @@ class Actor:
             outcome, result = type(error).__name__, str(error)[:500]
         except Exception as error:
             outcome, result = type(error).__name__, traceback.format_exc()[-3000:]
-        journal.write("end", self.name, outcome, result)
+        journal.write("end", self.name, outcome, result, time.time() - began)
         self.must_erase = name == "erase" and outcome != "ok"
         if outcome == "CancelledError" and asyncio.current_task().cancelling():
             raise asyncio.CancelledError
