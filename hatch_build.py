@@ -1,4 +1,4 @@
-"""Compiles the modules that have a `.pxd` beside them, if there is a C compiler. Otherwise the wheel has the source alone.
+"""Compiles the modules that have a `.pxd` beside them. Without a C compiler, the wheel has the source alone.
 
 The binaries are made in a temporary folder and go only into the wheel, so a checkout never holds a stale one.
 Set TIEREDMEM_COMPILE to 0 to skip this, or to 1 to fail where it cannot be done.

@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 import pytest
 
@@ -449,6 +450,68 @@ def test_a_summary_whose_loop_has_ended_is_finished_by_a_later_loop_s_drain(new)
 
     asyncio.run(first_request())
     assert "They counted." in str(asyncio.run(later_request()))
+
+
+@pytest.mark.parametrize("fate", ["ended", "stopped"])
+def test_a_summary_that_moves_to_another_loop_keeps_the_context_of_the_call_that_asked_for_it(new, fate):
+    mem, tenant, seen = new(), ContextVar("tenant"), []
+
+    async def llm(prompt):
+        seen.append(tenant.get())
+        if len(seen) == 1:
+            await asyncio.Event().wait()
+        return "They counted."
+
+    async def request():
+        tenant.set("first")
+        chat = Conversation(mem, llm=llm, max_messages=8)
+        await chat.add(*(message for number in range(6) for message in exchange(number)))
+        await until(lambda: seen)
+
+    async def later_request():
+        tenant.set("second")
+        await mem.drain()
+
+    with asyncio.Runner() as runner:
+        runner.run(request())
+        if fate != "stopped":
+            runner.close()
+        asyncio.run(later_request())
+    assert seen == ["first", "first"]
+
+
+def test_a_value_whose_refreshes_end_with_their_loops_is_loaded_in_the_foreground(new):
+    now = [time.time()]
+    mem, source = new(clock=lambda: now[0]), ["old"]
+
+    @mem.cached(ttl=10, stale_ttl=3600)
+    async def price():
+        await asyncio.sleep(0.05)
+        return source[0]
+
+    assert asyncio.run(price()) == "old"
+    now[0], source[0] = now[0] + 11, "new"
+    assert [asyncio.run(price()) for _ in range(3)] == ["old", "new", "new"]
+
+
+async def test_a_task_that_holds_a_lock_in_one_form_is_refused_it_in_the_other(mem):
+    with mem.sync.lock("job"), pytest.raises(RuntimeError, match="already holds"):
+        async with mem.lock("job"):
+            pass
+
+
+def test_threads_may_open_and_close_at_once(new, pool):
+    mem = new()
+
+    def open_and_close():
+        for _ in range(15):
+            mem.sync.open()
+            mem.sync.close()
+
+    for done in [pool.submit(open_and_close) for _ in range(4)]:
+        done.result(LONG)
+    with mem.sync:
+        assert mem.sync.incr("opened") == 1
 
 
 # Memories that are dropped

@@ -254,7 +254,9 @@ async def test_only_that_shards_entries_go_stale(make, ids, monkeypatch):
     assert await dead.get("k") == 2
 
 
-async def test_a_shard_that_answers_polls_but_confirms_no_commit_stops_no_other(make, mem, ids, live, dead, monkeypatch):
+async def test_a_shard_that_answers_polls_but_confirms_no_commit_stops_no_other(
+    make, mem, ids, live, dead, monkeypatch
+):
     """So it is with a node that has lost its replica."""
     other, shards = make(), Shards(mem, monkeypatch.setattr, polls=False)
     await live.set("k", 1, durable=True)

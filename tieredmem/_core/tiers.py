@@ -223,7 +223,7 @@ class Tiers:
         return held
 
     def record(self, path: bytes, key: str, with_data: bool = True) -> Any:
-        """Return the key's record, even if expired, or None if it is absent, or UNKNOWN. Its data may have to be encoded again."""
+        """Return the key's record, even if expired, or None if it is absent, or UNKNOWN."""
         entry = self.find(path, key)
         if entry is not None:
             data = (entry.data or self._codec.encode(entry.payload)) if with_data and entry.version else b""

@@ -33,11 +33,17 @@ class Part(Protocol):
 class _Loop(asyncio.SelectorEventLoop):
     """The memory's own, which must work to the very end of the process."""
 
-    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
         """The default executor refuses work once the main thread has ended, and even looking up a host needs it."""
         if executor is not None:
             return super().run_in_executor(executor, func, *args)
         return self.create_task(on_new_thread(partial(func, *args)))
+
+    def default_exception_handler(self, context: dict[str, Any]) -> None:
+        """Keep quiet about the future that asyncpg abandons when it is cancelled just as it has connected."""
+        error = context.get("exception")
+        if not (type(error) is ConnectionError and error.args == ("unexpected connection_lost() call",)):
+            super().default_exception_handler(context)
 
 
 class Lifecycle:

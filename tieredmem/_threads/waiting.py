@@ -26,7 +26,7 @@ T = TypeVar("T")
 _LONGEST_BLOCK = 3600.0  # seconds. gevent knows of no other thread, and takes a wait without a timeout for a deadlock
 
 
-def _make_flag() -> threading.local:
+def _make_flag() -> Any:
     class ThisThread(threading.local):
         """Whether a thread is in a blocking call."""
 
@@ -40,7 +40,7 @@ _this_thread = _make_flag()
 
 def is_blocking() -> bool:
     """Tell whether the current call waits by blocking its thread."""
-    return _this_thread.blocking
+    return _this_thread.blocking  # type: ignore[no-any-return]
 
 
 def task_loop() -> AbstractEventLoop | None:
