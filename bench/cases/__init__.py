@@ -7,6 +7,7 @@ results as the method. They are listed by name so that a case's child processes 
 CASES = (
     "hits",
     "idioms",
+    "l2_hits",
     "writes",
     "important_writes",
     "cold_reads",
@@ -24,6 +25,7 @@ CASES = (
     "scaling",
     "entry_memory",
     "flat_memory",
+    "crowds",
     "stalls",
     "file_growth",
     "value_sizes",

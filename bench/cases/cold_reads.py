@@ -1,7 +1,8 @@
-"""Cold reads: a newly opened cache reads distinct keys in random order. The system has the file in its page cache.
+"""Cold reads: distinct keys in random order, none of them in RAM. The system has the file in its page cache.
 
-diskcache called directly blocks the event loop, so the targets are against diskcache in threads. The floor is
-aiosqlite alone on tieredmem's file: one query for all the reads that wait, and `unpackb`, with no cache and no checks.
+Earlier reads have filled L1, which holds 3,000 entries. diskcache called directly blocks the event loop, so tasks are
+compared with diskcache in threads, and `sync.get` with its direct call. The floor is aiosqlite alone on tieredmem's
+file: one query for all the reads that wait, and `unpackb`, with no cache and no checks.
 """
 
 import asyncio
@@ -16,24 +17,29 @@ from msgpack import unpackb
 from tieredmem import TieredMemory
 
 from .. import disk_peer, synthetic
-from ..case import Check, Plan, Report, Table, by_row
+from ..case import Check, Plan, Report, Table, by_build, by_row
 from ..timing import direct_cost, interleaved, per_second
 
 
 async def measure(plan: Plan) -> Report:
-    stored, reads = plan.pick((30_000, 6000), (1000, 300))
+    stored, reads, in_l1 = plan.pick((30_000, 6000, 3000), (1000, 300, 100))
     path, folder = plan.file(), plan.folder()
     async with TieredMemory(path) as memory:
         await memory.set_many({synthetic.key(n): synthetic.value(n) for n in range(stored)})
     with disk_peer.open_cache(folder) as cache, cache.transact():
         for number in range(stored):
             cache.set(synthetic.key(number), synthetic.value(number))
-    keys = [synthetic.key(n) for n in Random(0).sample(range(stored), reads)]
+    chosen = [synthetic.key(n) for n in Random(0).sample(range(stored), in_l1 + reads)]
+    earlier, keys = chosen[:in_l1], chosen[in_l1:]
 
-    async def ours(tasks: int) -> float:
-        async with TieredMemory(path) as memory:
-            rate = await per_second(keys, memory.get, tasks)
-            assert memory.stats().l3_hits == reads
+    async def ours(tasks: int | None) -> float:
+        async with TieredMemory(path, l1_entries=in_l1) as memory:
+            await memory.get_many(earlier)
+            if tasks is None:
+                rate = 1 / await asyncio.to_thread(asyncio.run, direct_cost(memory.sync.get, keys))
+            else:
+                rate = await per_second(keys, memory.get, tasks)
+            assert memory.stats().l3_hits == len(chosen)
             return rate
 
     async def in_threads(tasks: int, threads: int | None) -> float:
@@ -51,13 +57,20 @@ async def measure(plan: Plan) -> Report:
         return await interleaved(contenders, plan.rounds)
 
     columns = {"64 tasks": await rates(64), "1 task": await rates(1)}
+    direct = await interleaved({"tieredmem": partial(ours, None), "diskcache": blocking}, plan.rounds)
+    crowd, alone = (disk_peer.lead(column) for column in columns.values())
+    blocked = direct["tieredmem"] / direct["diskcache"]
     return Report(
-        [Table("Cold reads a second (higher is better)", by_row(columns), list(columns))],
         [
-            Check("64 tasks, speed against diskcache in threads", disk_peer.lead(columns["64 tasks"]), ">=", 5, "x"),
-            Check("1 task, speed against diskcache in threads", disk_peer.lead(columns["1 task"]), ">=", 1.2, "x"),
+            Table("Cold reads a second (higher is better)", by_row(columns), list(columns)),
+            Table("Blocking cold reads (higher is better)", by_row({"per second": direct})),
         ],
-        {"keys": stored, "reads": reads, "rounds": plan.rounds, "tieredmem": "defaults", "diskcache": disk_peer.NORMAL},
+        [
+            Check("64 tasks, speed against diskcache in threads", crowd, ">=", by_build(4, 6), "x"),
+            Check("1 task, speed against diskcache in threads", alone, ">=", by_build(1.1, 1.2), "x"),
+            Check("sync.get, speed against diskcache called directly", blocked, ">=", by_build(0.4, 0.6), "x"),
+        ],
+        {"keys": stored, "reads": reads, "rounds": plan.rounds, "l1_entries": in_l1, "diskcache": disk_peer.NORMAL},
     )
 
 

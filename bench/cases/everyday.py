@@ -1,6 +1,6 @@
 """Blocking calls, rate limits and loads of many keys.
 
-A blocking hit is timed on another thread than the loop's, as diskcache's `get` is. A miss there goes through the loop.
+A blocking hit is timed on another thread than the loop's, as diskcache's `get` is.
 A refusal and a hit are timed in interleaved rounds, each in a loop of its own.
 """
 
