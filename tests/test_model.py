@@ -166,8 +166,12 @@ class Histories(RuleBasedStateMachine):
     def issue_together(self, steps, lose_reply):
         async def together():
             await self.recover()
+            engine = self.memory._engine
+            if engine.store.shards > 1 and any(flusher.failure for flusher in engine.writer.flushers):
+                await self.memory.flush()  # an erasure of all shards is refused while one counts as down
             # Losing the reply to a commit that is already being sent again would rightly fail these steps.
-            Rig.of(self.memory).replies_to_lose = int(lose_reply and self.memory._engine.cache.buffers[0].sent is None)
+            is_settled = all(buffer.sent is None for buffer in engine.cache.buffers)
+            Rig.of(self.memory).replies_to_lose = int(lose_reply and is_settled)
             results = await asyncio.gather(*(perform(self.memory, *step) for step in steps))
             Rig.of(self.memory).heal()
             return results

@@ -242,13 +242,13 @@ def test_a_lock_whose_release_cannot_be_stored_is_free_at_the_latest_after_its_t
 
 
 async def test_a_blocking_lock_raises_on_a_loop_whose_task_holds_it(mem):
-    async def block():
-        with pytest.raises(RuntimeError, match="async with"), mem.sync.lock("turn", timeout=LONG):
+    async def block(complaint):
+        with pytest.raises(RuntimeError, match=complaint), mem.sync.lock("turn", timeout=LONG):
             pass
 
     async with mem.lock("turn") as lease:
-        await block()
-        await asyncio.create_task(block())
+        await block("already holds")
+        await asyncio.create_task(block("async with"))
         assert not lease.lost
     with mem.sync.lock("turn", timeout=LONG):
         pass
@@ -484,7 +484,7 @@ def test_a_value_whose_refreshes_end_with_their_loops_is_loaded_in_the_foregroun
     now = [time.time()]
     mem, source = new(clock=lambda: now[0]), ["old"]
 
-    @mem.cached(ttl=10, stale_ttl=3600)
+    @mem.cached(ttl=10, stale_ttl=3600, ignore=["source"])
     async def price():
         await asyncio.sleep(0.05)
         return source[0]

@@ -37,7 +37,8 @@ def test_pops_among_queued_writes_act_as_on_a_deque(stored, script):
     asyncio.run(run())
 
 
-async def test_pops_at_both_ends_share_a_commit_and_keep_their_order(mem):
+async def test_pops_at_both_ends_share_a_commit_and_keep_their_order(make):
+    mem = make(flush_interval=60)
     log = mem.log("jobs")
     await log.append(*range(30), durable=True)
     await log.append(*range(30, 40))

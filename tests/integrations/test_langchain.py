@@ -163,8 +163,7 @@ async def test_cache_is_exported_and_erased(mem, path):
     assert await TieredCache(user).alookup("p", "m") == [Generation(text="marker")]
 
 
-async def test_synchronous_calls_need_another_thread(mem):
+async def test_synchronous_calls_work_on_any_thread(mem):
     chat = model(mem)
     assert [(await asyncio.to_thread(chat.invoke, "hi")).content for _ in range(2)] == ["first", "first"]
-    with pytest.raises(RuntimeError, match="own event loop"):
-        chat.invoke("hi")
+    assert chat.invoke("hi").content == "first"

@@ -235,7 +235,7 @@ async def test_thread_is_exported_and_erased(mem, make, path):
     assert await listed(saver.alist(None)) == []
 
 
-async def test_synchronous_calls_need_another_thread(make):
+async def test_synchronous_calls_work_on_any_thread(make):
     memory = make()
     graph = echo(TieredSaver(memory))
     assert (await asyncio.to_thread(graph.get_state, on("t"))).values == {}
@@ -243,8 +243,7 @@ async def test_synchronous_calls_need_another_thread(make):
     state = await asyncio.to_thread(graph.invoke, {"messages": [("user", "a")]}, on("t"))
     assert state["messages"][-1].content == "A"
     assert len(await asyncio.to_thread(lambda: list(graph.get_state_history(on("t"))))) == 3
-    with pytest.raises(RuntimeError, match="own event loop"):
-        graph.get_state(on("t"))
+    assert graph.get_state(on("t")).values == state
 
 
 async def test_transcript_channel_is_refused_clearly(mem):

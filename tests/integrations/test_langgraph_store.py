@@ -172,12 +172,11 @@ async def test_label_is_exported_and_erased(mem, make, path):
     assert [item.score for item in await moved.asearch((), query="marker")] == [pytest.approx(1)]
 
 
-async def test_synchronous_calls_need_another_thread(mem):
+async def test_synchronous_calls_work_on_any_thread(mem):
     store = TieredStore(mem)
     await asyncio.to_thread(store.put, ("a",), "k", {"n": 1})
     assert (await asyncio.to_thread(store.get, ("a",), "k")).value == {"n": 1}
-    with pytest.raises(RuntimeError, match="own event loop"):
-        store.get(("a",), "k")
+    assert store.get(("a",), "k").value == {"n": 1}
 
 
 async def test_a_label_that_is_an_enum_member_stands_for_its_value(mem):

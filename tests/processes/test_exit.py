@@ -136,8 +136,9 @@ async def test_sigterm_in_the_middle_of_a_call_commits_and_still_kills(path):
         mem = TieredMemory(sys.argv[1], flush_interval=3600, clock=clock)
         mem.sync.set("key", "value")
         mem.sync.log("log").append("once")
+        mem.sync.set("brief", 1, ttl=3600)
         armed.append(True)
-        mem.sync.get("absent")
+        mem.sync.entry("brief")
         time.sleep(20)
     """
     with Script(program(main), path) as script:

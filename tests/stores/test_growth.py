@@ -50,8 +50,8 @@ async def test_sweep_takes_bounded_steps(mem, clock, path):
     while left[-1]:
         await asyncio.wait_for(pause.reached.wait(), 30)
         left.append(rows(path))
-        pause.resume()
-        pause = rig.pause("commit", after=True)
+        pause, reached = rig.pause("commit", after=True), pause
+        reached.resume()
     rig.heal()
     await sweep
 

@@ -110,7 +110,7 @@ class Flusher:
     async def flush(self, sync: bool = False) -> None:
         """Make one attempt to commit everything. Its failure goes to those who wait for it, and to `failure`."""
         async with self._one_at_a_time:
-            failure = None
+            failure, was_failing = None, self.failure is not None
             try:
                 await self._commit_all(sync)
             except StoreError as error:
@@ -118,9 +118,9 @@ class Flusher:
             except Exception as error:
                 logger.exception("a commit raised an unexpected error")
                 failure = StoreError(f"a commit raised {type(error).__name__}")
-            if failure is not None and self.failure is None:
+            if failure is not None and not was_failing:
                 logger.warning("a commit failed; its writes stay queued and will be retried: %s", failure)
-            elif failure is None and self.failure is not None:
+            elif failure is None and was_failing:
                 logger.warning("%s is taking writes again", self._name)
             with self._lock:
                 self.failure = failure
@@ -207,6 +207,7 @@ class Flusher:
     def _settle(self, plan: Plan, committed: Committed | None) -> None:
         with self._lock:
             segment = self._cache.settle(self.buffer, plan, committed)
+            self.failure = None  # before its waiters go on, and write again
             woken = [*segment.waiters, *self._progress]
             for waiter in woken:
                 waiter.give(None)
