@@ -5,15 +5,8 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Literal, TypeVar
 
-from tieredmem._core.tiers import COMPILED
-
 T = TypeVar("T")
 MiB = 2**20
-
-
-def by_build(source: float, compiled: float) -> float:
-    """Return the target for the build that is installed."""
-    return compiled if COMPILED else source
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections import Counter
 from tieredmem._codec import paths
 from tieredmem._core.delta import UNKNOWN, overlay
 from tieredmem._core.entry import MAIN, NOWHERE, WINDOW
+from tieredmem._core.held import DATA, LRU_BYTES, REF, SIZE, TAGS
 from tieredmem._core.l1 import VACANCY_BYTES
-from tieredmem._core.l2 import DATA, LRU_BYTES, REF, SIZE, TAGS
 
 
 def audit_tiers(tiers):

@@ -11,7 +11,7 @@ from time import perf_counter
 from tieredmem import TieredMemory
 
 from .. import disk_peer, synthetic
-from ..case import Check, Plan, Report, Table, by_build, by_row
+from ..case import Check, Plan, Report, Table, by_row
 from ..timing import awaited_cost, direct_cost, interleaved
 
 _IN_TURN, _AT_RANDOM, _PEER = "tieredmem, in turn", "tieredmem, at random", "diskcache"
@@ -42,9 +42,6 @@ async def measure(plan: Plan) -> Report:
         costs = await interleaved(contenders | {_PEER: partial(direct_cost, cache.get, keys)}, plan.rounds)
     return Report(
         [Table("A hit in L2 (lower is better)", by_row({"ns": {name: cost * 1e9 for name, cost in costs.items()}}))],
-        [
-            Check(f"{name}: speed against diskcache", costs[_PEER] / costs[name], ">=", by_build(2, 4), "x")
-            for name in contenders
-        ],
+        [Check(f"{name}: speed against diskcache", costs[_PEER] / costs[name], ">=", 2, "x") for name in contenders],
         {"keys": stored, "l1_entries": in_l1, "rounds": plan.rounds, "diskcache": disk_peer.NORMAL},
     )

@@ -9,7 +9,7 @@ from time import perf_counter
 from tieredmem import TieredMemory
 
 from .. import disk_peer, synthetic
-from ..case import Check, Plan, Report, Table, by_build, by_row
+from ..case import Check, Plan, Report, Table, by_row
 from ..timing import interleaved
 
 _TRANSACTION, _TIER = 1000, 3000
@@ -63,7 +63,7 @@ async def measure(plan: Plan) -> Report:
         _BATCHED: batched,
     }
     rates = await interleaved(contenders, plan.rounds)
-    targets = {"tieredmem": by_build(10, 14), _FULL: by_build(8, 12), _BLOCKING: by_build(7, 10)}
+    targets = {"tieredmem": 10, _FULL: 8, _BLOCKING: 7}
     return Report(
         [Table("Sustained writes (higher is better)", by_row({"per second": rates}), ["per second"])],
         [

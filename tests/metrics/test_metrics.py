@@ -24,7 +24,7 @@ async def test_counters_are_exact(make, registry):
     mem = make(registry=registry, l1_entries=1, l2_entries=1)
     for key in "abc":
         await mem.set(key, 1, durable=True)
-    for key in ["b", "a", *["a"] * 5000, "x", "y"]:
+    for key in ["c", "b", *["b"] * 5000, "x", "y"]:
         await mem.get(key)
     Rig.of(mem).failing.add("read")
     with pytest.raises(StoreError):
@@ -32,7 +32,7 @@ async def test_counters_are_exact(make, registry):
     await mem.close()
     assert [sample(registry, "hits_total", tier=tier) for tier in ("l1", "l2", "l3")] == [5000, 1, 1]
     assert [sample(registry, f"{name}_total") for name in ("misses", "writes", "commits")] == [2, 3, 3]
-    assert (sample(registry, "evictions_total", tier="l1"), sample(registry, "errors_total", kind="read")) == (4, 1)
+    assert (sample(registry, "evictions_total", tier="l1"), sample(registry, "errors_total", kind="read")) == (2, 1)
     assert sample(registry, "commit_size_count") == sample(registry, "commit_seconds_count") == 3
     assert sample(registry, "operation_seconds_count", operation="set", tier="l3") == 3
     assert 5 <= sample(registry, "operation_seconds_count", operation="get", tier="l1") < 500

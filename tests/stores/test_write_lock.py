@@ -1,6 +1,6 @@
 """Before SQLite 3.51.3, a checkpoint that overlaps another connection's commit can lose data.
 
-Every writer therefore holds a transaction on `<file>-lock` around its commits and checkpoints.
+Every writer therefore holds a lock on `<file>-lock` around its commits and checkpoints.
 """
 
 import _sqlite3
@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager, nullcontext
 import pytest
 
 from tieredmem import TieredMemory
+from tieredmem._stores.sqlite.lock import WriteLock
 
 VERSION = sqlite3.sqlite_version_info
 HAS_THE_BUG = {(3, 44): (3, 44, 6), (3, 50): (3, 50, 7)}.get(VERSION[:2], (3, 51, 3)) > VERSION
@@ -21,8 +22,8 @@ AMPLE = 0.5  # for work that ignored the lock to show; a slow machine can only h
 
 @contextmanager
 def write_lock(path):
-    with closing(sqlite3.connect(f"{path}-lock", timeout=30, isolation_level=None)) as lock:
-        lock.execute("BEGIN IMMEDIATE")
+    with closing(WriteLock(str(path))) as lock:
+        lock.acquire(30, outlast=False)
         yield
 
 

@@ -85,10 +85,10 @@ class Calls(Handle):
             StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
         """
         try:
-            entry = self._entries[key if _type(key) is not int else f"{key}"]
-        except (KeyError, TypeError, ValueError):
-            pass
-        else:  # `Tiers.hit`, inlined for speed
+            entry = self._entries.get(key if _type(key) is not int else f"{key}")
+        except (TypeError, ValueError):
+            entry = None
+        if entry is not None:  # `Tiers.hit`, inlined for speed
             tiers = self._tiers
             if tiers.open:
                 deadline, payload, decode = entry.deadline, entry.payload, entry.decode

@@ -10,8 +10,9 @@ larger one would spare. The stack holds hashes, and never a key.
 from collections import OrderedDict
 from typing import Final, NamedTuple
 
+from .held import LRU_BYTES
 from .l1 import L1
-from .l2 import L2, LRU_BYTES
+from .l2 import L2
 from .tuning import ALL, SAMPLE_MASK
 
 SCALES: Final = (0.25, 0.5, 1, 2, 4, 8)
@@ -70,7 +71,7 @@ class HitCurve:
         room[0] -= weight
         for depth, segment in enumerate(segments):
             while room[depth] < -1e-9 and segment:
-                key_hash, weight = segment.popitem(last=False)
+                key_hash, weight = segment.popitem(False)
                 room[depth] += weight
                 if depth + 1 < len(SCALES):
                     segments[depth + 1][key_hash] = weight

@@ -22,13 +22,14 @@ _ITEM_BYTES = 150
 
 def op_size(op: Op) -> int:
     if type(op) is Put:
-        record = op.record
-        if record is None:
-            return OP_BYTES + len(op.key)
-        size = OP_BYTES + len(op.key) + len(record.data)
-        return size + sum(OP_BYTES + len(tag) for tag in record.tags) if record.tags else size
+        size, record = OP_BYTES + len(op.key), op.record
+        if record is not None:
+            size += len(record.data)
+            for tag in record.tags:
+                size += OP_BYTES + len(tag)
+        return size
     if type(op) is Append:
-        return OP_BYTES + len(op.key) + sum(_ITEM_BYTES + len(item.data) for item in op.items)
+        return OP_BYTES + len(op.key) + sum([_ITEM_BYTES + len(item.data) for item in op.items])
     return OP_BYTES + len(getattr(op, "key", None) or getattr(op, "tag", ""))
 
 

@@ -6,20 +6,13 @@ seen that it holds no container. So a full L2 adds little to a collection's paus
 
 from collections import OrderedDict, deque
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Any
 from weakref import KeyedRef
 
-from .._model import ANYONE, NEVER, Address
+from .._model import Address
 from .entry import Space
+from .held import LRU_BYTES, REF, SIZE, TAGS, VERSION, Held
 from .spaces import Spaces
-
-# A record's fields, then its size, the tick at which it came, and a weak reference to its value or None.
-# With no version it is a known absence, or has a view in place of its data. One that is only weakly held has no data.
-Held = tuple[Any, ...]
-DATA, VERSION, EXPIRES, IMPORTANCE, STALE, TAGS, RANK, MAKER, SIZE, CAME, REF = range(11)
-ABSENT: Final = (None, 0, NEVER, 1.0, 0.0, (), None, ANYONE)  # in place of a record
-
-LRU_BYTES: Final = 150  # an entry's share of the LRU's tables
 
 
 class L2:

@@ -15,7 +15,7 @@ from .._codec.values import RICH, Codec
 from .._model import ANYONE, NEVER
 from ..errors import DecodeError
 from .entry import ENTRY_BYTES, NOT_READY, Entry, Extra
-from .l2 import EXPIRES, MAKER, STALE, TAGS, VERSION
+from .held import EXPIRES, MAKER, STALE, TAGS, VERSION
 
 NO_VALUE: Final[Any] = object()
 

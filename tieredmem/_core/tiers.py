@@ -23,16 +23,16 @@ from .admission import Admission
 from .curve import FETCHED, HIT, WRITTEN, HitCurve
 from .delta import UNKNOWN
 from .entry import NO_SPACE, NOT_READY, NOWHERE, WINDOW, Entry, Extra, Space, remove_key
+from .held import ABSENT, CAME, DATA, EXPIRES, IMPORTANCE, MAKER, REF, SIZE, STALE, TAGS, VERSION, Held
 from .interest import Interest
 from .l1 import L1
-from .l2 import ABSENT, CAME, DATA, EXPIRES, IMPORTANCE, L2, MAKER, REF, SIZE, STALE, TAGS, VERSION, Held
+from .l2 import L2
 from .payloads import NO_VALUE
 from .purges import Purge, is_purged
 from .spaces import Spaces, keys_in
 from .tuning import SAMPLE_MASK, SHARES, Tuner
 
 MISS: Final[Any] = object()
-COMPILED: Final = not __file__.endswith(".py")
 
 _READS_COUNTED: Final = 2048  # of a run of hits
 _TEMPLATE_AFTER: Final = 16  # uses: making a template costs about as much as that many hits then save
@@ -85,7 +85,7 @@ class Tiers:
         self.curve = HitCurve(self.l1, self.l2)
         self._note_thresholds()
         self._until_tuning = 0
-        self._admission = Admission(self._hits)
+        self._admission = Admission(self.l1, self.l2, self._hits, self.l2_hits)
 
     def start_afresh(self, interest: Interest | None) -> None:
         """Forget every entry, without relying on any of the bookkeeping."""
@@ -159,9 +159,12 @@ class Tiers:
         else:
             value = self._codec.decode(data)
         self.l2_hits += 1
-        if held[REF] is None and not self._admits() and not self._is_back_soon(space, key):
-            self._count_for_curve(space, key, held[SIZE], HIT)
-            return value
+        if held[REF] is None and not self._admission.admits(self._hits + len(self.reads), self.l2_hits):
+            self.tick = tick = self.tick + 1.0
+            if tick - self.l2.use(space, key, tick) > self.l1.count:
+                self._count_for_curve(space, key, held[SIZE], HIT)
+                return value
+            self._admission.would_have_hit()  # had L1 taken the key the last time
         if self.reads:
             self.count_reads(False)
         self.l2.take(space, key)
@@ -279,19 +282,7 @@ class Tiers:
             return False
         if importance > _ORDINARY or not self.l2.fits(space, size) or self._codec.is_immutable_object(value):
             return False
-        return not (is_asked_for and self._admits())
-
-    def _admits(self) -> bool:
-        """Count a read that L1 has missed, and tell whether L1 is to take its key."""
-        return self._admission.admits(self._hits + len(self.reads), self.l1.evictions > 0)
-
-    def _is_back_soon(self, space: Space, key: str) -> bool:
-        """Note a use in L2, and tell whether it would have been a hit had L1 taken the key the last time."""
-        self.tick += 1.0
-        if self.tick - self.l2.use(space, key, self.tick) > self.l1.count:
-            return False
-        self._admission.would_have_hit()
-        return True
+        return not (is_asked_for and self._admission.admits(self.l1_hits, self.l2_hits))
 
     def restore(self, path: bytes, key: str, record: Record, uses: int) -> None:
         """Put back an entry from before a restart, with the uses that it had. With none it was in L2."""

@@ -57,7 +57,7 @@ def discharge(memory: Open) -> None:
 def forget_parent() -> None:
     """Start afresh in a forked child."""
     _open.clear()
-    Writer.process_is_ending = False
+    Runtime.process_is_ending = False
 
 
 def _watch_multiprocessing(_: object = None) -> None:
@@ -76,7 +76,7 @@ def watch_signals() -> None:
 def _on_sigterm(number: int, _frame: object) -> None:
     if signal.getsignal(number) is not _on_sigterm:  # a later handler passes the signal on, and decides what follows
         return
-    Writer.process_is_ending = True
+    Runtime.process_is_ending = True
     for memory in list(_open):
         if native.is_held_here(memory.runtime.lock):
             native.start_thread("tieredmem-exit", partial(_signal_again, number, memory.runtime))
@@ -95,7 +95,7 @@ def _signal_again(number: int, runtime: Runtime) -> None:
 
 
 def _close_all(**_: Any) -> None:
-    Writer.process_is_ending = True
+    Runtime.process_is_ending = True
     _finish_all(lambda memory: [memory.begin_closing(State.EXITING)], _AT_EXIT)
 
 

@@ -37,6 +37,8 @@ class State(enum.Enum):
 class Runtime:
     """Tells a call whether it may go ahead, and where work can run."""
 
+    process_is_ending = False  # so that no write may be left behind
+
     # The engine sets these, once it has made the parts.
     start: Callable[[], None]  # begins to open the store
     moved: Callable[[], None]  # hears of each change of state
@@ -119,9 +121,8 @@ class Runtime:
 
     def visit(self) -> Visit | None:
         """Return the visit of the loop that this thread is running, if it is running one."""
-        try:
-            loop = get_running_loop()
-        except RuntimeError:
+        loop = thread_loop()
+        if loop is None:
             return None
         visit = self._last_visit
         if visit is None or visit.loop is not loop:

@@ -9,6 +9,7 @@ from ..errors import EncryptionKeyError
 __all__ = ["PLAIN", "KeyUse", "Ring", "pack_ring", "unpack_ring"]
 
 
+@lru_cache(16)  # each commit needs it
 def pack_ring(ring: Ring) -> bytes:
     return b"".join(ring)
 

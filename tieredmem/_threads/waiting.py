@@ -48,12 +48,9 @@ def task_loop() -> AbstractEventLoop | None:
     return None if _this_thread.blocking else get_running_loop()
 
 
-def thread_loop() -> AbstractEventLoop | None:
-    """Return the loop that this thread is running, even if the current call blocks it."""
-    try:
-        return get_running_loop()
-    except RuntimeError:
-        return None
+# Returns the loop that this thread is running, even if the current call blocks it. Unlike `get_running_loop`, it
+# raises nothing without one, which would take longer than a hit.
+thread_loop: Callable[[], AbstractEventLoop | None] = asyncio._get_running_loop  # noqa: SLF001  asyncio exports it
 
 
 def drive(call: Coroutine[Any, Any, T]) -> T:

@@ -45,8 +45,6 @@ class _Write:
 class Writer:
     """Every write call comes through here. Its methods accept at once if they can, and return what is to be awaited."""
 
-    process_is_ending = False  # so that no write may be left behind
-
     def __init__(
         self, runtime: Runtime, store: Store, cache: Cache, meter: Meter, interval: float, max_pending_bytes: int,
         catch_up: Callable[[], Awaitable[None]],
@@ -169,9 +167,9 @@ class Writer:
         """Note that the caller's loop has written, and tell whether it or the process is about to end."""
         visit = self._runtime.visit()
         if visit is None:
-            return self.process_is_ending
+            return Runtime.process_is_ending
         visit.wrote = True
-        return visit.ending or self.process_is_ending
+        return visit.ending or Runtime.process_is_ending
 
     @property
     def held_up(self) -> bool:

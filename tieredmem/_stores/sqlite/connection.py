@@ -36,9 +36,11 @@ class Whereabouts:
 
     def check(self) -> None:
         for suffix, known in self._files.items():
-            with suppress(FileNotFoundError, NotADirectoryError):
+            try:
                 if os.path.samestat(os.stat(self.path + suffix), known):
                     continue
+            except (FileNotFoundError, NotADirectoryError):
+                pass
             name = os.path.basename(self.path + suffix)
             raise StoreError(f"{name} was deleted, moved or replaced while in use; put it back, or restart the program")
 

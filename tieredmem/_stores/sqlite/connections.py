@@ -76,9 +76,10 @@ class Connections:
         """Return a connection on which the caller's own thread may read, if it may."""
         loop = task_loop()
         if loop is None:
-            return next((slot for slot in self._for_threads if not slot.in_use), None) or random.choice(
-                self._for_threads
-            )
+            for slot in self._for_threads:
+                if not slot.in_use:
+                    return slot
+            return random.choice(self._for_threads)
         return self._at_home if is_short and loop is self._home and not self._at_home.in_use else None
 
     def read_apart(self, job: Callable[..., T], *args: Any) -> Awaitable[T]:

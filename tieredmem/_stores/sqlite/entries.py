@@ -30,9 +30,11 @@ def put(db: sqlite3.Connection, ops: Sequence[Put]) -> dict[bytes, dict[str, Put
     full: list[Any] = []
     tagged: list[bytes] = []
     deleted: list[Any] = []
-    for path, keys in by_path.items():
+    for path in sorted(by_path):  # so that neighbours in the index are written together
+        keys = by_path[path]
         start = bytearray(path + b"\0")  # sqlite3 binds a bytearray directly, but first tries to adapt bytes
-        for key, op in keys.items():
+        for key in sorted(keys):
+            op = keys[key]
             address = start + key.encode("utf-8", "surrogatepass")
             if op.record is None:
                 deleted.append(address)

@@ -21,6 +21,7 @@ from .lock import WriteLock
 from .schema import APPLICATION_ID, FOOTPRINT, SCHEMA, TRIGGERS_AND_ERASURES
 
 _OLDEST_SQLITE = (3, 33, 0)  # for UPDATE FROM and sqlite_schema
+_WRITERS_CACHE_KIB = 8192  # so that a large commit does not spill its pages to the log, and write them twice
 
 
 def check_sqlite() -> None:
@@ -46,7 +47,7 @@ def connect_writer(path: str) -> WritingConnection:
         # FAST zeroes what costs no more writing. ON would put every freed page in the log, and still miss some copies.
         db.executescript(
             f"PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_BYTES // 2};"
-            "PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY"
+            f"PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -{_WRITERS_CACHE_KIB}"
         )
         if format_of(db) < FORMAT:
             with db.turn(), db.lock.pulsing():

@@ -1,15 +1,15 @@
 """The lock that every process holds around its write transactions and checkpoints.
 
 Before SQLite 3.51.3, a checkpoint that races another connection's commit can lose that commit. SQLite's own locks allow
-the two to overlap, and this one does not. It is a transaction on a second, empty database, which works wherever SQLite
-does and is released when its holder dies.
+the two to overlap, and this one does not. It is the operating system's lock on an empty file, which is released when
+its holder dies.
 
 A holder with long work keeps touching that file. Waiters therefore outlast any scrub, but not a holder that is stopped.
 """
 
 import os
 import random
-import sqlite3
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,8 +19,22 @@ from ...errors import StoreError
 
 _PULSE = 0.02  # seconds between touches: a waiter learns of a scrub before its commit counts as late
 
-# Closing any descriptor of a file drops all of the process's locks on it, so no thread may be connecting meanwhile.
-_creating = native.make_lock()
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+
+    def _unlock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+else:
+    import fcntl
+
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 class LockedError(StoreError):
@@ -34,14 +48,12 @@ class WriteLock:
         self._store = store
         self._path = store + "-lock"
         self.held_up = False  # it is waiting for long work that is alive. Read from other threads
-        self._connect()
+        self._open()
 
-    def _connect(self) -> None:
-        with _creating:
-            _create_like(self._path, self._store)
-            self._db = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
-        self._file = os.stat(self._path)
-        self._configured = False
+    def _open(self) -> None:
+        _create_like(self._path, self._store)
+        self._file = open(self._path, "r+b", buffering=0)  # noqa: SIM115  until `close`
+        self._identity = os.fstat(self._file.fileno())
 
     def acquire(self, patience: float, outlast: bool) -> bool:
         """Returns whether it had to wait. With `outlast`, `patience` counts from the holder's last sign of life."""
@@ -64,26 +76,21 @@ class WriteLock:
     def _look(self) -> os.stat_result:
         """People delete lock files. Everyone then moves to the new one."""
         with suppress(FileNotFoundError):
-            if os.path.samestat(file := os.stat(self._path), self._file):
+            if os.path.samestat(file := os.stat(self._path), self._identity):
                 return file
-        self._db.close()
-        self._connect()
-        return self._file
+        self._file.close()
+        self._open()
+        return self._identity
 
     def _try(self) -> bool:
         try:
-            if not self._configured:
-                self._db.execute("PRAGMA journal_mode = MEMORY").fetchall()
-                self._configured = True
-            self._db.execute("BEGIN IMMEDIATE")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                raise
+            _lock(self._file.fileno())
+        except (BlockingIOError, PermissionError):  # the second is Windows' word for it
             return False
         return True
 
     def release(self) -> None:
-        self._db.execute("ROLLBACK")
+        _unlock(self._file.fileno())
 
     @contextmanager
     def pulsing(self) -> Iterator[None]:
@@ -103,7 +110,7 @@ class WriteLock:
             done.release()
 
     def close(self) -> None:
-        self._db.close()
+        self._file.close()
 
 
 def _create_like(path: str, model: str) -> None:

@@ -17,6 +17,9 @@ _LAST = 2**63 - 1
 
 
 def read(db: sqlite3.Connection, addresses: Sequence[Address]) -> dict[Address, Record]:
+    if len(addresses) == 1:  # the usual case, inlined for speed
+        rows = db.execute(_READ_ONE, (bytearray(pack_address(*addresses[0])),)).fetchall()
+        return {addresses[0]: to_record(rows[0])} if rows else {}
     found: dict[Address, Record] = {}
     for start in range(0, len(addresses), MOST_READ):
         some = addresses[start : start + MOST_READ]

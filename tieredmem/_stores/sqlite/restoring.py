@@ -109,9 +109,6 @@ def _overwrite(source: sqlite3.Connection, store: str, progress: Progress) -> bo
             db.execute("PRAGMA journal_mode = DELETE").fetchall()  # a log cannot change the size of pages
         _copy(source, db, progress)
         _remove(store + "-shm")  # left by a crash; an exclusive connection neither uses nor removes it
-        with suppress(FileNotFoundError):
-            if os.path.getsize(store + "-lock"):  # a sound one is empty
-                _remove(store + "-lock")
     return True
 
 

@@ -151,13 +151,17 @@ class SQLiteStore:
     async def read(self, addresses: Sequence[Address]) -> dict[Address, Record]:
         connections = self._connections
         reader = connections.async_reader
-        if reader is not None and 0 < len(addresses) <= queries.MOST_READ and connections.reads_here(True) is None:
-            try:
-                if (rows := await reader.query(*queries.reading(addresses))) is not None:
-                    return queries.records_in(rows, addresses)
-            except Exception as error:
-                raise self._failure("read", error) from error
-        return await self._read(queries.read, addresses, is_short=True)
+        try:
+            if (slot := connections.reads_here(is_short=True)) is not None:
+                return slot.run(queries.read, addresses)
+            fits = 0 < len(addresses) <= queries.MOST_READ
+            if reader is not None and fits and (rows := await reader.query(*queries.reading(addresses))) is not None:
+                return queries.records_in(rows, addresses)
+            return await connections.read_apart(queries.read, addresses)
+        except ClosedError:
+            raise
+        except Exception as error:
+            raise self._failure("read", error) from error
 
     def scan(
         self, path: bytes, prefix: str, after: str | None, limit: int, values: bool
