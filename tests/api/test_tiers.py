@@ -1,6 +1,7 @@
 import gc
 import weakref
 from dataclasses import dataclass
+from random import Random
 
 import pytest
 
@@ -77,3 +78,56 @@ async def test_one_held_object_under_many_keys_takes_one_entry(make):
     gc.collect()
     assert len(list(mem._engine.tiers.l2)) == 1
     audit(mem)
+
+
+async def filled(make, in_l1, count):
+    mem = make(l1_entries=in_l1)
+    await mem.set_many({key: {"n": key} for key in range(count)}, durable=True)
+    return mem
+
+
+async def tier_of(mem, key):
+    before = hits_by_tier(mem)
+    await mem.get(key)
+    return 1 + [after - earlier for earlier, after in zip(before, hits_by_tier(mem), strict=True)].index(1)
+
+
+async def test_once_l1_is_full_it_takes_only_the_writes_that_are_important_or_were_asked_for(make):
+    mem = await filled(make, 50, 50)
+    assert await mem.get("asked for") is None
+    await mem.set("asked for", 1)
+    await mem.set("important", 1, importance=0.7)
+    await mem.set("ordinary", 1)
+    assert [await tier_of(mem, key) for key in ("asked for", "important", "ordinary", "ordinary")] == [1, 1, 2, 1]
+    audit(mem)
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("order", ["in turn", "at random"])
+async def test_reads_with_no_favourites_mostly_leave_l1_as_it_is_until_some_keys_are_read_again(make, order):
+    mem = await filled(make, 300, 2000)
+    keys = [*range(2000)] * 3 if order == "in turn" else Random(0).choices(range(2000), k=6000)
+    for key in keys[:2000]:
+        await mem.get(key)
+    before = mem.stats()
+    assert [await mem.get(key) for key in keys[2000:]] == [{"n": key} for key in keys[2000:]]
+    after = mem.stats()
+    assert after.l1_evictions - before.l1_evictions < (after.l2_hits - before.l2_hits) / 2
+
+    for key in [*range(1000, 1100)] * 3:
+        await mem.get(key)
+    assert [await tier_of(mem, key) for key in range(1000, 1100)].count(1) > 90
+    audit(mem)
+
+
+@pytest.mark.sqlite_only
+async def test_the_collector_has_no_object_to_walk_for_an_entry_of_l2(make):
+    mem = await filled(make, 10, 10)
+    gc.collect()
+    before = len(gc.get_objects())
+    await mem.set_many({key: {"n": key} for key in range(10, 5000)}, durable=True)
+    Rig.of(mem).commits.clear()
+    await mem.flush()
+    gc.collect()
+    assert mem.stats().l2_entries == 4990
+    assert len(gc.get_objects()) - before < 1000

@@ -32,6 +32,7 @@ from tests.integrations import bot_api
 from tests.integrations.test_aiogram import KEY
 from tests.integrations.traces import exported, in_files
 from tieredmem import EncodeError, StoreError
+from tieredmem.integrations import telegram as adapter
 from tieredmem.integrations._changes import same
 from tieredmem.integrations.aiogram import TieredStorage
 from tieredmem.integrations.telegram import TieredPersistence
@@ -460,3 +461,17 @@ async def test_a_change_of_zone_or_fold_alone_is_saved(start, change):
         await worker.put("user_data", {"at": value})
         await worker.save()
     assert repr(await (await start()).see("user_data")) == repr({"at": value})
+
+
+async def test_the_three_refreshes_of_an_update_share_a_poll_and_the_next_update_has_its_own(mem, monkeypatch):
+    polls, persistence = [], TieredPersistence(mem)
+    catch_up = adapter.catch_up
+    monkeypatch.setattr(adapter, "catch_up", lambda space: polls.append(1) or catch_up(space))
+    monkeypatch.setattr(adapter, "monotonic", lambda: 0.0)
+    for _ in range(2):
+        await persistence.refresh_bot_data({})
+        await persistence.refresh_chat_data(7, {})
+        await persistence.refresh_user_data(42, {})
+    assert len(polls) == 2
+    await persistence.refresh_user_data(42, {})
+    assert len(polls) == 3

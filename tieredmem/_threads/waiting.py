@@ -216,6 +216,11 @@ async def pause(seconds: float = 0.0) -> None:
         time.sleep(seconds)
 
 
+async def make_way() -> None:
+    """Sleep between the steps of long work on the memory's loop, which would otherwise keep the GIL from callers."""
+    await asyncio.sleep(0.001)
+
+
 async def offload(work: Callable[..., T], *args: Any) -> T:
     """Do blocking work without holding up a task's loop."""
     return work(*args) if _this_thread.blocking else await anyio.to_thread.run_sync(work, *args)

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping
+from contextvars import ContextVar
 from functools import partial
 from itertools import compress
-from typing import Any
+from time import monotonic
+from typing import Any, NamedTuple
 
 from .._api.namespace import Namespace
 from .._extras import needs_extra
@@ -24,6 +26,19 @@ _ConversationKey = tuple[int | str, ...]
 _CallbackData = tuple[list[tuple[str, float, dict[str, Any]]], dict[str, str]]
 
 _READ_TOGETHER = 256  # at start-up; reads that arrive together share a query
+
+
+class _Refresh(NamedTuple):
+    """The last that a task has made."""
+
+    persistence: object
+    step: int
+    at: float
+
+
+_REFRESHES = ("bot_data", "chat_data", "user_data")
+_STRAIGHT_AFTER = 0.001  # seconds
+_last_refresh: ContextVar[_Refresh | None] = ContextVar("tieredmem refresh", default=None)
 
 
 class TieredPersistence(BasePersistence[Any, Any, Any]):
@@ -202,12 +217,19 @@ class TieredPersistence(BasePersistence[Any, Any, Any]):
         return data
 
     async def _refresh(self, kind: str, owner: int | None, data: Any) -> None:
-        await catch_up(self._namespace)
+        await self._catch_up_once(_REFRESHES.index(kind))
         replica = self._replica(kind, owner)
         await replica.refresh(_fields(data))
         if owner not in self._unsaved:
             self._unsaved.add(owner)
             self._epochs[owner] = replica.epoch
+
+    async def _catch_up_once(self, step: int) -> None:
+        """An update's refreshes come in one order, one straight after the other, so the first polls for them all."""
+        last = _last_refresh.get()
+        if last is None or last.persistence is not self or last.step >= step or monotonic() > last.at + _STRAIGHT_AFTER:
+            await catch_up(self._namespace)
+        _last_refresh.set(_Refresh(self, step, monotonic()))
 
     async def _save(self, kind: str, owner: int | None, data: Any) -> object:
         self._unsaved.discard(owner)

@@ -4,13 +4,13 @@ That check reads a clock, which would add a fifth to a hit. So after a run of re
 a moment, and a hit only looks at a flag. A thread that does nothing else shuts it again, so nothing can hold that up.
 """
 
-import asyncio
 import time
 from queue import SimpleQueue
 from time import monotonic
 
 from ..._core.cache import Cache
 from ..._threads import native
+from ..._threads.waiting import make_way
 from ..feed import Feed
 from ..runtime import Alarm, Runtime
 from ..write.writer import Writer
@@ -106,5 +106,5 @@ class Gate:
             while self._tiers.purges:
                 with self._runtime.lock:
                     self._tiers.purge_some()
-                await asyncio.sleep(0)
+                await make_way()
             await self._purges.wait()

@@ -18,6 +18,7 @@ from ..._core.spaces import keys_in
 from ..._core.tiers import Tiers
 from ..._model import NEVER, Clear, Put, Record
 from ..._stores.protocol import Store
+from ..._threads.waiting import make_way
 from ...errors import ClosedError, DecodeError, StoreError
 from ..feed import Feed
 from ..read.fetcher import ROUND
@@ -96,7 +97,7 @@ class Warmer:
                 record = cache.make_record(data, _KEPT_FOR, _IMPORTANCE, (), False)
                 watch = cache.freshness.add(Watch(paths.WARM, key, Role.LOAD, ()))
                 self._writer.accept_guarded(Put(paths.WARM, key, record), watch)
-            await asyncio.sleep(0)
+            await make_way()
 
     def _rows(self) -> Iterator[Row | None]:
         tiers = self._cache.tiers
@@ -174,7 +175,7 @@ class Warmer:
         for path, key, depth in rows:
             if path.endswith(paths.LOGS):
                 await self._logs.prefetch(path, key, depth)
-        await asyncio.sleep(0)
+        await make_way()
 
 
 def _given_up(tiers: Tiers) -> int:
