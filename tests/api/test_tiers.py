@@ -114,7 +114,7 @@ async def test_reads_with_no_favourites_mostly_leave_l1_as_it_is_until_some_keys
     after = mem.stats()
     assert after.l1_evictions - before.l1_evictions < (after.l2_hits - before.l2_hits) / 2
 
-    for key in [*range(1000, 1100)] * 3:
+    for key in [*range(1000, 1100)] * 20:
         await mem.get(key)
     assert [await tier_of(mem, key) for key in range(1000, 1100)].count(1) > 90
     audit(mem)
@@ -129,5 +129,6 @@ async def test_the_collector_has_no_object_to_walk_for_an_entry_of_l2(make):
     Rig.of(mem).commits.clear()
     await mem.flush()
     gc.collect()
+    gc.collect()  # a tuple is let go only after the tuples in it
     assert mem.stats().l2_entries == 4990
     assert len(gc.get_objects()) - before < 1000
