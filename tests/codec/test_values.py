@@ -1,7 +1,7 @@
 import enum
 import tracemalloc
 import zoneinfo
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from datetime import UTC, datetime, time, timedelta, timezone
 from decimal import Decimal
 
@@ -86,7 +86,7 @@ class Text(str):
 
 @pytest.mark.parametrize(
     "value",
-    [object(), Colour.RED, Text("x"), OrderedDict(), defaultdict(list), memoryview(b"x"), 1j, msgpack.ExtType(1, b"")],
+    [object(), Colour.RED, Text("x"), defaultdict(lambda: 0), memoryview(b"x"), msgpack.ExtType(1, b"")],
 )
 @pytest.mark.parametrize("wrap", [lambda x: x, lambda x: {"a": [x]}, lambda x: (x,)])
 def test_what_would_come_back_as_another_type_is_refused(value, wrap):

@@ -12,6 +12,7 @@ from functools import lru_cache, partial
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from ..errors import DecodeError
+from .dumping import Dumper
 from .names import origin as origin_of
 
 Check = Callable[[Any], bool]
@@ -28,13 +29,10 @@ else:
 
 def checker(annotation: Any) -> Check | None:
     """None if anything fits."""
+    annotation = unaliased(annotation)
     origin, arguments = get_origin(annotation), get_args(annotation)
     if annotation is None:
         return checker(type(None))
-    if origin is Annotated:
-        return checker(arguments[0])
-    if isinstance(annotation, typing.NewType):
-        return checker(annotation.__supertype__)
     if origin is Literal:
         return lambda value: any(type(value) is type(each) and value == each for each in arguments)
     if origin in _UNIONS:
@@ -62,6 +60,8 @@ def _of_class(cls: Any) -> Check | None:
     if cls is Any or cls is object or not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
         return None
     accepted = (float, int) if cls is float else cls
+    if (generic := generic_of(cls)) is not None:  # a `Page(...)` that was given no parameters may stand for it
+        return lambda value: isinstance(value, cls) or type(value) is generic
     if cls.__module__ == "builtins":
         return lambda value: isinstance(value, accepted)
     # A file that is loaded twice defines its classes twice, and a value is rebuilt as the one registered last.
@@ -100,7 +100,9 @@ class Fields:
             annotations = annotations_of(cls)
             self.unresolved = {name: annotations.get(name, Any) for name in cls._fields}
         self.names = frozenset(self.unresolved)
+        self.dumper = Dumper(cls) if hasattr(cls, "model_construct") else None
         self._checks: tuple[tuple[str, Check], ...] = ()
+        self.hints: dict[str, Any] = {}  # the annotations that have been resolved
         self.classes: dict[str, tuple[type, ...]] = {}  # those that each field's annotation names
         self.all_classes: tuple[type, ...] = ()
         self.used = False
@@ -115,13 +117,12 @@ class Fields:
         scope = neighbours | vars(sys.modules.get(self._cls.__module__, types)) | vars(self._cls)
         scope = {name: value for name, value in scope.items() if name not in self.names}
         for name, annotation in list(self.unresolved.items()):
-            holder = types.SimpleNamespace(__annotations__={name: annotation})
             try:
-                hint = typing.get_type_hints(holder, {}, scope)[name]
-            except Exception:  # it is the user's code, and may name what only a type checker imports
+                hint = self.hints[name] = resolved(annotation, scope)
+            except Exception:  # it may name what only a type checker imports
                 continue
             self.unresolved.pop(name, None)
-            self.classes[name] = tuple(_classes_in(hint))
+            self.classes[name] = tuple(classes_in(hint))
             found += self.classes[name]
             if (fits := checker(hint)) is not None:
                 self._checks += ((name, fits),)
@@ -145,11 +146,44 @@ def _function_of(cls: type) -> tuple[str, str]:
     return cls.__module__, cls.__qualname__.rpartition(".")[0]
 
 
-def _classes_in(annotation: Any) -> Iterator[type]:
+def classes_in(annotation: Any) -> Iterator[type]:
+    """Yield the classes that an annotation names, but none from inside those."""
+    annotation = unaliased(annotation)
     cls = get_origin(annotation) or annotation
     if isinstance(cls, enum.Enum):  # in a Literal
         cls = type(cls)
     if isinstance(cls, type):
         yield cls
     for argument in get_args(annotation):
-        yield from _classes_in(argument)
+        yield from classes_in(argument)
+    if (generic := generic_of(cls)) is not None:
+        yield generic
+        for argument in cls.__pydantic_generic_metadata__["args"]:
+            yield from classes_in(argument)
+
+
+def generic_of(cls: Any) -> type | None:
+    """Return `Page` for pydantic's `Page[User]`, which is a class of its own."""
+    origin: type | None = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin")
+    return origin
+
+
+def unaliased(annotation: Any) -> Any:
+    """Return what a `NewType` or an `Annotated` stands for."""
+    while isinstance(annotation, typing.NewType) or get_origin(annotation) is Annotated:
+        annotation = getattr(annotation, "__supertype__", None) or get_args(annotation)[0]
+    return annotation
+
+
+def alternatives(annotation: Any) -> list[Any]:
+    """Return the members of a union, or else the annotation itself."""
+    annotation = unaliased(annotation)
+    if get_origin(annotation) in _UNIONS:
+        return [each for member in get_args(annotation) for each in alternatives(member)]
+    return [type(None) if annotation is None else annotation]
+
+
+def resolved(annotation: Any, scope: dict[str, Any]) -> Any:
+    """Evaluate the parts of an annotation that are text. It is the user's code, and may raise anything."""
+    holder = types.SimpleNamespace(__annotations__={"it": annotation})
+    return typing.get_type_hints(holder, {}, scope, include_extras=True)["it"]

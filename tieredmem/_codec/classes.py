@@ -6,15 +6,17 @@ class that the object can be. Where two remain, it is an error.
 """
 
 import enum
+import typing
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from .._threads import native
-from ..errors import DecodeError, EncodeError
-from . import names
-from .annotations import Fields, has_fields
-from .converters import Convert, converters
+from ..errors import DecodeError, EncodeError, LimitError
+from . import names, standard
+from .annotations import Fields, classes_in, generic_of, has_fields
+from .converters import Convert, converters, is_pydantic_text
 from .registration import Migrate, Registration, Unbuilt
 
 _changing = native.make_module_lock()  # a registration can begin in any thread's read or write
@@ -32,6 +34,10 @@ class Classes:
         self._by_short_name: dict[str, list[Registration]] = {}  # oldest first
         self._twinned: set[str] = set()  # names of several classes, from a file that ran twice or from a factory
         self._settled: dict[str, Registration] = {}
+        self._annotations: set[Any] = set()  # those whose classes are implied
+
+    def of(self, cls: type) -> Registration | None:
+        return self.by_type.get(cls) or standard.registration_of(cls)
 
     def register(
         self,
@@ -46,8 +52,8 @@ class Classes:
         """Register a class for the user. Returns whether a stored name may now mean something else."""
         default = names.default_name(cls)
         name = default if name is None else name
-        if type(name) is not str or not name:
-            raise ValueError("a class's name must be a non-empty str")
+        if type(name) is not str or not name or name in standard.BY_NAME:
+            raise ValueError("a class's name must be a non-empty str, and not that of a built-in value")
         if type(version) is not int or not 1 <= version < 2**31:
             raise ValueError("a class's version must be a positive int")
         if automatic := encode is None and decode is None:
@@ -69,7 +75,7 @@ class Classes:
 
     def imply(self, cls: type) -> None:
         """Register a class that needs no converters of the user's, unless the user has registered it or its twin."""
-        if cls in self.by_type or not (issubclass(cls, enum.Enum) or has_fields(cls)):
+        if self.of(cls) or not (issubclass(cls, enum.Enum) or has_fields(cls) or is_pydantic_text(cls)):
             return
         name = names.default_name(cls)
         if any(other.default_name == name and not other.implied for other in self._namesakes(name)):
@@ -77,7 +83,28 @@ class Classes:
         with suppress(TypeError):  # it cannot be stored whole, which `set` says if it meets one
             encode, decode = converters(cls)
             fields = Fields(cls) if has_fields(cls) else None
-            self._add(Registration(cls, name, name, 1, encode, decode, None, fields is None, True, fields, True))
+            known = Registration(
+                cls, name, name, 1, encode, decode, None, issubclass(cls, enum.Enum), True, fields, True
+            )
+            if (generic := self.by_type.get(generic_of(cls) or cls)) is not None:
+                known = replace(known, version=generic.version, migrate=generic.migrate, immutable=generic.immutable)
+            self._add(known)
+
+    def imply_all(self, annotation: Any) -> None:
+        """`imply` the classes that an annotation names, and those in the items of a `TypedDict`."""
+        for cls in classes_in(annotation):
+            if cls not in self._annotations and typing.is_typeddict(cls):
+                self._annotations.add(cls)
+                with suppress(Exception):  # it may name what only a type checker imports
+                    for hint in typing.get_type_hints(cls).values():
+                        self.imply_all(hint)
+            self.imply(cls)
+
+    def expect(self, annotation: Any) -> None:
+        """`imply_all`, for an annotation that is given again and again."""
+        if annotation not in self._annotations:
+            self.imply_all(annotation)
+            self._annotations.add(annotation)
 
     def _add(self, known: Registration) -> None:
         def is_replaced(other: Registration) -> bool:
@@ -98,7 +125,7 @@ class Classes:
     def _imply_annotated(self, known: Registration) -> None:
         if known.fields is not None and known.fields.unresolved:
             for cls in known.fields.resolve(list(self.by_type)):
-                self.imply(cls)
+                self.imply_all(cls)
 
     def _use(self, known: Registration) -> None:
         """Read the annotations once more, since they may name a class that was defined after the registration."""
@@ -110,19 +137,25 @@ class Classes:
     def _namesakes(self, name: str) -> list[Registration]:
         return self._by_short_name.get(names.short_name(name), [])
 
-    def take_apart(self, value: Any, annotated: Sequence[type]) -> tuple[Unbuilt, tuple[type, ...]]:
-        """Return an object's stored form, and the classes that its annotations name.
+    def take_apart(self, value: Any, annotated: Sequence[type], implying: bool) -> tuple[Unbuilt, Fields | None]:
+        """Return an object's stored form, and its class's fields.
 
-        `annotated` are those of the object that holds it.
+        `annotated` are the classes that the annotations of the object that holds it name. With `implying`, a class
+        that needs no converters need not be registered.
         """
         kind = type(value)
-        known = self.by_type.get(kind)
+        if kind not in self.by_type and (implying or generic_of(kind) in self.by_type):
+            self.imply(kind)
+        known = self.of(kind)
         if known is None:
             raise EncodeError(f"cannot store a {kind.__module__}.{kind.__qualname__}; register its class first")
         try:
             state = known.encode(value)
         except Exception as error:
-            cause = error if known.automatic and type(error) is EncodeError else f"it raised {type(error).__name__}"
+            is_ours = known.automatic or known.implied
+            if is_ours and type(error) is LimitError:
+                raise
+            cause = error if is_ours and type(error) is EncodeError else f"it raised {type(error).__name__}"
             raise EncodeError(f"cannot encode a {kind.__qualname__}: {cause}") from error
         fields = known.fields
         if fields is None:
@@ -132,7 +165,7 @@ class Classes:
             stored = Unbuilt(known.name, fields.misfit(state) is None, known.version, state)
         if known.name in self._twinned and kind not in annotated:
             self._check_comes_back(stored, kind)
-        return stored, () if fields is None else (kind, *fields.all_classes)
+        return stored, fields
 
     def _check_comes_back(self, stored: Unbuilt, kind: type) -> None:
         with suppress(UnsettledError):
@@ -143,7 +176,7 @@ class Classes:
 
     def settled(self, name: str) -> Registration:
         """Return the one class that answers to a name. Raises UnsettledError if that takes more than the name."""
-        if (known := self._settled.get(name)) is None:
+        if (known := self._settled.get(name) or standard.BY_NAME.get(name)) is None:
             with _changing:
                 found = self._answering_to(name)
                 if len(found) != 1 or found[0].name in self._twinned:
@@ -155,6 +188,11 @@ class Classes:
         while unused := [each for each in list(self.by_type.values()) if each.fields and not each.fields.used]:
             for known in unused:
                 self._use(known)
+        if "[" in name:  # pydantic has made a class of that name if this program has ever spelled it out
+            for generic in list(self._namesakes(name.partition("[")[0])):
+                for cls in type.__subclasses__(generic.cls):
+                    if generic_of(cls) is generic.cls and names.default_name(cls) == name:
+                        self.imply(cls)
         return [
             known
             for known in self._namesakes(name)
@@ -172,7 +210,7 @@ class Classes:
             return value
         known = self._find(value, annotated)
         if known.fields is None or type(value.state) is not dict:
-            state = self.rebuild(value.state)
+            state = self.rebuild(value.state, annotated if known.name in standard.BY_NAME else ())
         else:
             state, foreign = dict(value.state), known.foreign_fields(value.state)
             for field, item in value.state.items():
@@ -185,6 +223,8 @@ class Classes:
 
     def _find(self, stored: Unbuilt, annotated: Sequence[type]) -> Registration:
         name = stored.name
+        if name in standard.BY_NAME:
+            return standard.BY_NAME[name]
         answering = self._answering_to(name)
         # An annotation may name a twin that a later one has replaced in the lists.
         expected = [self.by_type[cls] for cls in dict.fromkeys(annotated) if cls in self.by_type]

@@ -14,6 +14,7 @@ from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any
 
 from ..errors import EncodeError
+from .dumping import DUMPED
 
 Convert = Callable[[Any], Any]
 
@@ -30,6 +31,9 @@ def converters(cls: Any) -> tuple[Convert, Convert]:
         return (lambda member: member.value), cls
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return _named_tuple_converters(cls)
+    if is_pydantic_text(cls):
+        read = getattr(cls, "get_secret_value", str)
+        return (lambda value: {"value": read(value)}), (lambda state: cls(state["value"]))
     if not (dataclasses.is_dataclass(cls) or hasattr(cls, "model_construct")):
         cause = "is not an enum, dataclass, named tuple or pydantic model"
     elif native := [base for base in cls.__mro__[:-1] if isinstance(vars(base).get("__new__"), BuiltinFunctionType)]:
@@ -37,6 +41,12 @@ def converters(cls: Any) -> tuple[Convert, Convert]:
     else:
         return _dataclass_converters(cls) if dataclasses.is_dataclass(cls) else _pydantic_converters(cls)
     raise TypeError(f"{cls.__qualname__} {cause}; pass encode= and decode=")
+
+
+def is_pydantic_text(cls: type) -> bool:
+    """Tell whether it is one of pydantic's own secrets or URLs."""
+    is_its_own = cls.__module__.partition(".")[0] in ("pydantic", "pydantic_core")
+    return is_its_own and (hasattr(cls, "get_secret_value") or hasattr(cls, "unicode_string"))
 
 
 def lives_in_dict(cls: Any) -> bool:
@@ -152,7 +162,7 @@ def _pydantic_converters(cls: Any) -> tuple[Convert, Convert]:
         held, extra = vars(model), model.model_extra or {}
         if missing := cls.model_fields.keys() - held.keys():
             raise EncodeError(f"its field {min(missing)!r} has no value")
-        if not extra.keys().isdisjoint((*cls.model_fields, _UNSET, _ATTRIBUTES, _OTHERS)):
+        if not extra.keys().isdisjoint((*cls.model_fields, _UNSET, _ATTRIBUTES, _OTHERS, DUMPED)):
             raise EncodeError("one of its extra fields has the name of a declared field, or a reserved one")
         state = {name: held[name] for name in cls.model_fields} | extra
         if unset := sorted(state.keys() - model.model_fields_set):

@@ -10,7 +10,9 @@ from typing import Any
 from msgpack import ExtType
 
 from ..errors import EncodeError
+from . import standard
 from .classes import Classes
+from .dumping import DUMPED, UNDUMPABLE, Dumper
 from .kinds import COLLECTIONS, LEAVES, SCALARS, Kind
 from .limits import LARGE, MAX_BYTES, MAX_DEPTH, too_deep, too_large
 from .registration import Unbuilt
@@ -22,8 +24,10 @@ _MARK_BYTES = 3
 class Flattener:
     """Flattens one value, and counts at least the bytes that it will take."""
 
-    def __init__(self, classes: Classes) -> None:
+    def __init__(self, classes: Classes, implying: bool) -> None:
+        """With `implying`, the classes that need no converters are registered as they are met."""
         self._classes = classes
+        self._implying = implying
         self._size = 0
         self._annotated: tuple[type, ...] = ()  # the classes that the enclosing object's annotations name
         # By a part's id and depth: the part, which is kept so that no other gets its id; its tree; and its size.
@@ -64,14 +68,18 @@ class Flattener:
         return tree
 
     def _flatten_object(self, value: Any, depth: int) -> list[Any]:
-        enclosing = self._annotated
+        enclosing, fields = self._annotated, None
         stored: Unbuilt = value
         if type(value) is not Unbuilt:
-            stored, self._annotated = self._classes.take_apart(value, enclosing)
+            stored, fields = self._classes.take_apart(value, enclosing, self._implying)
+            if stored.name not in standard.BY_NAME:
+                self._annotated = () if fields is None else (type(value), *fields.all_classes)
         self._size += len(stored.name)
         try:
-            # An object and the dict of its fields are one level, as its author sees it.
-            state = self.flatten(stored.state, depth + (type(stored.state) is not dict))
+            if fields is not None and fields.dumper is not None:
+                state = self._flatten_model(stored.state, depth, fields.dumper)
+            else:  # an object and the dict of its fields are one level, as its author sees it
+                state = self.flatten(stored.state, depth + (type(stored.state) is not dict))
         except EncodeError as error:
             if enclosing or not self._annotated:
                 raise
@@ -80,6 +88,23 @@ class Flattener:
         self._annotated = enclosing
         tree = [_MARKS[Kind.CHECKED if stored.checked else Kind.OBJECT], stored.name, stored.version, state]
         return tree if stored.member is None else [*tree, stored.member]
+
+    def _flatten_model(self, state: dict[str, Any], depth: int, dumper: Dumper) -> Any:
+        """Flatten a pydantic model's fields, and have pydantic dump those that cannot be."""
+        annotated, trees, dumped = self._annotated, {}, []
+        for name, item in state.items():
+            self._size += len(name) + 1
+            try:
+                trees[name] = self.flatten(item, depth + 1)
+            except EncodeError:
+                self._annotated = annotated
+                if (text := dumper.dump(name, item)) is UNDUMPABLE:
+                    raise
+                trees[name] = self.flatten(text, depth + 1)
+                dumped.append(name)
+        if dumped:
+            trees[DUMPED] = [*state.get(DUMPED, ()), *dumped]
+        return trees
 
 
 class _Pairs(dict[Any, Any]):

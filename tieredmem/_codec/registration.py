@@ -11,6 +11,7 @@ from typing import Any
 from ..errors import DecodeError
 from .annotations import Fields
 from .converters import Convert
+from .dumping import DUMPED
 
 Migrate = Callable[[Any, int], Any]
 
@@ -56,6 +57,11 @@ class Registration:
         return frozenset(self.cls.__members__ if self.is_enum else self.fields.names if self.fields else ())
 
     def build(self, checked: bool, version: int, state: Any, member: str | None = None) -> Any:
+        if self.fields is not None and self.fields.dumper is not None and DUMPED in state:
+            try:
+                self.fields.dumper.restore(state)
+            except Exception as error:
+                raise self._misfit(error) from None  # pydantic's errors quote the value
         if version != self.version:
             self._check_version(version)
         elif member is not None and self.is_enum:
@@ -72,7 +78,11 @@ class Registration:
                 state = self.migrate(state, version)
             return self.decode(state)
         except Exception as error:
-            raise DecodeError(f"a stored {self.name!r} does not fit its class ({type(error).__name__})") from error
+            raise self._misfit(error) from error
+
+    def _misfit(self, error: Exception) -> DecodeError:
+        cause = error if self.implied and type(error) is DecodeError else type(error).__name__
+        return DecodeError(f"a stored {self.name!r} does not fit its class ({cause})")
 
     def has_room_for(self, stored: Unbuilt) -> bool:
         """Tell whether the class has the very member, or all the fields, of a stored object."""

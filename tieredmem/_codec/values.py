@@ -41,7 +41,8 @@ class Codec:
     def __init__(self) -> None:
         self.classes = Classes()
 
-    def encode(self, value: Any) -> bytes:
+    def encode(self, value: Any, implying: bool = False) -> bytes:
+        """With `implying`, the classes in it that need no converters are registered."""
         try:
             kind = type(value)
             if kind is dict or kind is list:
@@ -55,7 +56,7 @@ class Codec:
         except (NotPlain, TypeError, OverflowError, UnicodeEncodeError):
             data = b""
         if not data:
-            data = _RICH + packb(Flattener(self.classes).flatten(value, 0), unicode_errors="surrogatepass")
+            data = _RICH + packb(Flattener(self.classes, implying).flatten(value, 0), unicode_errors="surrogatepass")
         if len(data) > _PACKER_KEEPS:
             _packers.pack = Packer(strict_types=True).pack
             if len(data) > MAX_BYTES:
@@ -101,7 +102,7 @@ class Codec:
             parts = value
         elif promised and kind is dict:
             parts = (*value, *value.values())
-        elif (known := self.classes.by_type.get(kind)) is not None and (promised or known.immutable):
+        elif (known := self.classes.of(kind)) is not None and (promised or known.immutable):
             parts, promised = (known.encode(value),), True
         else:
             return None
