@@ -40,6 +40,7 @@ CASES = (
     "transfer",
     "frameworks",
     "langgraph",
+    "django_cache",
     "server_mix",
     "server_costs",
     "server_feed",

@@ -244,6 +244,15 @@ async def langchain(store):
             assert (await model.ainvoke("hi")).content == "first"
 
 
+async def django(store):
+    from tieredmem.integrations.django import TieredCache
+
+    cache = TieredCache(store, {})
+    await cache.aset("answer", {"n": 1})
+    assert (cache.get("answer"), await cache.aadd("count", 1), cache.incr("count")) == ({"n": 1}, True, 2)
+    await cache.memory.close()
+
+
 def main(extra, store):
     installed = {name: version(name) for name in bounds.of(extra)}
     if sys.version_info[:2] == (3, 11):  # the oldest releases may have no wheels for a later Python

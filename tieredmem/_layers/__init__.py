@@ -2,7 +2,7 @@
 
 from .._core.index import Row
 from .._engine.services.jobs import Erased
-from .bridge import blocking, blocking_on_loop, catch_up, checked, imply_enums
+from .bridge import blocking, blocking_on_loop, catch_up, checked, commit, imply_enums
 from .record_set import RecordSet
 from .workspace import Edit, Fence, Stored, Tail, Workspace
 
@@ -19,5 +19,6 @@ __all__ = [
     "blocking_on_loop",
     "catch_up",
     "checked",
+    "commit",
     "imply_enums",
 ]

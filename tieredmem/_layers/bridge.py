@@ -39,6 +39,11 @@ async def catch_up(namespace: Namespace) -> None:
     await engine.feed.catch_up(REACHABLE if paths.spans_partitions(path) else path)
 
 
+async def commit(namespace: Namespace) -> None:
+    """Let other workers see what is queued, without a sync. If the store fails, it stays queued."""
+    await scope_of(namespace).engine.writer.commit_quietly()
+
+
 def blocking(namespace: Namespace, call: Callable[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs) -> T:
     """Drive `call` on this thread. It may await only the memory."""
     return scope_of(namespace).engine.runtime.block(call(*args, **kwargs))
