@@ -30,7 +30,7 @@ lowest: $(VENV)/.with-lowest
 	$(BIN)/python -m tests.lowest $(ARGS)
 
 # The core's tests, on SQLite alone. Two files also use `recall`, whose PyStemmer has no wheel for Python 3.15 yet.
-CORE_TESTS := tests/api tests/codec tests/core tests/engine tests/identity tests/stores tests/processes/test_exit.py tests/processes/test_fork.py
+CORE_TESTS := tests/api tests/caching tests/codec tests/core tests/engine tests/identity tests/stores tests/processes/test_exit.py tests/processes/test_fork.py
 WITH_RECALL := tests/stores/test_contract.py tests/stores/test_encryption.py
 ON_SQLITE := -m pytest $(PARALLEL) -m 'not heavy'
 

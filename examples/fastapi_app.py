@@ -15,8 +15,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Body, Depends, FastAPI, HTTPException, Response
+from fastapi import Body, Depends, FastAPI, HTTPException, Request, Response
+from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest, multiprocess
+from pydantic import BaseModel, HttpUrl
 
 from tieredmem import Namespace, TieredMemory
 
@@ -40,33 +42,46 @@ async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
 app = FastAPI(lifespan=lifespan)
 
 
-@mem.register
-@dataclass
-class Plan:
+class Plan(BaseModel):
     name: str
+    terms: HttpUrl
     checked_at: float
 
 
-async def ask_billing(user_id: int) -> Plan:
-    """Stands in for the upstream. It is down while there is a file called `billing-is-down`."""
-    await asyncio.sleep(0.3)
-    if os.path.exists("billing-is-down"):
-        raise ConnectionError("billing is down")
-    return Plan("premium" if user_id % 2 else "free", time.time())
+class Billing:
+    """Stands in for the upstream's client. It is down while there is a file called `billing-is-down`."""
+
+    def __init__(self) -> None:
+        self.is_open = True
+
+    async def plan(self, user_id: int) -> Plan:
+        await asyncio.sleep(0.3)
+        if not self.is_open or os.path.exists("billing-is-down"):
+            raise ConnectionError("billing is down")
+        name = "premium" if user_id % 2 else "free"
+        return Plan(name=name, terms=HttpUrl(f"https://example.com/terms/{name}"), checked_at=time.time())
 
 
-@mem.cached(
-    ttl=600,
-    jitter=0.1,  # plans that were loaded together do not expire together
-    refresh_at=0.8,  # an active user never waits for billing
-    stale_ttl=86_400,  # and gets the last answer while billing is down
-    timeout=5,
-    lock=True,  # one call for all workers
-    on_store_error="load",
-    namespace=lambda user_id: ("user", user_id),  # so that erasing the user covers it
-)
-async def plan_of(user_id: int) -> Plan:
-    return await ask_billing(user_id)
+async def billing_client() -> AsyncIterator[Billing]:
+    """Each request has a client of its own, which is closed afterwards."""
+    client = Billing()
+    try:
+        yield client
+    finally:
+        client.is_open = False
+
+
+@dataclass
+class Assistant:
+    """Stands in for a model. It is a dataclass, so its fields are part of each key."""
+
+    opening: str
+
+    @mem.cached(ttl=3600, namespace=lambda self, user_id, question: ("user", user_id))
+    async def answer(self, user_id: int, question: str) -> AsyncIterator[str]:
+        for word in f"{self.opening} {question}".split():
+            await asyncio.sleep(0.05)
+            yield word + " "
 
 
 @mem.cached(ttl=3600, namespace=lambda user_id, texts: ("user", user_id))
@@ -82,12 +97,30 @@ async def within_limit(user_id: int) -> Namespace:
     return user
 
 
+@app.exception_handler(ConnectionError)
+@app.exception_handler(TimeoutError)
+async def billing_is_down(_request: Request, _error: Exception) -> Response:
+    return Response("billing is not answering", 503)
+
+
 @app.get("/users/{user_id}/plan")
-async def plan(user_id: int) -> Plan:
-    try:
-        return await plan_of(user_id)
-    except (ConnectionError, TimeoutError):
-        raise HTTPException(503, "billing is not answering") from None
+@mem.cached(
+    ttl=600,
+    jitter=0.1,  # plans that were loaded together do not expire together
+    stale_ttl=86_400,  # the last answer is served while billing is down
+    timeout=5,
+    lock=True,  # one call for all workers
+    on_store_error="load",
+    ignore=["billing"],  # the result does not depend on which client asks
+    namespace=lambda user_id, billing: ("user", user_id),  # so that erasing the user covers it
+)
+async def plan(user_id: int, billing: Annotated[Billing, Depends(billing_client)]) -> Plan:
+    return await billing.plan(user_id)
+
+
+@app.get("/users/{user_id}/answer")
+async def answer(user_id: int, question: str) -> StreamingResponse:
+    return StreamingResponse(Assistant("You asked:").answer(user_id, question), media_type="text/plain")
 
 
 @app.post("/users/{user_id}/messages", status_code=204)

@@ -30,7 +30,7 @@ HEAVY_PACKAGES = {
     *("agents", "aiogram", "discord", "langchain_core", "langgraph", "pydantic_ai", "telegram"),
     *("aiohttp", "fastapi", "sqlmodel", "starlette", "uvicorn"),
     *("asgiref", "celery", "django", "gevent", "gunicorn", "ipykernel", "jupyter_client"),
-    *("grafana_foundation_sdk", "matplotlib", "theine", "uv"),
+    *("grafana_foundation_sdk", "matplotlib", "pyright", "theine", "uv"),
 }
 _ADVICE = (
     "is out of reach of `make test`: mark the test `pytest.mark.heavy` (see tests/light.py), or run `make test-all`"

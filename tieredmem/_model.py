@@ -20,6 +20,7 @@ FORMAT = 3  # of every store, and of exports
 NEVER = float("inf")
 DAMAGED = b""  # stands in for a value whose checksum failed; no value encodes to it
 ANYONE = b""  # the maker of a value that the user wrote, which any cached function with its key may serve
+FUNCTION_TAG = "@cached "  # starts the tag that all the results of one cached function share
 
 Address = tuple[bytes, str]  # a namespace's path, and a key or a log's name in it
 Position = Any  # in the feed. Only the store knows what it means

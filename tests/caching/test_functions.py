@@ -5,10 +5,8 @@ import gc
 import inspect
 import itertools
 import sys
-import textwrap
 from dataclasses import dataclass
 
-import mypy.api
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
@@ -107,46 +105,6 @@ async def test_frameworks_see_the_function_that_was_decorated(mem):
     cached = mem.cached()(handler)
     assert inspect.iscoroutinefunction(cached)
     assert (cached.__name__, inspect.signature(cached)) == ("handler", inspect.signature(handler))
-
-
-def test_type_checkers_keep_the_signature():
-    program = """
-        from typing import assert_type
-        from tieredmem import TieredMemory
-        mem = TieredMemory(":memory:")
-
-        @mem.cached(ttl=1)
-        async def name(user: int) -> str: return ""
-
-        class Shop:
-            @mem.cached()
-            async def price(self, item: str) -> float: return 0
-
-        @mem.cached
-        def parse(text: str) -> int: return 0
-
-        @mem.cached
-        async def bare(text: str) -> bytes: return b""
-
-        assert_type(parse("a"), int)
-        assert_type(mem.sync.namespace("user", 1).get("k", type=Shop), Shop | None)
-        assert_type(mem.sync.get_or_set("k", lambda: 1, ttl=1), int)
-        assert_type(mem.sync.rate_limit("k", 1, per=1).retry_after, float)
-        mem.sync.set("k", 1, tll=1)  # type: ignore[call-arg]
-
-        async def main() -> None:
-            assert_type(await bare("a"), bytes)
-            assert_type(await mem.get("k", type=Shop), Shop | None)
-            assert_type(await mem.get("k", 0, type=str), str | int)
-            assert_type(await name(1), str)
-            assert_type(await Shop().price("tea"), float)
-            await Shop().price.invalidate("tea")
-            await name("wrong")  # type: ignore[arg-type]
-            await name.invalidate()  # type: ignore[call-arg]
-            await Shop().price(1)  # type: ignore[arg-type]
-    """
-    report, _, status = mypy.api.run(["--strict", "--config-file=", "-c", textwrap.dedent(program)])
-    assert status == 0, report
 
 
 async def test_arguments_are_bound_through_another_decorator(mem):

@@ -17,7 +17,7 @@ with warnings.catch_warnings():
 
     from examples import discord_bot
 
-FRAMEWORKS = {"aiogram": "aiogram", "telegram": "telegram", "openai_agents": "agents"}
+FRAMEWORKS = {"aiogram": "aiogram", "telegram": "telegram", "openai_agents": "agents", "django": "django"}
 UVICORN = """
     import uvicorn
 
@@ -56,6 +56,7 @@ def test_fastapi_workers_share_a_history_a_limit_and_metrics_across_a_restart(tm
             assert refused.status_code == 429 and 0 < int(refused.headers["Retry-After"]) <= 180
             plan = request("GET", "1/plan").json()
             assert [request("GET", "1/plan").json() for _ in range(6)] == [plan] * 6
+            assert [request("GET", "1/answer?question=Why").text for _ in range(3)] == ["You asked: Why "] * 3
             eventually(lambda: sample(fetch(port), "budget_bytes", cache="default", tier="l1"), 2 * 64 * 2**20)
         with Script(UVICORN, "1", cwd=tmp_path) as server:
             port = port_once_started(server, 1)

@@ -159,7 +159,7 @@ class SyncNamespace(Blocking):
         """As `Namespace.get_or_set`, with a plain loader."""
         _check_plain(loader)
         engine, checked, tags = self._engine, checked_options(self._async, "get_or_set", options), checks.tags(tags)
-        if checked.margin or (value := self._hit(key)) is MISS:
+        if checked.margin or engine.bypass.blocks or (value := self._hit(key)) is MISS:
             text, request = checks.key(key), LoadRequest(checked, loader, tags, plain=True)
             value = engine.runtime.block(engine.loads.get(self._path, (text,), request))[text]
         return value  # type: ignore[no-any-return]

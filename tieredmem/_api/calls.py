@@ -1,5 +1,7 @@
 """The calls of a namespace that have a blocking form, and `cached`. Each checks its arguments and calls the engine."""
 
+# mypy: disable-error-code="overload-overlap"
+
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import copy_context
 from functools import partial
@@ -17,17 +19,24 @@ from .._core.atomics import Snapshot
 from .._core.tiers import MISS
 from .._engine.engine import Engine
 from .._engine.services.loads import LoadRequest
-from .._model import NEVER, Clear, Invalidate, Op, Put, Record, Touch, versions
+from .._model import FUNCTION_TAG, NEVER, Clear, Invalidate, Op, Put, Record, Touch, versions
 from ..errors import DecodeError
 from . import epochs, rates
-from .caching.cached import make_cached
+from .caching.decorating import make_cached
 from .caching.naming import KeyOption, NamespaceOption, NamingOptions, TagsOption
-from .caching.typed import CachedFunction, CachedPlainFunction, Decorator
+from .caching.serializing import Serializer
+from .caching.typed import (
+    CachedFunction,
+    CachedPlainFunction,
+    CachedStream,
+    Decorator,
+)
 from .entry import Entry
 from .handle import Handle
 from .load_options import LoadExpiry, OnStoreError, Options, load_options
 from .loading import checked_options, load_many
 from .rates import RateLimit
+from .tags import invalidate_below
 
 D = TypeVar("D")
 K = TypeVar("K", bound=Key)
@@ -75,7 +84,7 @@ class Calls(Handle):
             key: Text, an int or a UUID, of up to 1,024 bytes. An int or a UUID stands for its text.
             default: What to return if there is no value.
             type: A class, or a form such as `list[str]`, that the value must have. Type checkers then know the result.
-                Of a `TypedDict`, only the required keys are checked.
+                Of a `TypedDict`, only the required keys are checked. It also registers the classes that it names.
 
         Returns:
             The value, or `default` if the key is absent or has expired.
@@ -99,7 +108,10 @@ class Calls(Handle):
                     if type is None:
                         return decode(payload)  # type: ignore[misc]
                     return expect(type)(payload if decode is None else decode(payload))
-        checked = None if type is None else expect(type)
+        checked = None
+        if type is not None:
+            checked = expect(type)
+            self._engine.codec.classes.expect(type)
         if _type(key) is not str or not 0 < len(key) <= checks.SHORT_KEY:
             key = checks.key(key)
         value = self._engine.keys.hit_l2(self._path, key)
@@ -168,7 +180,8 @@ class Calls(Handle):
         if record is None or value is MISS:
             return None
         expires_at = None if record.expires == NEVER else record.expires
-        return Entry(value, record.version, expires_at, record.importance, record.tags)
+        tags = tuple(tag for tag in record.tags if not (record.maker and tag.startswith(FUNCTION_TAG)))
+        return Entry(value, record.version, expires_at, record.importance, tags)
 
     async def set(
         self,
@@ -300,12 +313,7 @@ class Calls(Handle):
         tag, durable = checks.key(tag, "tag"), self._is_durable(durable)
         if not recursive:
             return await self._write("invalidate", (Invalidate(self._path, tag),), durable)
-        # The notice keeps loads that are under way from being stored, and its commit puts our own entries in the store.
-        notice = Invalidate(self._path + paths.BELOW, tag)
-        committed = self._writable().writer.write_all((Invalidate(self._path, tag), notice), False, commit=True)
-        await self._finish("invalidate", committed, False)
-        async for found in self._engine.scans.tagged(self._path, tag):
-            await self._write("invalidate", [Invalidate(path, tag) for path in found], False)
+        await invalidate_below(self._writable(), self._path, tag)
         await self._write("invalidate", (), durable)
 
     async def keys(self, prefix: Key = "") -> AsyncIterator[str]:
@@ -703,8 +711,10 @@ class Calls(Handle):
                 durable,
             )  # fmt: skip
         entry = self._entries.get(key if type(key) is str else checks.key(key))
-        if entry is not None and (
-            options is None or not options.margin or options.is_young(entry, self._tiers.clock())
+        if (
+            entry is not None
+            and (options is None or not options.margin or options.is_young(entry, self._tiers.clock()))
+            and not (self._engine.bypass.blocks and self._engine.bypass.applies())
         ):
             try:
                 if (hit := self._tiers.hit(entry)) is not MISS:
@@ -745,7 +755,9 @@ class Calls(Handle):
         return await load_many(self, keys, loader, False, tags, options)
 
     @overload
-    def cached(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> CachedFunction[P, T]: ...  # type: ignore[overload-overlap]
+    def cached(self, function: Callable[P, AsyncIterator[T]], /) -> CachedStream[P, T]: ...
+    @overload
+    def cached(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> CachedFunction[P, T]: ...
     @overload
     def cached(self, function: Callable[P, T], /) -> CachedPlainFunction[P, T]: ...
     @overload
@@ -758,6 +770,7 @@ class Calls(Handle):
         namespace: NamespaceOption | None = None,
         ignore: Iterable[str] = (),
         version: str | int | None = None,
+        serializer: Serializer | None = None,
         **options: Unpack[Options],
     ) -> Decorator: ...
 
@@ -771,9 +784,10 @@ class Calls(Handle):
         namespace: NamespaceOption | None = None,
         ignore: Iterable[str] = (),
         version: str | int | None = None,
+        serializer: Serializer | None = None,
         **options: Unpack[Options],
     ) -> Any:
-        """Decorate a function or a method, async or plain, so that its calls go through `get_or_set`.
+        """Decorate a function, a method or an async generator, so that its calls go through `get_or_set`.
 
         It can stand bare, as `@mem.cached`, or take options by name.
 
@@ -787,16 +801,18 @@ class Calls(Handle):
             ignore: The names of arguments and closed-over variables that the result does not depend on.
             version: Stands in for the function's code, so that results survive edits until the version changes. By
                 default a result is served only to the code that made it.
+            serializer: An object with `dumps` and `loads`, such as `pickle`, for this function's results alone. Its
+                `loads` is given what the store holds, so with `pickle`, whoever can write to the store can run code.
             **options: Those of `get_or_set`.
 
         Returns:
-            A function with the same signature, and with `invalidate(*args, **kwargs)` and `stats()`. Given options, it
+            A function with the same signature, and with `invalidate`, `refresh`, `clear` and `stats`. Given options, it
             returns a decorator that makes one.
 
         Raises:
-            EncodeError: The function closes over something that cannot be part of a key. A call raises it for such an
-                argument.
-            TypeError: The function is a generator.
+            EncodeError: The function closes over something that cannot be part of a key, or its annotations show such
+                an argument, or a result that cannot be stored. A call raises it for what no annotation shows.
+            TypeError: The function is a plain generator.
             ValueError: An option is wrong, or a template or `ignore` names something that the function lacks.
         """
         checked = checked_options(self, "cached", options)
@@ -809,9 +825,10 @@ class Calls(Handle):
         ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
         if not all(isinstance(name, str) for name in ignored):
             raise TypeError("ignore takes a list of names")
-        named = NamingOptions(
-            key, tags, namespace, ignored, None if version is None else checks.key(version, "version")
-        )
+        if serializer is not None and not all(callable(getattr(serializer, name, None)) for name in ("dumps", "loads")):
+            raise TypeError("serializer must have the functions dumps and loads, as the pickle module does")
+        version = None if version is None else checks.key(version, "version")
+        named = NamingOptions(key, tags, namespace, ignored, version, serializer)
 
         def decorate(function: Callable[..., Any]) -> Any:
             if not (callable(function) or isinstance(function, classmethod)):

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Self, TypeVar, overload
 
 from prometheus_client import REGISTRY, CollectorRegistry
@@ -223,6 +224,18 @@ class TieredMemory(Namespace):
             raise ValueError("rekey needs a memory made with encryption_key=")
         await self.flush()
         return await rekey(self._engine, self._engine.cipher)
+
+    def bypass(self) -> AbstractContextManager[None]:
+        """Switch caching off for a `with` block, as for a test or a request that asks for no cache.
+
+        Inside it, cached functions and `get_or_set` call straight through, and neither read nor store anything. That
+        holds for the tasks that it starts too, until it ends. Other tasks and threads go on caching, and calls such as
+        `get` and `set` work as ever.
+
+        Returns:
+            The context manager.
+        """
+        return self._engine.bypass.block()
 
     def stats(self) -> Stats:
         """Read this instance's counts and sizes. It works with or without metrics, and from any thread.

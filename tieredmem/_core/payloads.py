@@ -12,14 +12,15 @@ from msgpack import unpackb
 from .._codec.copies import NotCopyable, copier
 from .._codec.kinds import SCALARS
 from .._codec.values import RICH, Codec
-from .._model import ANYONE, NEVER
+from .._model import ANYONE, FUNCTION_TAG, NEVER
 from ..errors import DecodeError
 from .entry import ENTRY_BYTES, NOT_READY, Entry, Extra
 from .held import EXPIRES, MAKER, STALE, TAGS, VERSION
 
 NO_VALUE: Final[Any] = object()
 
-_TAG_BYTES: Final = 400
+_TAG_BYTES: Final = 400  # it may be the only entry with that tag
+_SHARED_TAG_BYTES: Final = 100
 EXTRA_BYTES: Final = 150
 _TEMPLATE_UP_TO: Final = 16 * 1024  # walking a larger value would stall the loop
 
@@ -95,5 +96,5 @@ def encoded_size(key: str, data: bytes, tags: tuple[str, ...], has_extra: bool) 
     if has_extra:
         size += EXTRA_BYTES
         for tag in tags:
-            size += _TAG_BYTES + getsizeof(tag)
+            size += getsizeof(tag) + (_SHARED_TAG_BYTES if tag.startswith(FUNCTION_TAG) else _TAG_BYTES)
     return size

@@ -29,7 +29,7 @@ from .read.logs import LogReader
 from .read.scans import Scanner
 from .runtime import Runtime, State
 from .services.jobs import BackgroundJobs
-from .services.loads import LoadRunner, Loads
+from .services.loads import Bypass, LoadRunner, Loads
 from .services.locks import Locks
 from .services.scrubber import Scrubber
 from .services.sweeper import Sweeper
@@ -98,6 +98,7 @@ class Engine:
         self.settings = settings
         self.cipher = cipher
         self.codec, self.counts = Codec(), Counts()
+        self.bypass = Bypass()
         self.identities = Identities(self.codec.classes)
         l1, l2 = (settings.l1_bytes, settings.l1_entries), (settings.l2_bytes, settings.l2_entries)
         self.tiers = Tiers(self.codec, clock, l1, l2)
@@ -145,7 +146,8 @@ class Engine:
         scans = Scanner(runtime, store, cache, logs)
         indexes = IndexReader(runtime, cache, gate, keys, scans)
         locks = Locks(runtime, cache, writer, feed)
-        loads = Loads(runtime, cache, keys, writer, LoadRunner(runtime, cache, keys, writer, feed, locks, meter))
+        runner = LoadRunner(runtime, cache, keys, writer, feed, locks, meter)
+        loads = Loads(runtime, cache, keys, writer, runner, self.bypass)
         list_name = settings.name if settings.warm_start else None
         warmer = Warmer(runtime, store, cache, writer, feed, (keys, logs, scans), list_name)
         jobs = BackgroundJobs(runtime, cache.now, locks.release_for)

@@ -29,7 +29,7 @@ from .._codec.annotations import annotations_of, has_fields
 from .._codec.classes import Classes
 from .._threads import native
 from .code import LRU_CACHE, assigned_variables, code_digest, helpers_of, implementations_of, module_of, wrapped_by
-from .values import DataDescriber, Opaque, digest
+from .values import DataDescriber, Opaque, digest, is_data
 
 _assuming = native.make_module_lock()
 UNBOUND: Any = object()  # in place of the value of a variable that has none yet
@@ -266,6 +266,12 @@ class Describer(DataDescriber):
         contents, code = digest((name, schema, members)), digest(inner.code)
         in_doubt = bool(inner.assumed) and not self._identities.may_assume((contents, code), cls, inner.assumed)
         return _Contents(contents, code, in_doubt)
+
+
+def can_describe(cls: type) -> bool:
+    """Tell whether an instance of a class that is not registered may be part of a key."""
+    code = (type, Place, types.ModuleType, FunctionType, types.MethodType, functools.partial)
+    return is_data(cls) or issubclass(cls, code)
 
 
 def layers_of(function: Any) -> list[Any]:

@@ -20,9 +20,10 @@ from zoneinfo import ZoneInfo
 from msgpack import packb
 
 from .._codec.classes import Classes
-from .._codec.converters import converters
+from .._codec.converters import converters, is_pydantic_text
 from .._codec.kinds import LEAVES, SCALARS
 from .._codec.limits import MAX_DEPTH, too_deep
+from .._codec.outlook import can_store
 from ..errors import EncodeError
 
 _SHORT = 64  # characters or bytes of a value that stands for itself. A longer one is digested, once
@@ -46,6 +47,12 @@ class Opaque(Exception):
 
 def digest(description: Any, key: bytes = b"") -> bytes:
     return blake2b(packb(description, unicode_errors="surrogatepass"), digest_size=16, key=key).digest()
+
+
+def is_data(cls: type) -> bool:
+    """Tell whether `DataDescriber` knows a class that is not registered."""
+    known = (*_SUBCLASSED, *_SHOWN_WHOLE, PurePath, ZoneInfo, re.Pattern, slice, enum.Enum)
+    return can_store(cls) or issubclass(cls, known)
 
 
 class DataDescriber:
@@ -126,7 +133,7 @@ class DataDescriber:
     def _other_parts(self, value: Any) -> Any:
         """Describe an instance by its class and its state."""
         kind: Any = type(value)
-        known = self._classes.by_type.get(kind)
+        known = self._classes.of(kind)
         for scalar in _SUBCLASSED:
             if isinstance(value, scalar) and known is None and not getattr(value, "__dict__", None):
                 return self.describe(kind), self.describe(scalar.__getnewargs__(value))
@@ -165,4 +172,4 @@ class DataDescriber:
 def _is_frozen(kind: Any) -> bool:
     if dataclasses.is_dataclass(kind):
         return bool(kind.__dataclass_params__.frozen)  # type: ignore[union-attr]
-    return issubclass(kind, tuple) or bool(getattr(kind, "model_config", {}).get("frozen"))
+    return issubclass(kind, tuple) or is_pydantic_text(kind) or bool(getattr(kind, "model_config", {}).get("frozen"))

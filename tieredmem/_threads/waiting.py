@@ -9,8 +9,8 @@ import copy
 import threading
 import time
 from asyncio import AbstractEventLoop, get_running_loop
-from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import copy_context
 from functools import partial
 from math import inf
@@ -60,25 +60,44 @@ def drive(call: Coroutine[Any, Any, T]) -> T:
         _this_thread = _make_flag()
     was_blocking = _this_thread.blocking
     try:
-        _this_thread.blocking = True
-        call.send(None)
+        while True:
+            _this_thread.blocking = True
+            errand = call.send(None)
+            if type(errand) is not Errand:
+                raise RuntimeError("a blocking call awaited something that needs an event loop")
+            _this_thread.blocking = False
+            try:
+                errand.result = errand.work()
+            except BaseException as error:
+                errand.error = error
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
     finally:
         _this_thread.blocking = was_blocking
-    call.close()
-    raise RuntimeError("a blocking call awaited something that needs an event loop")
+        call.close()
 
 
-@contextmanager
-def undriven() -> Iterator[None]:
-    """Surround the user's own code in a blocking call, since that code may run a loop and await the memory there."""
-    was_blocking = _this_thread.blocking
-    try:
-        _this_thread.blocking = False
-        yield
-    finally:
-        _this_thread.blocking = was_blocking
+class Errand:
+    """The user's own code in a blocking call. Awaiting this has `drive` run it, with none of the call's frames.
+
+    So that code may run a loop and await the memory there, and a cached function that calls itself can go deep.
+    """
+
+    __slots__ = ("error", "result", "work")
+
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self.work = work
+        self.result: Any = None
+        self.error: BaseException | None = None
+
+    def __await__(self) -> Generator["Errand", None, Any]:
+        yield self
+        if self.error is None:
+            return self.result
+        try:
+            raise self.error
+        finally:
+            self.error = None  # its traceback holds this
 
 
 class Waiter(Generic[T]):

@@ -8,14 +8,14 @@ from weakref import WeakValueDictionary
 
 @dataclass(frozen=True, slots=True)
 class FunctionStats:
-    """The calls of one `@cached` function. Each is counted once."""
+    """The calls of one `@cached` function. None is counted twice."""
 
     hits: int
     """Calls that got a stored result, or shared another call's load."""
     stale_hits: int
     """Calls that got an expired result while it was refreshed."""
     loads: int
-    """Calls that ran the function, or failed."""
+    """Calls that ran the function, even if it failed. The calls that shared its failure are not counted."""
 
 
 class FunctionCounts:

@@ -10,7 +10,7 @@ from types import CellType, FunctionType
 from typing import Any
 
 from ..._core.entry import Entry
-from ..._identity.code import shifts_arguments, wrapped_by
+from ..._identity.code import module_of, shifts_arguments, wrapped_by
 from ..._identity.functions import Decorated, Describer, Identities, function_run_by, layers_of
 from ..._identity.values import Opaque, digest
 from ...errors import EncodeError
@@ -38,8 +38,9 @@ class Identity:
 class Callee:
     """A function, without the partials and bound methods around it. What those hold counts as arguments."""
 
-    def __init__(self, identities: Identities, function: Any, told: Decorated, has_key: bool) -> None:
-        """With `has_key` the user names the calls, so only the code is of interest."""
+    def __init__(self, identities: Identities, function: Any, told: Decorated, has_key: bool, serializer: str) -> None:
+        """With `has_key` the user names the calls, so only the code is of interest. `serializer` counts as code."""
+        self._serializer = serializer
         self.identities = identities
         self._told = told
         self._has_key = has_key
@@ -47,6 +48,7 @@ class Callee:
         self.function, self.args, self.kwargs = _unbound(function)
         self.layers = layers_of(self.function)
         self.label = f"{self.function.__module__}.{self.function.__qualname__}"
+        self.name = module_of(getattr(self.layers[-1], "__globals__", {})), self.function.__qualname__
         self.shifts = any(map(self._shifts_arguments, self.layers[:-1]))
         self._check_ignored()
         self._identify()  # what needs `ignore=` is refused now
@@ -105,7 +107,7 @@ class Callee:
             raise self._refusal(opaque) from None
         if defaults_are_arguments:
             describer.assumed += self._opaque_defaults()
-        maker = digest(describer.code)[:MAKER_BYTES]
+        maker = digest((describer.code, self._serializer))[:MAKER_BYTES]
         if self._has_key:
             return Identity(b"", maker, ())
         if describer.assumed:

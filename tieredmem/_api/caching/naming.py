@@ -12,10 +12,11 @@ from ..._checks import Key
 from ..._engine.engine import Engine
 from ..._identity.functions import Decorated
 from ..._identity.values import digest
-from ..._model import Invalidate, Op, Put
+from ..._model import FUNCTION_TAG, Invalidate, Op, Put
 from ...errors import EncodeError, LimitError
 from .callee import MAKER_BYTES, Callee, Identity, signature_of
 from .default_keys import Arguments, DefaultKeys, Keywords
+from .serializing import Serializer, name_of
 from .templates import Template
 
 KeyOption = str | Callable[..., Key]
@@ -34,6 +35,7 @@ class NamingOptions(NamedTuple):
     namespace: NamespaceOption | None
     ignored: frozenset[str]
     version: str | None
+    serializer: Serializer | None
 
 
 class Call(NamedTuple):
@@ -56,8 +58,12 @@ class Naming:
         key, tags = options.key, options.tags
         self._path = path
         self._namespace = options.namespace
+        self.has_namespaces = options.namespace is not None
         self.told = Decorated(path, options.ignored, options.version)
-        self.callee = callee = Callee(engine.identities, function, self.told, key is not None)
+        self.callee = callee = Callee(
+            engine.identities, function, self.told, key is not None, name_of(options.serializer)
+        )
+        self.own_tag = f"{FUNCTION_TAG}{digest(callee.name)[:8].hex()}"  # on all its results, for `clear`
         self._own_key = callable(key)  # a function of the user's may look at more than the arguments
         self._key = Template(key, function, callee) if isinstance(key, str) else key
         self._tags = tags if callable(tags) else _tag_templates(checks.tags(tags), function, callee)
@@ -114,7 +120,7 @@ class Naming:
         return Call(args, kwargs, identity, name, path, key, maker, has_spellings)
 
     def tags(self, call: Call) -> tuple[str, ...]:
-        tags = checks.tags(self._tags(*call.args, **call.kwargs))
+        tags = (*checks.tags(self._tags(*call.args, **call.kwargs)), self.own_tag)
         return (*tags, self._default_keys.tag(call.identity, call.args, call.kwargs)) if call.has_spellings else tags
 
     def is_unchanged(self, call: Call) -> bool:

@@ -3,8 +3,9 @@
 `service` decides what a call gets, `flights` keeps who waits for what, and `runner` takes a load from start to store.
 """
 
-from .options import Loader, LoadOptions, LoadRequest
+from .bypass import Bypass
+from .options import Lent, Loader, LoadOptions, LoadRequest, Tap, overtaking
 from .runner import LoadRunner
 from .service import Loads
 
-__all__ = ["LoadOptions", "LoadRequest", "LoadRunner", "Loader", "Loads"]
+__all__ = ["Bypass", "Lent", "LoadOptions", "LoadRequest", "LoadRunner", "Loader", "Loads", "Tap", "overtaking"]

@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextvars import ContextVar, copy_context
 from time import monotonic
+from traceback import walk_tb
 from typing import Any
 
 from cachetools import LRUCache
@@ -47,6 +48,7 @@ class Flight:
         self.request = request
         self.replaces = replaces or {}  # the versions that a refresh is to replace
         self.background = replaces is not None
+        self.attended = not self.background  # its first caller waits for it
         self.listed_at = monotonic()
         self.deadline = self.listed_at + request.options.timeout
         self.home: Visit | None = None  # with the task, for an async loader
@@ -71,7 +73,10 @@ class Flight:
         """Whether it can never end by itself."""
         if self.home is not None:
             return self.home.loop.is_closed()
-        return not (self.work and self.work.cr_running) and monotonic() > self.listed_at + _TO_START
+        return (
+            not (self.work and (self.work.cr_running or self.work.cr_suspended))
+            and monotonic() > self.listed_at + _TO_START
+        )
 
     def depends_on(self) -> Iterator["Flight"]:
         seen, frontier = {self}, [self]
@@ -103,7 +108,9 @@ class Flights:
     def find(self, path: bytes, key: str, request: LoadRequest) -> Flight | None:
         """Return one that will end, and whose result for the key would still be current."""
         flight = self._joinable.get(_slot(path, key, request))
-        if flight is None or flight.start.broken:
+        if flight is None or flight.start.broken or request.forced:
+            return None
+        if flight.request.tap is not None and not flight.request.tap.is_joinable:
             return None
         if monotonic() >= flight.deadline:
             self._expire(flight)
@@ -128,7 +135,7 @@ class Flights:
                 home.spawn(self._watch_deadline(flight))
             return None
         work = flight.work = self._fly(flight, run)
-        if not flight.background and flight.deadline == NEVER:
+        if flight.attended and flight.deadline == NEVER:
             return work
         context = copy_context()  # the thread is a daemon, so a loader that hangs holds up neither a pool nor the exit
         native.start_thread("tieredmem-loader", lambda: context.run(drive, work))
@@ -160,6 +167,8 @@ class Flights:
         waiters: list[Waiter[Results | None]] = [Waiter() for _ in flights]
         for flight, waiter in zip(flights, waiters, strict=True):
             flight.waiters[waiter] = request
+            if request.tap is not None and flight.request.tap is not None and not flight.background:
+                request.tap.follow(flight.request.tap)
         return waiters
 
     def leave(self, flights: Sequence[Flight], waiters: Sequence[Waiter[Results | None]]) -> None:
@@ -185,7 +194,7 @@ class Flights:
                     self._expire(flight)
                 elif monotonic() >= deadline and not is_own:
                     raise _timed_out(flight.waiters[waiter])
-                elif not is_near and flight.is_stalled:
+                elif not is_near and flight.is_stalled and not _must_stay(flight, flight.waiters[waiter]):
                     self._pass_over(flight)
                     waiter.give(None)
         return waiter.result()
@@ -282,10 +291,25 @@ class Flights:
 
     def _failed(self, flight: Flight, error: BaseException) -> None:
         if flight.background and not flight.given_up:
-            logger.warning("a background refresh raised %s; the old value stays", type(error).__name__)
+            label, kind = flight.request.label, type(error).__name__
+            logger.warning("a refresh of %s raised %s%s; the old value stays", label, kind, _where(error, label))
         for waiter in flight.waiters:
             waiter.give(None, error)
         wake(flight.waiters)
+
+
+def _must_stay(flight: Flight, request: LoadRequest | None) -> bool:
+    """Tell whether a caller has had some of its items, and so waits for as long as its loop runs at all."""
+    has_begun = request is not None and request.tap is not None and request.tap.has_begun
+    return has_begun and flight.home is not None and not flight.home.is_away
+
+
+def _where(error: BaseException, label: str) -> str:
+    """Name the line of the function that an error came through, or else the first that is not the library's."""
+    frames = [(frame.f_code, frame.f_globals.get("__name__"), line) for frame, line in walk_tb(error.__traceback__)]
+    foreign = [each for each in frames if str(each[1]).partition(".")[0] != "tieredmem"]
+    own = [(code, module, line) for code, module, line in foreign if f"{module}.{code.co_qualname}" == label]
+    return next((f" at {code.co_filename}:{line}" for code, _, line in own or foreign), "")
 
 
 def _slot(path: bytes, key: str, request: LoadRequest) -> tuple[bytes, str, bool, bytes]:

@@ -1,10 +1,11 @@
 """What a caller asks of a load."""
 
+import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from .... import _checks as checks
 from ...._core.entry import Entry
@@ -14,6 +15,11 @@ from ....metrics._functions import FunctionCounts
 Loader = Callable[..., Any]
 
 RENEW_BELOW = 0.9  # of a lifetime, so that renewing writes at most once in each tenth of it
+
+
+def overtaking(key: str) -> str:
+    """Return a tag that no entry has, and whose invalidation stops only a cached function's loads of that key."""
+    return f"\0overtaken {key}"
 
 
 @dataclass(slots=True)
@@ -52,6 +58,29 @@ class LoadOptions:
         return entry.expires - now >= self.margin * extra.lifetime
 
 
+class Lent(enum.Enum):
+    """Whether a loader holds objects that may be closed once its caller has returned, as a request's client is."""
+
+    NO = enum.auto()
+    PERHAPS = enum.auto()
+    YES = enum.auto()
+
+
+class Tap(Protocol):
+    """One caller's end of a load that hands items over as they come."""
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether its caller has been given any, so that no other load can take over."""
+
+    @property
+    def is_joinable(self) -> bool:
+        """Whether its own load still has all its items."""
+
+    def follow(self, leader: Any) -> None:
+        """Take the items of the load that this tap, or another, has begun."""
+
+
 class LoadRequest(NamedTuple):
     """How one caller would have some keys loaded."""
 
@@ -63,6 +92,14 @@ class LoadRequest(NamedTuple):
     plain: bool = False  # the loader is a plain function, and its caller is blocking
     maker: bytes = ANYONE  # for a cached function, the digest of its code
     is_unchanged: Callable[[], bool] | None = None  # whether what the loader works from is still what the key says
+    label: str = "a loader"
+    lent: Lent = Lent.NO
+    forced: bool = False  # it is to run whatever is stored or under way
+    tap: Tap | None = None
+
+    def watched_tags(self, key: str) -> tuple[str, ...]:
+        """Return the tags whose invalidation keeps a load's result from being stored."""
+        return self.tags if self.maker == ANYONE else (*self.tags, overtaking(key))
 
     def accepts(self, stored: Record) -> bool:
         """Tell whether a stored value may be served: a cached function is not served what other code has made."""

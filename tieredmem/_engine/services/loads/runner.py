@@ -1,7 +1,8 @@
 """One load, from taking its locks to queueing its results."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from inspect import isawaitable
 from time import monotonic, perf_counter
 from typing import Any
@@ -10,8 +11,8 @@ from .... import _checks as checks
 from ...._core.cache import Cache
 from ...._core.delta import op_size
 from ...._core.freshness import Role, Watch
-from ...._model import NEVER, Put, Record
-from ...._threads.waiting import undriven
+from ...._model import ANYONE, NEVER, Put, Record
+from ...._threads.waiting import Errand
 from ....errors import DecodeError, EncodeError, LimitError, LockLostError, StoreError
 from ....metrics._publisher import Meter
 from ...feed import Feed
@@ -72,10 +73,11 @@ class LoadRunner:
                     await self._catch_up(flight)
             with self._lock:
                 for key in flight.keys:
-                    flight.watches[key] = freshness.add(Watch(flight.path, key, Role.LOAD, flight.request.tags))
+                    tags = flight.request.watched_tags(key)
+                    flight.watches[key] = freshness.add(Watch(flight.path, key, Role.LOAD, tags))
             if not self.goes_without_store(flight.path, options):
                 with self.tolerating(options):
-                    results = await self._stored(flight)
+                    results = {} if flight.request.forced else await self._stored(flight)
                     storable = True  # not before: what could not be read may be worth more than a loader's result
             if missing := [key for key in flight.keys if key not in results]:
                 flight.called = True
@@ -133,12 +135,11 @@ class LoadRunner:
 
     async def call(self, request: LoadRequest, keys: Sequence[str]) -> dict[str, Any]:
         with self._counted():
-            with undriven() if request.plain else nullcontext():
-                result = request.loader(keys) if request.many else request.loader()
-            if not request.plain:
-                if not isawaitable(result):
-                    raise TypeError(f"the loader must be async, but it returned {type(result).__name__}")
-                result = await result
+            loader = partial(request.loader, keys) if request.many else request.loader
+            result = Errand(loader) if request.plain else loader()
+            if not isawaitable(result):
+                raise TypeError(f"the loader must be async, but it returned {type(result).__name__}")
+            result = await result
             if not request.many:
                 return {keys[0]: result}
             if not isinstance(result, Mapping):
@@ -164,7 +165,7 @@ class LoadRunner:
         wanted = not options.readonly and (options.cache_if is None or options.cache_if(value))
         lifetime = options.lifetime(value, cache.now()) if wanted else 0.0
         try:
-            data = cache.codec.encode(value)
+            data = cache.codec.encode(value, implying=request.maker != ANYONE)
         except (EncodeError, LimitError):
             if lifetime > 0:
                 raise

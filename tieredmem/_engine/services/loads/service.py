@@ -19,8 +19,9 @@ from ....errors import DecodeError
 from ...read.keys import KeyReader
 from ...runtime import Runtime
 from ...write.writer import Writer
+from .bypass import Bypass
 from .flights import Flight, Results
-from .options import LoadRequest
+from .options import Lent, LoadRequest
 from .runner import LoadRunner
 
 _BACKOFF_FIRST, _BACKOFF_LONGEST = 0.1, 30.0
@@ -31,7 +32,10 @@ _NOTHING: Answer = (None, MISS)
 class Loads:
     """Answers `get_or_set`, `get_or_set_many` and `@cached`, wherever a plain hit cannot."""
 
-    def __init__(self, runtime: Runtime, cache: Cache, keys: KeyReader, writer: Writer, runner: LoadRunner) -> None:
+    def __init__(
+        self, runtime: Runtime, cache: Cache, keys: KeyReader, writer: Writer, runner: LoadRunner, bypass: Bypass
+    ) -> None:
+        self._bypass = bypass
         self._runtime = runtime
         self._lock = runtime.lock
         self._cache = cache
@@ -50,6 +54,8 @@ class Loads:
 
     async def get(self, path: bytes, keys: Sequence[str], request: LoadRequest) -> dict[str, Any]:
         """A key that the loader leaves out is absent."""
+        if self._bypass.blocks and self._bypass.applies():
+            return await self._runner.call(request, keys)
         began = monotonic()
         with self._lock:
             start = self._cache.freshness.add(Watch(path, keys[0], Role.START))
@@ -58,7 +64,10 @@ class Loads:
             if answers is None:
                 return await self._call_without_store(keys, request)
             with self._lock:
-                found = self._serve(path, answers, request)
+                found, due = self._serve(path, {} if request.forced else answers, request)
+                attended = self._refresh(path, due, request) if due else None
+            if attended is not None:
+                found |= await self._attend(attended)
             missing = [key for key in keys if key not in found]
             return found | await self._load(path, missing, request, start, began) if missing else found
         finally:
@@ -104,8 +113,10 @@ class Loads:
                 answers[key] = await self._keys.get(path, key)
         return answers
 
-    def _serve(self, path: bytes, answers: dict[str, Answer], request: LoadRequest) -> dict[str, Any]:
-        """The values that are live, or stale and still to be served. Renews or refreshes those that are due."""
+    def _serve(
+        self, path: bytes, answers: dict[str, Answer], request: LoadRequest
+    ) -> tuple[dict[str, Any], dict[str, int]]:
+        """Return the values that may be served, live or stale, and the versions that are due for a refresh."""
         options, cache, now = request.options, self._cache, self._cache.now()
         found, due, stale, cut_short = {}, {}, False, self.flights.cut_short
         for key, (record, value) in answers.items():
@@ -123,12 +134,10 @@ class Loads:
                     found[key] = cache.decode(record.data)
                     due[key], stale = record.version, True
                     cache.counts.stale_hits += 1
-        if due and not options.readonly:
-            self._refresh(path, due, request)
         if found and request.counts is not None:
             request.counts.stale_hits += stale
             request.counts.hits += not stale
-        return found
+        return found, {} if options.readonly else due
 
     def _renew(self, path: bytes, key: str, version: int, expires: float) -> None:
         """Only a value that RAM still has is known to be the newest that we have heard of."""
@@ -149,15 +158,46 @@ class Loads:
             tiers.note_lifetime(path, key, lifetime)
         return lifetime if expires - now < options.margin * lifetime else 0.0
 
-    def _refresh(self, path: bytes, due: dict[str, int], request: LoadRequest) -> None:
+    def _refresh(self, path: bytes, due: dict[str, int], request: LoadRequest) -> Flight | None:
+        """Start a refresh in the background, or return one that must end before its caller returns."""
         now = self._cache.now()
         due = {
             key: version
             for key, version in due.items()
             if self.flights.find(path, key, request) is None and self._backoffs.get(version, (0.0, now))[1] <= now
         }
-        if due and not self._runner.goes_without_store(path, request.options):  # its result could not be stored
-            self.flights.start(Flight(path, list(due), request, due, monotonic()), self._run_refresh)
+        if not due or self._runner.goes_without_store(path, request.options):  # its result could not be stored
+            return None
+        flight = Flight(path, list(due), request, due, monotonic())
+        has_failed = any(version in self._backoffs for version in due.values())
+        flight.attended = request.lent is Lent.YES or (request.lent is Lent.PERHAPS and has_failed)
+        if flight.attended:
+            return flight
+        self.flights.start(flight, self._run_refresh)
+        return None
+
+    async def _attend(self, flight: Flight) -> dict[str, Any]:
+        """Run a refresh and return its results. If it fails, which is logged, the old values are served."""
+        flights, request, found = self.flights, flight.request, dict[str, Any]()
+        work, waiters = None, []
+        try:
+            with self._lock:
+                if any(flights.find(flight.path, key, request) for key in flight.keys):  # another thread came first
+                    return found
+                work = flights.start(flight, self._run_refresh)
+                waiters = flights.join([flight], request)
+            if work is not None:
+                await work
+            with suppress(Exception):
+                self._take_results(
+                    flight, list(flight.keys), await flights.wait(flight, waiters[0], NEVER), request, found
+                )
+            return found
+        finally:
+            if work is not None:
+                work.close()
+            with self._lock:
+                flights.leave([flight], waiters)
 
     async def _run_refresh(self, flight: Flight) -> Results:
         try:
@@ -176,9 +216,11 @@ class Loads:
     ) -> dict[str, Any]:
         flights, deadline = self.flights, monotonic() + request.options.timeout
         found: dict[str, Any] = {}
-        hit = loaded = False
+        answered = loaded = False
         try:
             while keys:
+                if request.tap is not None and request.tap.has_begun:
+                    raise RuntimeError("the run of the stream that this call shared has ended with its event loop")
                 await self._runtime.ready()
                 joined: dict[Flight, list[str]] = {}
                 waiters: list[Waiter[Results | None]] = []
@@ -196,17 +238,18 @@ class Loads:
                     keys = []
                     for flight, waiter in zip(joined, waiters, strict=True):
                         results = await flights.wait(flight, waiter, deadline)
-                        loaded |= flight.called and flight.request is request
                         keys += self._take_results(flight, joined[flight], results, request, found)
                 finally:
+                    loaded |= any(flight.called and flight.request is request for flight in joined)
                     if work is not None:
                         work.close()
                     with self._lock:
                         flights.leave(list(joined), waiters)
-            hit = not loaded
+            answered = True
             return found
         finally:
-            _count(request, hit)
+            if loaded or answered:
+                _count(request, hit=not loaded)
 
     def _find_flights(
         self, path: bytes, keys: Sequence[str], request: LoadRequest, joined: dict[Flight, list[str]]
@@ -227,7 +270,8 @@ class Loads:
         self, flight: Flight, keys: list[str], results: Results | None, request: LoadRequest, found: dict[str, Any]
     ) -> list[str]:
         """Add a copy of each to `found`, and return the keys to ask for again."""
-        if results is None or (flight.outdated and flight.request is not request):
+        is_taken = flight.request is request or (request.tap is not None and request.tap.has_begun)
+        if results is None or (flight.outdated and not is_taken):
             return keys
         for key in results.keys() & keys:
             data, value = results[key]
