@@ -1,7 +1,7 @@
 """A hit and a write through Django's cache API, beside its `LocMemCache` and diskcache's `DjangoCache`.
 
-All three pickle a 270-byte dict. tieredmem's writes include their commit, and a hit is one within a request, whose
-first read also polls the store. `LocMemCache` keeps nothing and shares nothing.
+All three pickle a 270-byte dict. diskcache commits each write without a sync. So does tieredmem in a request, and
+elsewhere it writes behind, with the final flush included. `LocMemCache` keeps nothing and shares nothing.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from typing import Any
 
 from diskcache import DjangoCache
 from django.core.cache.backends.locmem import LocMemCache
+from django.urls import set_urlconf
 
 from tieredmem.integrations.django import TieredCache
 
@@ -22,7 +23,7 @@ _PEER = "diskcache's DjangoCache"
 
 
 async def measure(plan: Plan) -> Report:
-    items = [(synthetic.key(n), synthetic.value(n)) for n in range(plan.pick(5000, 100))]
+    items = [(synthetic.key(n), synthetic.value(n)) for n in range(plan.pick(3000, 100))]
     keys = [key for key, _ in items[:1000]]
     backends: dict[str, Callable[[], Any]] = {
         "tieredmem": lambda: TieredCache(plan.file(), {}),
@@ -30,24 +31,27 @@ async def measure(plan: Plan) -> Report:
         _PEER: lambda: DjangoCache(str(plan.folder()), {}),
     }
 
-    async def cost(make: Callable[[], Any], of_hits: bool) -> float:
+    async def cost(make: Callable[[], Any], of_hits: bool, urlconf: str | None) -> float:
         cache = make()
+        set_urlconf(urlconf)  # as Django does for a request
         cache.get("opened")
         started = perf_counter()
         for key, value in items:
             cache.set(key, value)
-        cache.close()
+        if isinstance(cache, TieredCache):
+            await cache.memory.flush()
+        set_urlconf(None)
         seconds = (perf_counter() - started) / len(items)
         if of_hits:
             seconds = await direct_cost(cache.get, keys, plan.pick(0.1, 0))
-            cache.close()
         if isinstance(cache, TieredCache):
             await cache.memory.close()
         return seconds * 1e6
 
+    cases = {"a hit": (True, None), "a write": (False, None), "a write in a request": (False, "urls")}
     columns = {
-        column: await interleaved({name: partial(cost, make, hits) for name, make in backends.items()}, plan.rounds)
-        for column, hits in (("a hit", True), ("a write", False))
+        column: await interleaved({name: partial(cost, make, *case) for name, make in backends.items()}, plan.rounds)
+        for column, case in cases.items()
     }
     return Report(
         [Table("Django's cache API, us (lower is better)", by_row(columns))],

@@ -181,3 +181,11 @@ def test_a_method_of_a_class_whose_instances_can_be_no_key_is_refused_with_its_c
     assert "add ignore=['self']" in str(refusal.value.__cause__ or refusal.value)
     define(ignore=["self"])
     define(key="price:{item}")
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("option", ["key", "namespace", "tags"])
+def test_a_function_of_the_arguments_that_cannot_take_them_is_refused_when_decorating(mem, option):
+    with pytest.raises(TypeError, match=rf"{option}= .* must take \(user, item, detail\)"):
+        mem.cached(**{option: lambda user: user})(lambda user, item, detail=False: 1)
+    mem.cached(**{option: lambda user, **rest: user})(lambda user, item, detail=False: 1)

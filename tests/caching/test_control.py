@@ -251,3 +251,26 @@ async def test_a_refresh_that_failed_with_a_closed_client_is_next_run_while_its_
     assert await request("third", is_open=False) == "first"  # it fails again, and the old value is still served
     clock.advance(1)
     assert [await request("fourth"), await request("fifth")] == ["fourth", "fourth"]
+
+
+async def test_a_caller_loads_with_its_own_client_if_the_first_has_left_and_closed_its_own(mem):
+    begun, go = asyncio.Event(), asyncio.Event()
+
+    @mem.cached(ignore=["file", "begun", "go"])
+    async def read(file):
+        begun.set()
+        await go.wait()
+        return file.read()
+
+    async def request():
+        with io.StringIO("text") as file:
+            return await read(file)
+
+    first = asyncio.create_task(request())
+    await begun.wait()
+    second = asyncio.create_task(request())
+    await asyncio.sleep(0.1)  # for it to join
+    first.cancel()
+    await asyncio.wait([first])
+    go.set()
+    assert await second == "text"

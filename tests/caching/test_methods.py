@@ -4,8 +4,9 @@ import sys
 from dataclasses import dataclass
 
 import pytest
+from pydantic import BaseModel
 
-from tieredmem import TieredMemory
+from tieredmem import EncodeError, TieredMemory
 
 memory = TieredMemory(registry=None)
 calls = []
@@ -122,3 +123,27 @@ def test_a_plain_function_may_call_itself_250_deep():
         assert fibonacci(250) == 7896325826131730509282738943634332893686268675876375
     finally:
         sys.setrecursionlimit(limit)
+
+
+def test_a_method_of_a_model_or_of_a_class_with_no_state_needs_no_option():
+    class Plan(BaseModel):
+        name: str
+
+        @memory.cached
+        def title(self):
+            return self.name.title()
+
+    class Users:
+        @memory.cached
+        def table(self):
+            return type(self).__name__
+
+    class Orders(Users):
+        pass
+
+    assert [Plan(name=name).title() for name in ("free", "paid", "free")] == ["Free", "Paid", "Free"]
+    assert [each().table() for each in (Users, Orders, Users)] == ["Users", "Orders", "Users"]
+    assert Plan.title.stats().loads == Users.table.stats().loads == 2
+    (changed := Users()).tenant = 7
+    with pytest.raises(EncodeError, match="ignore="):
+        changed.table()

@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import io
 import pickle
 import threading
 from collections.abc import AsyncIterator
@@ -185,3 +186,46 @@ async def test_a_caller_on_another_loop_shares_the_run_and_never_gets_two_runs_s
         with pytest.raises(RuntimeError, match="ended with its event loop"):
             await texts(follower)
     assert model.runs == 1
+
+
+@pytest.mark.parametrize("joins", ["before", "after"])
+async def test_nobody_else_gets_the_items_of_a_run_whose_argument_was_changed(mem, joins):
+    @mem.cached
+    async def reply(history):
+        yield "Hi"
+        yield history[-1]
+
+    changed, other = reply(history := ["hello"]), reply(["hello"])
+    await anext(changed)
+    if joins == "before":
+        await anext(other)
+    history.append("secret")
+    assert await anext(changed) == "secret"
+    if joins == "before":
+        with pytest.raises(RuntimeError, match="arguments changed"):
+            await anext(other)
+    else:
+        assert await listed(other) == ["Hi", "hello"]
+    await changed.aclose()
+
+
+async def test_callers_share_a_run_only_if_they_share_their_client(mem):
+    @mem.cached(ignore=["file"])
+    async def lines(file):
+        for _ in range(3):
+            yield file.readline().strip()
+
+    with io.StringIO("a\nb\nc") as first, io.StringIO("a\nb\nc") as second:
+        leaving, with_its_own, with_the_same = lines(first), lines(second), lines(second)
+        assert [await anext(each) for each in (leaving, with_its_own, with_the_same)] == ["a"] * 3
+        await leaving.aclose()
+        first.close()
+        assert await listed(with_its_own) == await listed(with_the_same) == ["b", "c"]
+
+
+async def test_a_slow_caller_does_not_use_up_a_run_s_timeout(mem):
+    answer = (model := Model()).cached_in(mem, timeout=30)
+    async with aclosing(answer("a b c")) as slow:
+        await anext(slow)
+        await until(lambda: model.ended)
+        assert await texts(slow) == "b c"

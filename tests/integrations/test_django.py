@@ -83,15 +83,6 @@ async def test_keys_of_any_length_stay_apart(call):
         assert await call("get", "😀" * 2000 + "a") == "a"
 
 
-async def test_a_request_sees_what_a_request_on_another_worker_has_just_written(backend):
-    first, second = backend("a"), backend("b")
-    for number in range(10):
-        first.set("session", number)
-        first.close()
-        assert second.get("session") == number
-        second.close()
-
-
 async def test_add_and_incr_are_atomic_across_threads_and_workers(backend):
     def count(worker):
         cache = backend(worker)

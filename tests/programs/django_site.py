@@ -6,6 +6,7 @@ import sys
 
 from django.conf import settings
 from django.core.asgi import get_asgi_application
+from django.core.cache import cache
 from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from django.core.wsgi import get_wsgi_application
 from django.http import HttpResponse
@@ -47,12 +48,35 @@ def last_words(request):
     return HttpResponse()
 
 
+def plain_cache_view(request, number):
+    cache.set("written", number)
+    return HttpResponse(str(cache.get("read")))
+
+
+async def async_cache_view(request, number):
+    await cache.aset("written", number)
+    return HttpResponse(str(await cache.aget("read")))
+
+
 urlpatterns = [
+    path("cache/plain/<int:number>", plain_cache_view),
+    path("cache/async/<int:number>", async_cache_view),
     path("plain/<int:number>", plain_view),
     path("async/<int:number>", async_view),
     path("last", last_words),
 ]
-settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["127.0.0.1"], SECRET_KEY="test", LOGGING_CONFIG=None)
+CACHE = {
+    "BACKEND": "tieredmem.integrations.django.TieredCache",
+    "LOCATION": os.environ["STORE"],
+    "OPTIONS": {"flush_interval": 3600},
+}
+settings.configure(
+    CACHES={"default": CACHE},
+    ROOT_URLCONF=__name__,
+    ALLOWED_HOSTS=["127.0.0.1"],
+    SECRET_KEY="test",
+    LOGGING_CONFIG=None,
+)
 wsgi, asgi = get_wsgi_application(), get_asgi_application()
 
 if __name__ == "__main__":  # the server of `runserver`, on an inherited socket

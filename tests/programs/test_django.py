@@ -24,3 +24,14 @@ def test_plain_and_async_views_share_one_memory_and_sigterm_loses_nothing(tmp_pa
     assert answers == {f"hello world {visit + 1}" for visit in range(40)}
     assert stored.get_many(["total", "last words"]) == {"total": 40, "last words": "goodbye"}
     assert sorted(stored.log("seen").tail(100)) == list(range(40))
+
+
+@pytest.mark.parametrize("server", SERVERS)
+def test_a_request_s_cache_is_in_step_with_other_workers(tmp_path, location, stored, server):
+    entries = stored.namespace("django")
+    with serving(tmp_path, location, *SERVERS[server]) as (_, port):
+        for number, view in enumerate(["plain", "async"] * 10):
+            entries.set(":1:read", number, durable=True)
+            assert fetch(port, f"/cache/{view}/{number}") == str(number)
+            stored.catch_up()
+            assert entries.get(":1:written") == number

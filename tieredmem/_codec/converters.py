@@ -36,7 +36,7 @@ def converters(cls: Any) -> tuple[Convert, Convert]:
         return (lambda value: {"value": read(value)}), (lambda state: cls(state["value"]))
     if not (dataclasses.is_dataclass(cls) or hasattr(cls, "model_construct")):
         cause = "is not an enum, dataclass, named tuple or pydantic model"
-    elif native := [base for base in cls.__mro__[:-1] if isinstance(vars(base).get("__new__"), BuiltinFunctionType)]:
+    elif native := _native_bases(cls):
         cause = f"is also a {native[0].__name__}, whose contents are in none of its fields"
     else:
         return _dataclass_converters(cls) if dataclasses.is_dataclass(cls) else _pydantic_converters(cls)
@@ -47,6 +47,16 @@ def is_pydantic_text(cls: type) -> bool:
     """Tell whether it is one of pydantic's own secrets or URLs."""
     is_its_own = cls.__module__.partition(".")[0] in ("pydantic", "pydantic_core")
     return is_its_own and (hasattr(cls, "get_secret_value") or hasattr(cls, "unicode_string"))
+
+
+def is_stateless(value: Any) -> bool:
+    """Tell whether it is an instance of a class that is written in Python, and has no attribute of its own."""
+    cls = type(value)
+    return cls is not object and not _native_bases(cls) and not _Attributes(cls, ()).of(value)
+
+
+def _native_bases(cls: type) -> list[type]:
+    return [base for base in cls.__mro__[:-1] if isinstance(vars(base).get("__new__"), BuiltinFunctionType)]
 
 
 def lives_in_dict(cls: Any) -> bool:

@@ -4,6 +4,7 @@ import collections.abc
 import inspect
 import typing
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, get_args, get_origin
 
 from .annotations import Fields, alternatives, has_fields
@@ -49,8 +50,10 @@ class Outlook:
 
     def _in_one(self, annotation: Any) -> type | None:
         cls = get_origin(annotation) or annotation
-        if not isinstance(cls, type) or cls is Any or cls is object or typing.is_typeddict(cls):
+        if not isinstance(cls, type) or cls is Any or cls is object:
             return None
+        if typing.is_typeddict(cls):
+            return self._in_items(cls)
         if cls in _NEVER_DATA or not (self._is_an_interface(cls) or any(map(self._is_known, _family(cls)))):
             return cls
         if cls.__module__ in _CONTAINERS and issubclass(cls, collections.abc.Iterable):
@@ -65,6 +68,15 @@ class Outlook:
         if cls.__module__ in ("collections.abc", "numbers") or cls.__module__.startswith("pydantic."):
             return True
         return self._trusts_interfaces and (inspect.isabstract(cls) or getattr(cls, "_is_protocol", False))
+
+    def _in_items(self, cls: type) -> type | None:
+        hints: dict[str, Any] = {}
+        if cls not in self._seen:
+            self._seen.add(cls)
+            with suppress(Exception):  # it may name what only a type checker imports
+                hints = typing.get_type_hints(cls)
+        required = (hint for hint in hints.values() if type(None) not in alternatives(hint))
+        return next(filter(None, map(self.hopeless_part, required)), None)
 
     def _in_fields(self, cls: type) -> type | None:
         known = self._classes.of(cls)

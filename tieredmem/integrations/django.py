@@ -12,10 +12,13 @@ from .._api.memory import TieredMemory
 from .._extras import needs_extra
 from .._layers import blocking, catch_up, commit
 from .._threads import native
+from ..errors import ConflictError
 
 with needs_extra("django"):
     from django.core.cache.backends.base import DEFAULT_TIMEOUT, BaseCache
     from django.core.exceptions import ImproperlyConfigured
+    from django.core.signals import request_started
+    from django.urls import get_urlconf
 
 __all__ = ["TieredCache"]
 
@@ -29,6 +32,19 @@ _FOR_OTHER_BACKENDS = ("MAX_ENTRIES", "CULL_FREQUENCY")
 # Django makes a backend for each thread and each async request, and they share a memory.
 _memories: list[tuple[tuple[str, dict[str, Any]], TieredMemory]] = []
 _making = native.make_module_lock()
+
+
+class _Requests:
+    """Tells a backend that a request has begun since it last heard from the store."""
+
+    latest = object()
+
+    @classmethod
+    def begin(cls, **_: Any) -> None:
+        cls.latest = object()
+
+
+request_started.connect(_Requests.begin)
 
 
 def _memory_for(location: str, options: dict[str, Any]) -> TieredMemory:
@@ -55,7 +71,7 @@ class TieredCache(BaseCache):  # type: ignore[misc]
     """Django's cache API, sync and async, on any store. Name it as a cache's `BACKEND`.
 
     Values are pickled, as Django's contract needs, so whoever can write to the store can run code in your workers.
-    A request first hears of other workers' commits, and its own writes are committed as it ends.
+    In a request, a write returns once other workers can read it, and the first read hears of their writes.
 
     Args:
         location: The cache's `LOCATION`: a SQLite file, or a server's URL.
@@ -74,8 +90,7 @@ class TieredCache(BaseCache):  # type: ignore[misc]
         options = {name.lower(): value for name, value in given if name not in _FOR_OTHER_BACKENDS}
         self.memory = _memory_for(os.fspath(location), options)
         self._entries = self.memory.namespace("django")
-        self._has_caught_up = False
-        self._has_written = False
+        self._caught_up_for: object = None
 
     def _key(self, key: Any, version: int | None) -> str:
         text: str = self.make_and_validate_key(key, version=version)
@@ -89,9 +104,14 @@ class TieredCache(BaseCache):  # type: ignore[misc]
         return None if expires is None else expires - time.time()
 
     async def _before_reading(self) -> None:
-        if not self._has_caught_up:
+        if (request := _Requests.latest) is not self._caught_up_for:
             await catch_up(self._entries)
-            self._has_caught_up = True
+            self._caught_up_for = request
+
+    async def _after_writing(self) -> None:
+        """A client's next request may reach another worker at once, and no hook comes before a response is sent."""
+        if get_urlconf() is not None:  # Django sets it for the length of a request
+            await commit(self._entries)
 
     async def aget(self, key: Any, default: Any = None, version: int | None = None) -> Any:
         await self._before_reading()
@@ -110,36 +130,40 @@ class TieredCache(BaseCache):  # type: ignore[misc]
 
     async def aset(self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> None:
         text, stored, ttl = self._key(key, version), _dumps(value), self._ttl(timeout)
-        self._has_written = True
         if ttl is None or ttl > 0:
             await self._entries.set(text, stored, ttl=ttl, evictable=True)
         else:
             await self._entries.delete(text)
+        await self._after_writing()
 
     async def aset_many(
         self, data: Mapping[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> list[Any]:
         stored, ttl = {self._key(key, version): _dumps(value) for key, value in data.items()}, self._ttl(timeout)
-        self._has_written = True
         if ttl is None or ttl > 0:
             await self._entries.set_many(stored, ttl=ttl, evictable=True)
         else:
             await self._entries.delete(*stored)
+        await self._after_writing()
         return []
 
     async def aadd(self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
         text, stored, ttl = self._key(key, version), _dumps(value), self._ttl(timeout)
-        if ttl is None or ttl > 0:
-            return await self._entries.add(text, stored, ttl=ttl, durable=False)
-        await catch_up(self._entries)
-        return not await self._entries.contains(text)
+        try:
+            async with self._entries.batch(durable=False) as batch:
+                batch.require(text, None)
+                if ttl is None or ttl > 0:
+                    batch.set(text, stored, ttl=ttl, evictable=True)
+        except ConflictError:
+            return False
+        return True
 
     async def atouch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
         text, ttl = self._key(key, version), self._ttl(timeout)
         await self._before_reading()
         is_there = await self._entries.contains(text)
-        self._has_written = True
         await (self._entries.touch(text, ttl) if ttl is None or ttl > 0 else self._entries.delete(text))
+        await self._after_writing()
         return is_there
 
     async def aincr(self, key: Any, delta: int = 1, version: int | None = None) -> Any:
@@ -154,18 +178,12 @@ class TieredCache(BaseCache):  # type: ignore[misc]
         return await self._entries.pop(self._key(key, version), _MISSING, durable=False) is not _MISSING
 
     async def adelete_many(self, keys: Iterable[Any], version: int | None = None) -> None:
-        self._has_written = True
         await self._entries.delete(*(self._key(key, version) for key in keys))
+        await self._after_writing()
 
     async def aclear(self) -> None:
         await self._entries.clear()
-        await commit(self._entries)
-
-    async def aclose(self, /, **kwargs: Any) -> None:
-        """Django calls this as each request ends. The memory stays open."""
-        has_written, self._has_written, self._has_caught_up = self._has_written, False, False
-        if has_written:
-            await commit(self._entries)
+        await self._after_writing()
 
     get = _blocking(aget)
     get_many = _blocking(aget_many)
@@ -178,7 +196,6 @@ class TieredCache(BaseCache):  # type: ignore[misc]
     delete = _blocking(adelete)
     delete_many = _blocking(adelete_many)
     clear = _blocking(aclear)
-    close = _blocking(aclose)
 
 
 def _dumps(value: Any) -> bytes | int:

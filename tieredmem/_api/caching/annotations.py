@@ -4,6 +4,7 @@ import enum
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Annotated, Any, get_args, get_origin
 
 from ..._codec.annotations import alternatives, annotations_of, has_fields, resolved
@@ -63,6 +64,8 @@ class Annotations:
                 remedy = "add serializer=pickle, or first register that class with encode= and decode="
                 if hasattr(culprit, "__anext__"):
                     remedy = "yield its items, since an async generator can be cached"
+                elif hasattr(culprit, "__await__"):
+                    remedy = "make it an async def that awaits that"
                 raise EncodeError(
                     f"@cached cannot store the results of {self._callee.label}, which hold a {culprit.__qualname__};"
                     f" {remedy}"
@@ -103,13 +106,33 @@ class Annotations:
             " otherwise give key="
         )
 
-    def lent(self, args: Arguments, kwargs: Keywords) -> Lent:
-        """Tell whether a call's arguments may be closed once it has returned."""
+    def lent(self, args: Arguments, kwargs: Keywords) -> tuple[Lent, list[Any]]:
+        """Return the arguments of a call that may be closed once it has returned, and how likely that is."""
         if self._named.key is None and not self._named.ignored:  # they are all data, or they would be no key
-            return Lent.NO
+            return Lent.NO, []
+        objects = [
+            value
+            for name, value in (*zip_longest(list(self._signature.parameters)[: len(args)], args), *kwargs.items())
+            if (self._named.key is not None or name in self._named.ignored) and _is_an_object(value)
+        ]
         if any(_is_an_object(value) for name, value in kwargs.items() if name in self._dependencies):
-            return Lent.YES
-        return Lent.PERHAPS if any(map(_is_an_object, (*args, *kwargs.values()))) else Lent.NO
+            return Lent.YES, objects
+        return Lent.PERHAPS if objects else Lent.NO, objects
+
+    def check_takes_arguments(self, option: str, function: Any) -> None:
+        """Refuse a function of the arguments that no call could be passed to."""
+        if not (inspect.isfunction(function) and self._are_reliable):
+            return
+        every = list(self._signature.parameters.values())
+        if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in every):
+            return
+        for given in (every, [each for each in every if each.default is each.empty]):
+            for by_place in range(len(given) + 1):
+                with suppress(TypeError):
+                    signature_of(function).bind(*given[:by_place], **{each.name: each for each in given[by_place:]})
+                    return
+        names = ", ".join(self._signature.parameters)
+        raise TypeError(f"{option}= is called with the arguments of {self._callee.label}, so it must take ({names})")
 
 
 def _is_an_object(value: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._core.entry import NO_SPACE
 from ..._core.tiers import MISS
-from ..._engine.services.loads import Lent, LoadOptions, LoadRequest, Tap, overtaking
+from ..._engine.services.loads import LoadOptions, LoadRequest, Tap, overtaking
 from ..._model import Invalidate, Op, Put
 from ...errors import DecodeError, ReadOnlyError
 from ..handle import Handle, scope_of
@@ -59,6 +59,7 @@ class Cached:
         if call.name is None and not forced and (value := self._hit_by_key(call)) is not MISS:
             return value
         self._annotations.register_result()
+        lent, objects = self._annotations.lent(args, kwargs)
         request = LoadRequest(
             options,
             partial(run, *args, **kwargs),
@@ -68,7 +69,8 @@ class Cached:
             maker=call.maker,
             is_unchanged=partial(naming.is_unchanged, call),
             label=naming.callee.label,
-            lent=self._annotations.lent(args, kwargs) if options.stale or options.margin else Lent.NO,
+            lent=lent,
+            objects=objects,
             forced=forced,
             tap=tap,
         )

@@ -31,6 +31,8 @@ def make_cached(home: Handle, function: Any, options: LoadOptions, named: Naming
     naming = Naming(engine, function, path, named)
     annotations = Annotations(engine.codec.classes, function, naming.callee, named)
     annotations.check_arguments()
+    for option in ("key", "namespace", "tags"):
+        annotations.check_takes_arguments(option, getattr(named, option))
     annotations.check_result(is_stream, is_picky=options.cache_if is not None or callable(options.ttl))
     annotations.register_result()
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from inspect import BoundArguments, Parameter
 from typing import Any
 
+from ..._codec.converters import is_stateless
 from ..._identity.functions import Describer, Identities
 from ..._identity.values import Opaque, digest
 from ...errors import EncodeError
@@ -121,6 +122,9 @@ class DefaultKeys:
             try:
                 described.append(describer.describe(value))
             except Opaque as opaque:
+                if name == "self" and is_stateless(value):
+                    described.append(["stateless", describer.describe(type(value))])
+                    continue
                 if value is not bound.signature.parameters[name].default:
                     raise EncodeError(
                         f"@cached needs key= for {self._callee.label}, because the argument {name!r} or a part of it"

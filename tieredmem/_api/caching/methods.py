@@ -14,6 +14,8 @@ _TAKE_ARGUMENTS = ("invalidate", "refresh")
 class Method(functools.partial[Any]):
     """Binds `invalidate` and `refresh` along with the call. As a partial, it is to `inspect` what its function is."""
 
+    __module__ = "functools"  # pydantic takes any other object in a model's body for a field
+
     def __new__(cls, call: Any, check_owner: Callable[[type], None], binds_class: bool) -> "Method":
         return super().__new__(cls, call)
 
@@ -53,6 +55,12 @@ class BoundMethod(functools.partial[Any]):
 
     def __get__(self, instance: object, owner: type | None = None) -> "BoundMethod":
         return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BoundMethod) and self.__wrapped__ == other.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
 
     def __reduce__(self) -> Any:
         return getattr, (*self.args, self.func.__name__)

@@ -1,6 +1,7 @@
 """A cached async generator: one run, whose items go to every caller as they come, and are stored at its end.
 
-The run is an ordinary load, whose result is the list of the items. It keeps pace with the fastest of its callers.
+The run is an ordinary load, whose result is the list of the items. It keeps pace with the fastest of its callers,
+unless it has a timeout, which a slow caller must not use up.
 """
 
 import asyncio
@@ -13,7 +14,8 @@ from typing import Any
 from ..._codec.limits import MAX_BYTES
 from ..._codec.values import Codec
 from ..._core.tiers import MISS
-from ..._engine.services.loads import LoadOptions
+from ..._engine.services.loads import LoadOptions, LoadRequest
+from ..._model import NEVER
 from ..._threads import native
 from ..._threads.waiting import Waiter, release
 from ...errors import DecodeError, EncodeError, LimitError
@@ -26,11 +28,16 @@ _END: Any = object()
 _TOO_LARGE: Any = object()  # in place of the list of the items
 
 
+class _Diverged(Exception):
+    """The arguments of a run have been changed, so that its next items are for its first caller alone."""
+
+
 class Broadcast:
     """The items of one run, each encoded as it came. Past the size limit it keeps only those that are still unread."""
 
-    def __init__(self, codec: Codec) -> None:
+    def __init__(self, codec: Codec, is_paced: bool) -> None:
         self.is_whole = True
+        self._is_paced = is_paced
         self._codec = codec
         self._lock = native.make_rlock()
         self._items: dict[int, tuple[bytes | None, Any]] = {}  # by position: an item encoded, or else as it is
@@ -53,7 +60,7 @@ class Broadcast:
         """Wait until a reader has had all the items so far."""
         while True:
             with self._lock:
-                if self._hungry or not self._places:
+                if self._hungry or not self._places or (self.is_whole and not self._is_paced):
                     break
                 asked = self._asked = Waiter()
             await asked.wait()
@@ -109,23 +116,28 @@ class Broadcast:
 class Reader:
     """One caller's `Tap`. Only that caller's loop calls it, but for `is_joinable` and `own`."""
 
-    def __init__(self, codec: Codec) -> None:
-        self.own = Broadcast(codec)  # in case this caller's load is the one that runs
+    def __init__(self, own: Broadcast) -> None:
+        self.own = own  # in case this caller's load is the one that runs
         self.has_begun = False
         self.source: Broadcast | None = None
+        self._is_shareable: Callable[[], bool] | None = None
         self._news: Waiter[None] = Waiter()
 
     @property
     def is_joinable(self) -> bool:
         return self.own.is_whole
 
-    def follow(self, leader: "Reader") -> None:
+    def follow(self, leader: LoadRequest) -> None:
         self.close()
-        if leader.own.enter(self):
-            self.source = leader.own
-            self.tell()
+        assert isinstance(leader.tap, Reader)
+        if leader.tap.own.enter(self):
+            self.source = leader.tap.own
+            self._is_shareable = None if leader.tap is self else leader.is_unchanged
+            release([self._news])
 
-    def tell(self, *_: object) -> None:
+    def hear_of_end(self, load: "asyncio.Task[Any]") -> None:
+        if not load.cancelled():
+            load.exception()  # its caller may never ask again
         release([self._news])
 
     async def next(self, load: "asyncio.Task[Any]") -> Any:
@@ -133,6 +145,8 @@ class Reader:
         while True:
             news = self._news = Waiter()
             if self.source is not None and (item := self.source.take(self, news)) is not MISS:
+                if self._is_shareable is not None and not self._is_shareable():
+                    raise _Diverged
                 self.has_begun = True
                 return item
             if load.done():
@@ -153,7 +167,7 @@ class Stream:
         self._function = function
         self._pack: Callable[[Any], Any] = packer.pack if packer else _as_it_is
         self._unpack: Callable[[Any], Any] = packer.unpack if packer else _as_it_is
-        self._codec = cached.engine.codec
+        self._new_broadcast = partial(Broadcast, cached.engine.codec, is_paced=cached.options.timeout == NEVER)
 
     def adapted(self, options: LoadOptions) -> LoadOptions:
         """Have `cache_if` and `ttl` see the list of the items."""
@@ -184,14 +198,18 @@ class Stream:
     async def _items(self, args: Arguments, kwargs: Keywords) -> AsyncIterator[Any]:
         items, forced = self._readable(self._cached.hit(args, kwargs)), False
         while items is None:
-            reader = Reader(self._codec)
+            reader = Reader(self._new_broadcast())
             run = partial(self._run, reader.own)
             load = asyncio.create_task(self._cached.load(args, kwargs, run, forced=forced, tap=reader))
-            load.add_done_callback(reader.tell)
+            load.add_done_callback(reader.hear_of_end)
             try:
                 while (item := await reader.next(load)) is not MISS:
                     yield self._unpack(item)
                 stored = load.result()
+            except _Diverged:
+                if reader.has_begun:
+                    raise RuntimeError("the stream that this call shared has had its arguments changed") from None
+                continue
             finally:
                 await _stop(load, reader)
             items, forced = [] if reader.has_begun else self._readable(stored), True
@@ -211,7 +229,7 @@ class Stream:
         return await broadcast.run(aiter(generator), self._pack)
 
     async def refresh(self, /, *args: Any, **kwargs: Any) -> None:
-        run = partial(self._run, Broadcast(self._codec))
+        run = partial(self._run, self._new_broadcast())
         if not self._cached.is_bypassed():
             await self._cached.overtake(args, kwargs)
             await self._cached.load(args, kwargs, run, forced=True)
@@ -219,13 +237,7 @@ class Stream:
 
 async def _stop(load: "asyncio.Task[Any]", reader: Reader) -> None:
     """End a caller's part in a load. It stays a reader until then, or the run would go on as if nobody read it."""
-
-    def ended(_: object) -> None:
-        reader.close()
-        if not load.cancelled():
-            load.exception()  # nobody else may be left to see it
-
-    load.add_done_callback(ended)
+    load.add_done_callback(lambda _: reader.close())
     if load.cancel():
         await asyncio.wait([load])
 

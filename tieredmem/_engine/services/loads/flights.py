@@ -110,7 +110,7 @@ class Flights:
         flight = self._joinable.get(_slot(path, key, request))
         if flight is None or flight.start.broken or request.forced:
             return None
-        if flight.request.tap is not None and not flight.request.tap.is_joinable:
+        if not (flight.background or request.may_follow(flight.request)):
             return None
         if monotonic() >= flight.deadline:
             self._expire(flight)
@@ -168,7 +168,7 @@ class Flights:
         for flight, waiter in zip(flights, waiters, strict=True):
             flight.waiters[waiter] = request
             if request.tap is not None and flight.request.tap is not None and not flight.background:
-                request.tap.follow(flight.request.tap)
+                request.tap.follow(flight.request)
         return waiters
 
     def leave(self, flights: Sequence[Flight], waiters: Sequence[Waiter[Results | None]]) -> None:
@@ -293,8 +293,10 @@ class Flights:
         if flight.background and not flight.given_up:
             label, kind = flight.request.label, type(error).__name__
             logger.warning("a refresh of %s raised %s%s; the old value stays", label, kind, _where(error, label))
-        for waiter in flight.waiters:
-            waiter.give(None, error)
+        is_deserted = not any(request is flight.request for request in flight.waiters.values())
+        for waiter, request in flight.waiters.items():  # what its first caller lent it may have been closed
+            tries_its_own = is_deserted and request is not None and not request.has_objects_of(flight.request)
+            waiter.give(None, None if tries_its_own else error)
         wake(flight.waiters)
 
 

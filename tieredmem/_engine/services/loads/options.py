@@ -1,7 +1,7 @@
 """What a caller asks of a load."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from numbers import Real
@@ -77,8 +77,8 @@ class Tap(Protocol):
     def is_joinable(self) -> bool:
         """Whether its own load still has all its items."""
 
-    def follow(self, leader: Any) -> None:
-        """Take the items of the load that this tap, or another, has begun."""
+    def follow(self, leader: "LoadRequest") -> None:
+        """Take the items of the load that this caller, or another, has begun."""
 
 
 class LoadRequest(NamedTuple):
@@ -94,8 +94,20 @@ class LoadRequest(NamedTuple):
     is_unchanged: Callable[[], bool] | None = None  # whether what the loader works from is still what the key says
     label: str = "a loader"
     lent: Lent = Lent.NO
+    objects: Sequence[object] = ()  # those that are lent
     forced: bool = False  # it is to run whatever is stored or under way
     tap: Tap | None = None
+
+    def has_objects_of(self, other: "LoadRequest") -> bool:
+        """Tell whether it keeps open all that another's loader was lent."""
+        return {*map(id, other.objects)} <= {*map(id, self.objects)}
+
+    def may_follow(self, leader: "LoadRequest") -> bool:
+        """Tell whether it may share another's load. One that hands items over cannot be begun again."""
+        if leader.tap is None:
+            return True
+        is_unchanged = leader.is_unchanged is None or leader.is_unchanged()
+        return leader.tap.is_joinable and self.has_objects_of(leader) and is_unchanged
 
     def watched_tags(self, key: str) -> tuple[str, ...]:
         """Return the tags whose invalidation keeps a load's result from being stored."""

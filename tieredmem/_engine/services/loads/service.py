@@ -270,7 +270,7 @@ class Loads:
         self, flight: Flight, keys: list[str], results: Results | None, request: LoadRequest, found: dict[str, Any]
     ) -> list[str]:
         """Add a copy of each to `found`, and return the keys to ask for again."""
-        is_taken = flight.request is request or (request.tap is not None and request.tap.has_begun)
+        is_taken = flight.request is request or (request.tap is not None and request.tap.has_begun)  # item by item
         if results is None or (flight.outdated and not is_taken):
             return keys
         for key in results.keys() & keys:
