@@ -17,7 +17,8 @@ from typing import Any
 from tieredmem import TieredMemory
 from tieredmem._text.tokens import ESTIMATE
 from tieredmem.agent import AgentMemory
-from tieredmem.chat import Conversation, Window, _content
+from tieredmem.chat import Conversation, Window
+from tieredmem.chat._providers import _content
 
 from ..case import Check, Plan, Report, Table
 

@@ -10,7 +10,8 @@ from tests.chat.rules import assert_valid
 from tieredmem import TieredMemory
 from tieredmem._text.tokens import ESTIMATE
 from tieredmem.agent import AgentMemory
-from tieredmem.chat import Conversation, _content
+from tieredmem.chat import Conversation
+from tieredmem.chat._providers import _content
 
 BUDGET = 2000
 TOPICS = ("assam", "sencha", "oolong", "rooibos", "matcha")

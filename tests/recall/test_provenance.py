@@ -14,8 +14,8 @@ from tests.engine.test_erase import traces
 from tests.recall.models import Embedder, texts
 from tieredmem import EncodeError, ReadOnlyError
 from tieredmem.recall import LongTermMemory
-from tieredmem.recall._fact_store import Draft
-from tieredmem.recall._facts import facts_of
+from tieredmem.recall._memory._handle import facts_of
+from tieredmem.recall._memory._store import Draft
 
 MAY = datetime(2020, 5, 1, tzinfo=UTC)
 

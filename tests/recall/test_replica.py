@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from tests.recall.models import Embedder, Holdable, texts
-from tieredmem.recall import FaissIndex, LongTermMemory, _replica, sweep_index
+from tieredmem.recall import FaissIndex, LongTermMemory, sweep_index
+from tieredmem.recall._external import _replica
 
 
 class Faulty(Holdable):

@@ -5,7 +5,8 @@ import pytest
 
 from tests.recall.models import Embedder, Scripted, texts
 from tieredmem import LimitError
-from tieredmem.recall import LongTermMemory, _models, _search
+from tieredmem.recall import LongTermMemory, _models
+from tieredmem.recall._memory import _search
 
 DAY = 86400
 

@@ -12,8 +12,9 @@ from tests.fakes import Pause
 from tests.recall.models import Embedder, texts
 from tieredmem._layers import RecordSet
 from tieredmem._layers.snapshots import SnapshotStore
-from tieredmem.recall import LongTermMemory, _snapshots
-from tieredmem.recall._index import FactIndex
+from tieredmem.recall import LongTermMemory
+from tieredmem.recall._search import _snapshots
+from tieredmem.recall._search._index import FactIndex
 
 SIZE = 300
 QUERIES = ["tea", "what pet has Ana", "note 17 Paris", "牛奶", "quokka"]

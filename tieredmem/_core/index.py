@@ -21,7 +21,7 @@ class Index(Protocol):
     def size(self) -> int: ...
 
     @property
-    def worn(self) -> bool:
+    def needs_rebuild(self) -> bool:
         """Building it anew would pay."""
 
     @property

@@ -14,15 +14,16 @@ from .._checks import Duration, Key
 from .._layers import Erased, Fence, Workspace
 from .._text.asking import LLM
 from .._text.tokens import CountTokens
-from ..chat import Conversation, Window, _content
+from ..chat import Conversation, Window
 from ..chat._conversation import chat_of
-from ..chat._formats import Format, Kind, Part
-from ..chat._notes import ORDINARY, Note, Record, id_of
+from ..chat._providers import _content
+from ..chat._providers._formats import Format, Kind, Part
+from ..chat._providers._notes import ORDINARY, Note, Record, id_of
 from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory, _checks
-from ..recall._fact_store import Draft
-from ..recall._facts import facts_of
-from ..recall._filters import Filter
+from ..recall._memory._handle import facts_of
+from ..recall._memory._store import Draft
 from ..recall._models import Embed
+from ..recall._search._filters import Filter
 from . import _prompts, _sessions, _tools
 from ._budget import Budget
 from ._composing import Composer

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .._text.tags import defuse
 from .._text.tokens import Counter
-from ..chat._content import MESSAGE_TOKENS
+from ..chat._providers._content import MESSAGE_TOKENS
 
 TAG = "memory"
 

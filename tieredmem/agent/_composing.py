@@ -5,15 +5,16 @@ from math import inf
 
 from .._layers import Fence, Workspace
 from .._text.tags import defuse
-from ..chat import Window, _content
+from ..chat import Window
 from ..chat._chat import Chat
-from ..chat._notes import Note, Record
-from ..chat._window import Draft, Shape, draft, render, spent
+from ..chat._providers import _content
+from ..chat._providers._notes import Note, Record
+from ..chat._window._building import Draft, Shape, draft, render, spent
+from ..chat._window._start import hold_start
 from ._briefing import TAG, brief, cost, framed
 from ._budget import Budget
 from ._forgeries import defused
 from ._recalling import Background, Sources
-from ._start import hold_start
 from ._turns import LONGEST_KEPT
 
 

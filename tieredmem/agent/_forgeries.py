@@ -3,9 +3,9 @@
 from typing import Any
 
 from .._text.tags import defuse
-from ..chat._formats import Kind
-from ..chat._notes import Note
-from ..chat._window import SUMMARY_HEADING
+from ..chat._providers._formats import Kind
+from ..chat._providers._notes import Note
+from ..chat._window._building import SUMMARY_HEADING
 from ._briefing import TAG
 
 _HEADING = SUMMARY_HEADING.partition(" (")[0].lower()

@@ -8,16 +8,16 @@ from typing import Any
 from .._formats.records import upgrade_session
 from .._layers import Edit, Erased, Workspace
 from .._text.tokens import Counter
-from ..chat import _content
-from ..chat._formats import CLASSIFY, Kind
 from ..chat._history import OMITTED, Head, History
-from ..chat._notes import Record, id_of
+from ..chat._providers import _content
+from ..chat._providers._formats import CLASSIFY, Kind
+from ..chat._providers._notes import Record, id_of
 from ..chat._summaries import stored
 from ..errors import ConflictError
 from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory, Memory, Triple
-from ..recall._entities import redact
-from ..recall._facts import facts_of
-from ..recall._graph import forget_where
+from ..recall._memory._handle import facts_of
+from ..recall._named._entities import redact
+from ..recall._named._graph import forget_where
 from ._judging import FROM_A_TURN, TURN, UNJUDGED
 from ._queues import Worker
 from ._sessions import JOURNAL, LONGEST_OWED, PROFILE, SESSIONS

@@ -13,10 +13,10 @@ from .._text.asking import LLM, fill
 from .._text.extracting import extract, text_in
 from ..metrics._calls import metered
 from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory, Memory
-from ..recall._catalogue import within
-from ..recall._fact_store import Draft, FactStore
-from ..recall._facts import facts_of
-from ..recall._index import FactIndex
+from ..recall._memory._handle import facts_of
+from ..recall._memory._store import Draft, FactStore
+from ..recall._named._records import within
+from ..recall._search._index import FactIndex
 from ._briefing import day
 from ._matching import Passage, best
 from ._queues import Job, Worker

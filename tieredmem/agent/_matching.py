@@ -6,7 +6,7 @@ from heapq import nlargest
 from math import log
 from typing import Generic, TypeVar
 
-from ..recall import _terms
+from ..recall._search import _terms
 
 T = TypeVar("T")
 

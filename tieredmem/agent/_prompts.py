@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from .._text.asking import check_prompt
-from ..recall import _entities, _graph
+from ..recall._named import _entities, _graph
 
 _FACTS = """\
 Pick out what is worth remembering about the user from these turns, as short facts that stand on their own. Write \

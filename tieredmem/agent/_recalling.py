@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from .._layers import Workspace
 from .._text.tokens import Counter
 from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory, Memory, Triple
-from ..recall._facts import facts_of
-from ..recall._filters import Filter
+from ..recall._memory._handle import facts_of
+from ..recall._search._filters import Filter
 from . import _sessions
 from ._briefing import Item, brief, cost, day, framed, quoted
 from ._judging import FROM_A_TURN, TURN

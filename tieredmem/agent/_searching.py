@@ -8,10 +8,11 @@ from typing import Any, Literal, cast
 
 from .._layers import Workspace
 from ..chat._history import OMITTED, History
-from ..chat._notes import id_of, time_of
-from ..recall import LongTermMemory, _terms
-from ..recall._facts import facts_of
-from ..recall._filters import Filter
+from ..chat._providers._notes import id_of, time_of
+from ..recall import LongTermMemory
+from ..recall._memory._handle import facts_of
+from ..recall._search import _terms
+from ..recall._search._filters import Filter
 from ._judging import TURN
 from ._matching import Passage, best
 from ._sessions import searchable

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..recall import _terms
+from ..recall._search import _terms
 
 # Most facts about a user have one of these, so they tell none from another.
 _GENERAL = "user assistant like love enjoy prefer want need live work name named called use own go get not no very now"

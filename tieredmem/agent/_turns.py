@@ -15,9 +15,9 @@ from typing import Any
 
 from .._formats.records import upgrade_queued_turn
 from .._layers import Workspace
-from ..chat import _content
 from ..chat._history import OMITTED, History
-from ..chat._notes import Record, id_of
+from ..chat._providers import _content
+from ..chat._providers._notes import Record, id_of
 
 Entry = dict[str, Any]
 

@@ -2,6 +2,6 @@
 
 from ._conversation import ChatStats, Conversation, MessageEntry
 from ._duplicates import drop_near_duplicates
-from ._window import Window
+from ._window._building import Window
 
 __all__ = ["ChatStats", "Conversation", "MessageEntry", "Window", "drop_near_duplicates"]

@@ -6,12 +6,12 @@ from math import inf
 from typing import Any
 
 from .._text import tokens
-from . import _content, _thinking
-from ._formats import CLASSIFY, Part, dump, plain, sendable
 from ._history import History
-from ._notes import Record
+from ._providers import _content, _thinking
+from ._providers._formats import CLASSIFY, Part, dump, plain, sendable
+from ._providers._notes import Record
 from ._summaries import Summariser
-from ._window import Draft, Shape, render
+from ._window._building import Draft, Shape, render
 
 
 @dataclass(slots=True)

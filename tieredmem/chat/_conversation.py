@@ -15,12 +15,13 @@ from .._checks import Duration, Key
 from .._layers import Edit, Workspace
 from .._text import tokens
 from .._text.asking import LLM, check_prompt
-from . import _content, _summaries
+from . import _summaries
 from ._chat import Chat
-from ._formats import CLASSIFY, Format, Message
 from ._history import Head, History
-from ._notes import ORDINARY, Record, id_of, time_of
-from ._window import Select, Shape, Window, draft, render, spent
+from ._providers import _content
+from ._providers._formats import CLASSIFY, Format, Message
+from ._providers._notes import ORDINARY, Record, id_of, time_of
+from ._window._building import Select, Shape, Window, draft, render, spent
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,9 +20,9 @@ from typing import Any, TypeVar, cast
 from .._api.log import LogEntry
 from .._layers import Edit, Tail, Workspace
 from ..errors import ConflictError
-from ._formats import Kind, Part
-from ._notes import ORDINARY, Note, Record
-from ._turns import arrange
+from ._providers._formats import Kind, Part
+from ._providers._notes import ORDINARY, Note, Record
+from ._providers._rounds import arrange
 
 T = TypeVar("T")
 Head = dict[str, Any]

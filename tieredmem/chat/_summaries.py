@@ -13,9 +13,9 @@ from .._text.tokens import Counter
 from ..errors import ConflictError, LockLostError, LockTimeoutError, ModelError
 from ..metrics._calls import Purpose, metered
 from ..metrics._stats import Counts
-from . import _content
 from ._history import OMITTED, History
-from ._window import Shape, count_summary, draft
+from ._providers import _content
+from ._window._building import Shape, count_summary, draft
 
 PROMPT = """\
 Update the summary of a conversation with its next messages. Keep names, numbers, preferences, decisions and open \

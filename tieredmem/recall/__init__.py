@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING
 from .._extras import needs_extra
 
 with needs_extra("recall"):
-    from ._entities import Entity, EntityMemory
-    from ._fact_store import Memory
-    from ._facts import LongTermMemory, RecallStats
-    from ._graph import KnowledgeGraph, Triple
-    from ._sweeping import sweep_index
-    from ._vector_index import VectorIndex
+    from ._external._protocol import VectorIndex
+    from ._external._sweeping import sweep_index
+    from ._memory._handle import LongTermMemory, RecallStats
+    from ._memory._store import Memory
+    from ._named._entities import Entity, EntityMemory
+    from ._named._graph import KnowledgeGraph, Triple
 
 if TYPE_CHECKING:
-    from ._faiss import FaissIndex as FaissIndex
-    from ._pgvector import PgvectorIndex as PgvectorIndex
+    from ._external._faiss import FaissIndex as FaissIndex
+    from ._external._pgvector import PgvectorIndex as PgvectorIndex
 else:
 
     def __getattr__(name):
         """Each index needs an extra of its own, so it is imported when it is asked for, and `*` leaves it out."""
-        if (module := {"FaissIndex": "._faiss", "PgvectorIndex": "._pgvector"}.get(name)) is None:
+        if (module := {"FaissIndex": "._external._faiss", "PgvectorIndex": "._external._pgvector"}.get(name)) is None:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(module, __name__), name)
 

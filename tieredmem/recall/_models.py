@@ -15,7 +15,7 @@ from ..errors import ModelError
 from ..metrics._calls import metered
 from ..metrics._stats import Counts
 from ..models._prefixes import for_queries
-from ._keywords import Array
+from ._search._bm25 import Array
 
 logger = logging.getLogger("tieredmem")
 

@@ -95,7 +95,7 @@ class IndexReader:
     def _take_changes(self, path: bytes, cached: CachedIndex) -> Changes | None:
         """Return the records that the index lacks, if RAM has them and they are few."""
         index = cached.index
-        if index is None or index.worn or index.untidy or len(cached.changed) > _ON_THE_LOOP:
+        if index is None or index.needs_rebuild or index.untidy or len(cached.changed) > _ON_THE_LOOP:
             return None
         found, size = [], 0
         for key in sorted(cached.changed):
@@ -155,7 +155,7 @@ class IndexReader:
             changed, broken = sorted(cached.changed), cached.watch.broken
             cached.changed.clear()
             cached.watch.broken = False
-        if index is None or broken or index.worn:
+        if index is None or broken or index.needs_rebuild:
             index = cached.index = make()
             index = cached.index = await self._fill(path, index, keeper)
         else:

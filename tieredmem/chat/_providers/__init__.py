@@ -1,0 +1,1 @@
+"""What each provider's messages look like, and what it accepts."""

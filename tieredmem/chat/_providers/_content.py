@@ -1,0 +1,146 @@
+"""What a message says, in any format: for counting its tokens, and for people and models to read."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from ..._text.showing import one_line, printable
+from ..._text.tokens import Counter
+from ._formats import Message, gemini_field
+
+MESSAGE_TOKENS = 4  # the role and delimiters that a provider adds
+ATTACHMENT_TOKENS = 1600  # about the most that a provider charges for an image at its default detail
+
+_ATTACHMENTS = {
+    **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot", "image_generation_call"), "image"),
+    **dict.fromkeys(("file", "input_file", "document"), "file"),
+    "input_audio": "audio",
+}
+_UNSEEN = frozenset(
+    {
+        "thought_signature",
+        "thoughtSignature",
+        "role",
+        "type",
+        "status",
+        "signature",
+        "cache_control",
+        "audio",
+        "usage",
+        "logprobs",
+    }
+)
+_OPAQUE = frozenset({"encrypted_content", "data"})
+
+
+def _attachment(part: Message) -> str | None:
+    kind, source = part.get("type"), part.get("source")
+    if kind is None and type(blob := gemini_field(part, "inline_data") or gemini_field(part, "file_data")) is dict:
+        medium = str(gemini_field(blob, "mime_type")).partition("/")[0]
+        return medium if medium in ("image", "audio") else "file"
+    if type(kind) is not str or (type(source) is dict and source.get("type") in ("text", "content")):
+        return None
+    return _ATTACHMENTS.get(kind)
+
+
+def as_json(value: Any) -> str:
+    return value if type(value) is str else json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
+
+
+def tokens(message: Message, count: Counter) -> int:
+    """One call of `count`, on all the text that the model will see."""
+    texts: list[str] = []
+    other = _gather(message, texts)
+    return MESSAGE_TOKENS + other + count("\n".join(texts))
+
+
+def _gather(value: Any, texts: list[str]) -> int:
+    """Returns the tokens of what is not text."""
+    if type(value) is str:
+        texts.append(value)
+    elif type(value) is list or type(value) is tuple:
+        return sum(_gather(item, texts) for item in value)
+    elif type(value) is dict:
+        if _attachment(value):
+            return ATTACHMENT_TOKENS
+        other = 0
+        for field, item in value.items():
+            if field in ("input", "args", "response"):
+                texts.append(as_json(item))
+            elif field in _OPAQUE and type(item) is str and value.get("type") != "text":
+                other += len(item) // 4
+            elif field not in _UNSEEN:
+                other += _gather(item, texts)
+        return other
+    return 0
+
+
+def words(message: Message) -> str:
+    """Only what was said: no calls, results, reasoning or attachments."""
+    if "content" not in message and message.get("parts"):
+        return "\n".join(part["text"] for part in message["parts"] if part.get("text") and not part.get("thought"))
+    content = message.get("content")
+    if message.get("role") in (None, "tool", "function") or content is None:
+        return ""
+    if type(content) is str:
+        return content
+    return "\n".join(part["text"] for part in content if type(part.get("text")) is str)
+
+
+def results(message: Message, format: str) -> list[tuple[Message, str]]:
+    """Where a message of results holds each function's: a dict within it, and a key."""
+    if format == "gemini":
+        return [(found, "response") for part in message["parts"] if (found := gemini_field(part, "function_response"))]
+    if format == "anthropic":
+        return [(block, "content") for block in message["content"] if block["type"] == "tool_result"]
+    if format == "openai":
+        return [(message, "content")]
+    return [(message, "output")] if message["type"] in ("function_call_output", "custom_tool_call_output") else []
+
+
+def result_text(result: Any, format: str) -> str:
+    if format == "gemini" and result:
+        return as_json(result["output"] if result.keys() == {"output"} else result)
+    return "\n".join(lines(result))
+
+
+def has_attachment(result: Any) -> bool:
+    return type(result) in (list, tuple) and any(type(part) is dict and _attachment(part) for part in result)
+
+
+def describe(message: Message, author: str | None = None) -> str:
+    """One paragraph of a transcript, or nothing for reasoning. Indenting keeps a message from forging another."""
+    text = "\n".join(lines(message))
+    if not text:
+        return ""
+    speaker = message.get("role") or ("tool" if str(message.get("type")).endswith("_output") else "assistant")
+    if "parts" in message:
+        speaker = "assistant" if message.get("role") == "model" else message.get("role") or "user"
+    label = one_line(f"{speaker} ({author})" if author else str(speaker))
+    return f"{label}: " + printable(text.replace("\r\n", "\n")).replace("\n", "\n  ")
+
+
+def lines(value: Any) -> Iterator[str]:
+    if type(value) is str and value:
+        yield value
+    elif type(value) is list or type(value) is tuple:
+        for item in value:
+            yield from lines(item)
+    elif type(value) is dict and value.get("type") not in ("reasoning", "thinking", "redacted_thinking"):
+        if value.get("thought"):
+            return
+        if attachment := _attachment(value):
+            yield f"[{attachment}]"
+        elif type(call := gemini_field(value, "function_call")) is dict and "arguments" not in call:
+            yield f"[calls {call.get('name')} with {as_json(call.get('args') or {})}]"
+        elif type(result := gemini_field(value, "function_response")) is dict:
+            yield f"[tool result] {result_text(result.get('response'), 'gemini')}"
+        elif "name" in value and ("arguments" in value or "input" in value):
+            yield f"[calls {value['name']} with {as_json(value.get('arguments', value.get('input')))}]"
+            yield from lines(value.get("output"))
+        elif value.get("type") == "tool_result":
+            yield f"[tool result] {' '.join(lines(value.get('content')))}"
+        else:
+            for field in ("text", "content", "refusal", "output", "tool_calls", "function", "custom", "function_call"):
+                yield from lines(value.get(field))
+            yield from lines(value.get("parts"))

@@ -1,0 +1,64 @@
+"""A stored message, and what a window needs to know about it.
+
+A record is a dict of `serial`, `at`, `format` and `message`, and where they were given, `id`, `author`, `importance`
+and `tokens` (a counter's id and its count). `at` is when it was added, and `dated` the time that the caller gave it.
+`prefix` is the checksum of the window that an answer with thinking answered.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+from ..._codec.copies import copier, is_plain
+from ..._text.tokens import Counter
+from . import _content
+from ._formats import CLASSIFY, Message, sendable
+
+Record = dict[str, Any]
+
+ORDINARY = 0.5  # the importance above which a message outlasts others
+_NOTE_BYTES = 450
+
+
+class Note:
+    """Made once for as long as the tiers hold its record."""
+
+    __slots__ = (
+        "at", "caller", "clipped", "copy", "counter", "format", "ids", "importance", "kind", "message", "names",
+        "pauses", "prefix", "resumes", "serial", "size", "tokens",
+    )  # fmt: skip
+
+    def __init__(self, record: Record) -> None:
+        self.serial: int = record["serial"]
+        self.at: float = record["at"]
+        self.importance: float = record.get("importance", ORDINARY)
+        self.format: str = record["format"]
+        part = CLASSIFY[self.format](record["message"])
+        self.kind, self.ids, self.caller, self.pauses, self.resumes, self.names = part
+        self.prefix: int | None = record.get("prefix")
+        self.clipped = False
+        self.message: Message = sendable(record["message"], self.format)
+        self.counter, self.tokens = record.get("tokens", (None, 0))
+        self.copy: Callable[[Message], Message]
+        self.copy, size = copier(self.message) if is_plain(self.message) else (deepcopy, 4 * len(repr(self.message)))
+        self.size = size + _NOTE_BYTES
+
+    def record_of(self, message: Message) -> Record:
+        """For a changed message that takes this one's place in a window."""
+        origin = {"serial": self.serial, "at": self.at, "importance": self.importance, "prefix": self.prefix}
+        return origin | {"format": self.format, "message": message}
+
+    def count(self, counter: Counter) -> int:
+        if self.counter != counter.id:
+            self.tokens = _content.tokens(self.message, counter)
+            self.counter = counter.id
+        tokens: int = self.tokens
+        return tokens
+
+
+def time_of(record: Record) -> float:
+    return float(record["dated" if "dated" in record else "at"])
+
+
+def id_of(record: Record) -> str:
+    return record.get("id") or f"{record['serial']:016x}"

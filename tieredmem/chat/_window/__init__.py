@@ -1,0 +1,1 @@
+"""Chooses the messages of a window."""

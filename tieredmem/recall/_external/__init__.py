@@ -1,0 +1,1 @@
+"""Vector indexes outside the store, kept in step with it."""

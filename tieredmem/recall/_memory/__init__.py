@@ -1,0 +1,1 @@
+"""A long-term memory: its handle, its records and its queries."""

@@ -1,0 +1,1 @@
+"""What is found by name: entities, and the graph of their relations."""

@@ -1,0 +1,109 @@
+"""Records that are looked up by what they say. Their keys are serial numbers, so only the index can find them.
+
+Each change rewrites the key `revision` and requires it to be as it was, so no two processes decide on the same state.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from copy import copy
+from typing import Any, Generic, TypeVar
+
+from ... import _checks as checks
+from ..._api.namespace import Namespace
+from ..._checks import Key
+from ..._layers import Edit, Fence, RecordSet, Row
+from ..._text.asking import LLM, check_prompt
+from ...errors import ConflictError
+from ._names import Names
+
+T = TypeVar("T")
+_REVISION = "revision"
+
+
+class Listing:
+    """An index that holds its records whole. A subclass files them."""
+
+    needs_rebuild = untidy = False
+
+    def __init__(self) -> None:
+        self.size = 1000
+        self.names = Names()
+
+    def apply(self, rows: Iterable[Row]) -> None:
+        for key, value, _ in rows:
+            if key != _REVISION:
+                self.unfile(key)
+                if value is not None:
+                    self.file(key, value)
+
+    def tidy(self) -> None:
+        """Filing leaves nothing to tidy."""
+
+    def file(self, key: str, record: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def unfile(self, key: str) -> None:
+        raise NotImplementedError
+
+
+L = TypeVar("L", bound=Listing)
+
+
+class NamedRecords(Generic[L]):
+    """The base of the entity memory and the graph."""
+
+    __slots__ = ("_listing", "_llm", "_prompt", "_records")
+
+    def __init__(
+        self, namespace: Namespace, layer: bytes, name: Key, listing: Callable[[], L], llm: LLM | None, prompt: str
+    ) -> None:
+        if llm is not None:
+            checks.function(llm, "llm")
+        check_prompt(prompt, "prompt", "text")
+        self._records = RecordSet(namespace, layer, name)
+        self._listing = listing
+        self._llm = llm
+        self._prompt = prompt
+
+    async def clear(self) -> None:
+        """Remove all that it holds, durably.
+
+        Raises:
+            ReadOnlyError: The namespace is read-only.
+            StoreError: The store could not commit it.
+        """
+        await self._records.clear(durable=True)
+
+    def _model(self) -> LLM:
+        if self._llm is None:
+            raise ValueError(f"observe needs the {type(self).__name__} to be made with llm=")
+        return self._llm
+
+    def _new_key(self) -> str:
+        return f"{self._records.serial():016x}"
+
+    async def _look(self, query: Callable[[L], T]) -> T:
+        return await self._records.query("listing", self._listing, query)
+
+    async def _change(self, plan: Callable[[L, Edit], T], fence: Fence | None = None) -> T:
+        """Raises `Erased` if the namespace is erased first."""
+        records = await self._records.within(fence or self._records.fence).fenced()
+        async with records.in_line("change"):
+            while True:
+                version = (await records.peek(_REVISION))[1]
+                await records.catch_up()  # so that the index is at least as new as that revision
+                with suppress(ConflictError):
+                    async with records.edit(durable=True) as edit:
+                        edit.require(_REVISION, version)
+                        edit.set(_REVISION, 0)
+                        return await self._look(lambda listing, edit=edit: plan(listing, edit))  # type: ignore[misc]
+
+
+C = TypeVar("C", bound=NamedRecords[Any])
+
+
+def within(records: C, fence: Fence | None) -> C:
+    """A handle that writes nothing once `fence` has fallen."""
+    fenced = copy(records)
+    fenced._records = fenced._records.within(fence)  # noqa: SLF001  the agent needs this, and users must not see it
+    return fenced

@@ -1,0 +1,1 @@
+"""The index of a long-term memory, and how it ranks."""

@@ -1,0 +1,33 @@
+"""Narrows a search to the memories with some category, time, metadata or pin."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ._bm25 import Array
+from ._index import FactIndex
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """What a memory must have to be found. A field that is None asks nothing."""
+
+    category: str | None = None
+    after: float | None = None  # its `at` is this or later
+    before: float | None = None  # its `at` is earlier than this
+    where: Mapping[Any, Any] | None = None  # its metadata is a dict with these items
+    pinned: bool | None = None
+
+    def narrow(self, index: FactIndex, rows: Array) -> Array:
+        """Takes and returns a truth value for each row."""
+        if self.category is not None:
+            rows = rows & (index["category"] == index.categories.get(self.category, -1))
+        if self.after is not None:
+            rows = rows & (index["at"] >= self.after)
+        if self.before is not None:
+            rows = rows & (index["at"] < self.before)
+        if self.pinned is not None:
+            rows = rows & (index["pinned"] == self.pinned)
+        if self.where:
+            rows = rows & index.labels.having(self.where)[index["labels"]]
+        return rows
