@@ -22,6 +22,7 @@ MAX_NAME_BYTES = 256
 MAX_TAGS = 256
 _BIG = 2**256
 _random = SystemRandom().random  # workers that were forked or seeded alike must still differ
+_EARLIEST, _LATEST = -62_135_510_400, 253_402_214_400  # the years 1 to 9999, in any time zone
 
 
 def key(value: Any, what: str = "key") -> str:
@@ -121,6 +122,18 @@ def timestamp(value: Any, what: str) -> float:
     if value.utcoffset() is None:
         raise ValueError(f"{what} must be a datetime with a time zone")
     return value.timestamp()
+
+
+def moment(value: Any, what: str, may_be_infinite: bool = True) -> float:
+    """Return seconds since 1970 for a time in the layers. A datetime without a time zone is local."""
+    if isinstance(value, datetime):
+        return value.timestamp()
+    if isinstance(value, bool) or not isinstance(value, Real) or value != value:
+        raise TypeError(f"{what} must be a datetime or seconds since 1970, not {type(value).__name__}")
+    number: Any = value
+    if not (_EARLIEST <= number <= _LATEST or (may_be_infinite and abs(number) == float("inf"))):
+        raise ValueError(f"{what} must be in the years 1 to 9999; a number is seconds since 1970, not milliseconds")
+    return float(number)
 
 
 def lifetime(value: Any, now: Callable[[], float], spread: Any = 0) -> float:

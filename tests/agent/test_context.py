@@ -15,7 +15,8 @@ from tieredmem.recall import LongTermMemory
 @pytest.mark.parametrize("in_group", [False, True])
 async def test_a_pinned_fact_is_in_every_context_once(mem, format, in_group):
     chat = Conversation(mem.namespace("group"), format=format) if in_group else None
-    agent = AgentMemory(mem.namespace("user"), format=format, max_tokens=400, count_tokens=len, chat=chat)
+    settings = {"max_tokens": 400, "count_tokens": len, "share_private": True}
+    agent = AgentMemory(mem.namespace("user"), format=format, chat=chat, **settings)
     await agent.facts.remember("Is allergic to nuts", pinned=True)
     for question in ("A dessert?", "Any nuts?", *(f"More {number}" for number in range(8)), "cake " * 200):
         window = await agent.context(question)

@@ -8,7 +8,6 @@ from tests.engine.test_erase import traces
 from tests.recall.models import Scripted, texts
 from tieredmem import ReadOnlyError
 from tieredmem.agent import AgentMemory
-from tieredmem.agent._traces import Traces
 
 
 async def derived(mem):
@@ -26,9 +25,9 @@ async def busy(mem, llm):
     return agent
 
 
-async def test_a_fact_goes_with_its_traces_and_the_rest_stays(mem):
+async def test_a_fact_goes_with_all_that_rests_on_its_turn_and_the_rest_stays(mem):
     agent = await busy(mem, Model())
-    await agent.entities.set("Ann", "Plays the oboe. Visited him in Lima.")
+    await agent.entities.set("Ann", "Plays the oboe.")
     await agent.graph.add("Ann", "plays", "oboe")
     (fact,) = await agent.facts.list()
     assert (await derived(mem)).count("LIMA") >= 6
@@ -99,19 +98,6 @@ async def test_the_turn_that_asks_to_forget_does_not_teach_it_again(mem, llm):
     await agent.end_session()
     await mem.drain()
     assert "LIMA" not in await derived(mem) and len(await agent.chat.history()) == 4
-
-
-@pytest.mark.parametrize(
-    ("fact", "text", "left"),
-    [
-        ("Likes tea", "Likes jazz. Drinks tea daily.", "Likes jazz."),
-        ("Ann has cancer", "Ann plays the oboe. Her cancer is back.", "Ann plays the oboe."),
-        ("The locker code is 7741", "Opens it with 7741\nWrites code", "Writes code"),
-        ("对花生过敏", "喜欢喝茶。用户花生过敏。", "喜欢喝茶。"),
-    ],
-)
-def test_only_the_sentences_that_hint_at_a_fact_go(fact, text, left):
-    assert Traces([fact], ["Ann is a sister"], "english").removed_from(text) == left
 
 
 @pytest.mark.parametrize("by_other", [False, True])

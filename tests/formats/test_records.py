@@ -4,7 +4,9 @@ It has an agent with one summarised session, a model's fact and the program's, a
 because the model was down. It also has an entity and a triple from the program, and a LangGraph thread.
 """
 
+import json
 import lzma
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -42,12 +44,19 @@ async def test_queued_turns_are_judged_and_summarised(released):
 
 
 async def test_forgetting_reaches_sessions_and_queued_turns(released):
-    agent = AgentMemory(released, llm=(llm := Scripted("[]")))
+    async def llm(prompt):
+        if "JSON" in prompt:
+            turn = re.search(r'turn (\d+)\n(?:(?!turn ).*\n)*?user: "Oslo', prompt)
+            return json.dumps([{"fact": "Lives in Oslo", "turn": int(turn[1])}] if turn else [])
+        return prompt
+
+    agent = AgentMemory(released, llm=llm)
     assert await agent.forget((await agent.facts.recall("Oslo"))[0].id) == 1
     await released.drain()
-    assert texts(await agent.sessions()) == ["Plays the oboe."]
-    assert "I keep bees" in "".join(llm.prompts)
-    assert "where she lives" not in "".join(llm.prompts)
+    await agent.end_session()
+    await released.drain()
+    assert "Oslo" not in repr([texts(await agent.sessions()), await agent.profile()])
+    assert texts(await agent.facts.list()) == ["Pays yearly"]
 
 
 async def test_a_model_forgets_only_a_fact_that_is_known_to_be_a_models(released, release):

@@ -13,16 +13,17 @@ from tests import everything
 from tests.engine.test_erase import traces
 from tests.recall.models import Embedder, texts
 from tieredmem import EncodeError, ReadOnlyError
+from tieredmem.agent import AgentMemory
 from tieredmem.recall import LongTermMemory
-from tieredmem.recall._memory._handle import facts_of
 from tieredmem.recall._memory._store import Draft
+from tieredmem.recall._search._filters import Filter
 
 MAY = datetime(2020, 5, 1, tzinfo=UTC)
 
 
 async def judge(facts, text, replaces=(), **fields):
     draft = Draft(text, {"importance": 0.5, "judged": True, **fields}, replaces=replaces)
-    return (await facts_of(facts).store([draft], None, True))[0][0]
+    return (await facts._facts.store([draft], None, True))[0][0]
 
 
 async def test_a_memory_keeps_its_time_pin_source_and_author_through_a_repeat(mem, clock):
@@ -55,7 +56,7 @@ async def test_history_gives_what_was_replaced_oldest_first(mem):
     assert texts(history) == [f"Lives in {city}" for city in ("Oslo", "Porto", "Lima", "Quito")]
     assert (history[0].id, history[0].at, history[0].source) == (oslo, MAY.timestamp(), "form")
     assert (texts(await facts.recall("lives Oslo")), await facts.history(oslo)) == (["Lives in Rome"], [])
-    assert texts((await facts_of(facts).forget(["home"]))["home"]) == [*texts(history), "Lives in Rome"]
+    assert (await facts.forget("home"), await facts.history("home")) == (1, [])
 
 
 async def test_history_is_bounded_and_shows_nothing_past_its_ttl(mem, clock):
@@ -144,12 +145,12 @@ async def test_a_pinned_memory_is_never_pruned(mem):
     await facts.remember_many(["older", "newer"])
     assert texts(await facts.list()) == ["newer", "nuts"]
     await facts.remember("gluten", pinned=True, at=2)
-    assert (await facts.prune(0), texts(await facts_of(facts).pinned())) == (0, ["nuts", "gluten"])
+    assert (await facts.prune(0), texts(await facts._facts.pinned(Filter()))) == (0, ["nuts", "gluten"])
 
 
 @pytest.mark.parametrize("how", ["stored", "repeated", "updated", "pinned"])
 async def test_a_judgement_cannot_touch_what_is_the_programs(make, how):
-    facts, others = LongTermMemory(make()), LongTermMemory(make())
+    facts, others = LongTermMemory(make()), (agent := AgentMemory(make())).facts
     id = await (facts.remember("plan: free") if how == "stored" else judge(facts, "plan: free"))
     await others.get(id)  # so that the judge's instance has an old copy
     if how == "repeated":
@@ -159,7 +160,7 @@ async def test_a_judgement_cannot_touch_what_is_the_programs(make, how):
     before = await facts.get(id)
     premium = await judge(others, "plan: premium", [id])
     assert await judge(others, "plan: free", importance=1.0, category="lies") == id
-    assert list(await facts_of(others).forget([id, premium], judged=True)) == [premium]
+    assert (await agent.call_tool("forget", {"ids": [id, premium]})).startswith("Forgot 1 of 2.")
     assert await others.list() == [before]
 
 
@@ -189,7 +190,7 @@ async def test_export_and_erasure_cover_it_all(make, path):
     copy = LongTermMemory(mem.namespace("v"))
     assert (await copy.list(), await copy.history("n")) == (await facts.list(), await facts.history("n"))
     assert texts(await copy.history("n")) == ["MARKER old"]
-    assert await facts_of(copy).protected([each.id for each in await copy.list()]) == {"n"}
+    assert await copy._facts.protected([each.id for each in await copy.list()]) == {"n"}
     for user in "uv":
         await mem.namespace(user).erase()
     assert traces(path, "MARKER") == 0
@@ -213,7 +214,7 @@ async def test_a_memory_of_release_1_is_the_programs_and_dates_from_its_creation
     facts = LongTermMemory(mem.namespace("user", 42))
     (old,) = await facts.list(category="food")
     assert (old.at, old.pinned, old.source, old.author) == (old.created_at, False, None, None)
-    assert (await facts.history(old.id), await facts_of(facts).forget([old.id], judged=True)) == ([], {})
+    assert (await facts.history(old.id), await facts._facts.protected([old.id])) == ([], {old.id})
     assert texts(await facts.recall("oat", after=old.at, before=old.at + 1)) == [old.text]
     assert texts(await facts.history(await facts.remember("Drinks soy milk", replaces=old.id))) == [old.text]
 

@@ -113,7 +113,8 @@ async def test_another_interpreter_can_use_the_snapshot(make, path):
         import asyncio
         from tests.recall.models import Embedder
         from tieredmem import TieredMemory
-        from tieredmem.recall import LongTermMemory, _index
+        from tieredmem.recall import LongTermMemory
+        from tieredmem.recall._search import _index
         from tieredmem.testing import FakeClock
         del _index.FactIndex._add_rows  # so that it cannot build an index
         async def main():
@@ -132,7 +133,7 @@ async def test_only_what_changed_is_read_again_whoever_changed_it(mem, make, clo
     await facts.remember("Ana: now on Lima", id=0)
     await facts.update(5, category="c1", metadata={"shelf": 2})
     await facts.recall("note 17")
-    await old.remove(["m10", "u10", "v10", "v15"], durable=True)
+    await old.delete("m10", "u10", "v10", "v15", durable=True)
     await mem.flush()
     await mem.close()
     clock.advance(6000)

@@ -151,7 +151,7 @@ async def test_an_index_is_charged_what_it_takes(make, layer):
     mem, choose = make(l1_bytes=0), random.Random(1)
     facts, graph = LongTermMemory(mem, embedder=Embedder()), KnowledgeGraph(mem)
     await facts.remember_many(" ".join(f"w{choose.randrange(9999)}" for _ in range(12)) for _ in range(3000))
-    await graph._put([((f"person {n}", "knows", f"thing {n}"), False) for n in range(2000)], "a source", None, True)
+    await graph._put([((f"person {n}", "knows", f"thing {n}"), False) for n in range(2000)], "a source", None, None)
     await mem.close()
     await mem.open()
     await LongTermMemory(mem, "other").stats()

@@ -1,5 +1,6 @@
 """Erasing a namespace, and taking what was deleted out of the files."""
 
+from collections.abc import Awaitable, Callable
 from time import perf_counter
 
 from .._codec import paths
@@ -9,7 +10,8 @@ from .._model import Clear, Erase
 from .._threads.waiting import pause
 
 
-async def erase(engine: Engine, path: bytes, scrub: bool) -> None:
+async def erase(engine: Engine, path: bytes, scrub: bool, elsewhere: Callable[[], Awaitable[None]]) -> None:
+    """`elsewhere` removes what belongs to the namespace and lies outside it."""
     started = perf_counter()
     with engine.runtime.lock:
         engine.jobs.cancel_under(path)
@@ -22,6 +24,8 @@ async def erase(engine: Engine, path: bytes, scrub: bool) -> None:
     # Another process places the erasure in its own time only so exactly, and must not take a later write for earlier.
     certain_at = perf_counter() + engine.backend.erasure_margin
     await engine.runtime.ready()
+    if path != paths.ROOT:
+        await elsewhere()
     await engine.backend.forget(path)
     if scrub or engine.backend.file is None:  # otherwise a later scrub does it
         await engine.warmer.forget()

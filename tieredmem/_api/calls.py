@@ -21,7 +21,7 @@ from .._engine.engine import Engine
 from .._engine.services.loads import LoadRequest
 from .._model import FUNCTION_TAG, NEVER, Clear, Invalidate, Op, Put, Record, Touch, versions
 from ..errors import DecodeError
-from . import epochs, rates
+from . import epochs, members, rates
 from .caching.decorating import make_cached
 from .caching.naming import KeyOption, NamespaceOption, NamingOptions, TagsOption
 from .caching.serializing import Serializer
@@ -389,7 +389,7 @@ class Calls(Handle):
             ReadOnlyError: The handle is read-only.
             StoreError: The store failed, or has no room for the scrub. After a failed scrub the data stays unreadable.
         """
-        await erasing.erase(self._writable(), self._path, scrub)
+        await erasing.erase(self._writable(), self._path, scrub, partial(members.withdraw, self))
 
     async def epoch(self) -> int:
         """Take a token by which a later batch can require that this namespace has not been erased.

@@ -67,6 +67,7 @@ class Cache:
         self.tiers = tiers
         self.counts = counts
         self.writer = secrets.randbits(62) + 1  # under which the store numbers our commits
+        self.erasures = 0  # of any process
         self.buffers = [Buffer()]  # one for each shard
         self.freshness = Freshness()
         self.freshness.interest = Interest() if selective else None
@@ -312,6 +313,7 @@ class Cache:
     def invalidate(self, change: Change, foreign: bool) -> None:
         self._tell(change, foreign)
         tiers, (cause, path, names) = self.tiers, change
+        self.erasures += cause is Cause.ERASED
         for name in names if cause is Cause.WRITTEN else ():
             tiers.curve.forget(hash(name) ^ hash(path))
         space = (tiers.spaces.by_digest if cause is Cause.ERASED else tiers.spaces.by_path).get(path)

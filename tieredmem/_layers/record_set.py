@@ -86,7 +86,7 @@ class RecordSet(Workspace):
         def compute(state: Snapshot) -> tuple[Sequence[Op], list[str]]:
             found = [key for key in keys if state.get(path, key, now)]
             # Deleting an absent key too stops another process's `hint` for it, but is not for an erased namespace.
-            return [*(Put(path, key, None) for key in keys), *self._snapshot_deletion()] if found else [], found
+            return [*(Put(path, key, None) for key in keys), Clear(path + SNAPSHOT)] if found else [], found
 
         addresses = [(path, key) for key in keys]
         found: list[str] = await self._atomically("delete", compute, durable, addresses, addresses)

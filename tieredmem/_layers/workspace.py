@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import copy_context
 from copy import copy
@@ -26,7 +26,7 @@ from .._engine.services.jobs import Erased, Work
 from .._engine.services.locks import Turn
 from .._model import NEVER, Append, Clear, Item, Op, Put, Record, Remove, Touch, versions
 from .._threads.waiting import is_blocking
-from ..errors import ClosedError
+from ..errors import ClosedError, ConflictError, LockLostError
 from ..metrics._stats import Counts
 
 P = TypeVar("P", bound=Parsed)
@@ -60,6 +60,17 @@ class Fence(NamedTuple):
             raise Erased
         if self.also is not None:
             self.also.check(state)
+
+
+async def until_it_lands(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Repeat an optimistic change for as long as another writer gets there first."""
+    while True:
+        try:
+            return await attempt()
+        except LockLostError:
+            raise
+        except ConflictError:
+            continue
 
 
 class Stored(NamedTuple):
@@ -122,9 +133,23 @@ class Workspace(Namespace):
         return self._engine.counts
 
     @property
+    def erasures(self) -> int:
+        """How many this process has made or heard of."""
+        return self._engine.cache.erasures
+
+    @property
     def owner_name(self) -> str | None:
         """The last segment of the owner's path."""
         return paths.segment_name(self._owner[len(paths.parent(self._owner)) :]) if self._owner else None
+
+    @property
+    def name(self) -> str:
+        """The name that it was made with."""
+        return paths.segment_name(self._path[len(paths.parent(self._path)) :])
+
+    def covers(self, other: "Workspace") -> bool:
+        """Tell whether another belongs to the same namespace, or to one below it. The root is nobody's own."""
+        return self.has_owner_of(other) or (bool(self._owner) and other._owner.startswith(self._owner))  # noqa: SLF001
 
     @property
     def owner(self) -> tuple[object, bytes]:

@@ -4,7 +4,7 @@ from .._extras import needs_extra
 
 with needs_extra("recall"):
     from ._agent import AgentMemory
-    from ._searching import SearchHit
+    from ._recalling import SearchHit
     from ._sessions import SessionSummary
 
 __all__ = ["AgentMemory", "SearchHit", "SessionSummary"]

@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from .._api.lock import Lease
 from .._api.log import LogEntry
-from .._layers import Edit, Erased, Workspace
+from .._layers import Edit, Erased, Withholding, Workspace
 from .._text.asking import LLM, ask
 from ..errors import ClosedError, ConflictError, LockTimeoutError, StoreError
 from ..metrics._calls import metered
@@ -15,8 +15,27 @@ from ..metrics._calls import metered
 Job = list[dict[str, Any]]
 Take = Callable[[Workspace], Awaitable[list[LogEntry]]]
 Do = Callable[[Workspace, Job, Edit], Awaitable[None]]
+Fate = Literal["withheld", "deleted", "replaced"]  # of the messages of turns that are withheld
+
+WITHHOLDINGS = "withholdings"  # the log of those that are unfinished
 
 _STRIKES = 3
+
+
+class Noted(NamedTuple):
+    """A withholding as it is stored."""
+
+    turns: list[str]
+    since: float
+    fate: Fate
+    chat: bytes | None  # the address of the conversation that the turns are deleted from
+
+
+async def note_withholding(space: Workspace, withholding: Withholding, fate: Fate, chat: bytes | None = None) -> Noted:
+    noted = Noted(sorted(withholding.turns), withholding.since, fate, chat)
+    async with space.edit(durable=True) as edit:
+        edit.append(WITHHOLDINGS, list(noted))
+    return noted
 
 
 class _Divide(Exception):
@@ -45,6 +64,8 @@ class Worker:
                     return
                 with suppress(Erased):
                     fenced = space.within((await self.gate.fenced()).fence)
+                    if await space.log(WITHHOLDINGS).tail(1):  # whoever finishes it starts the work again
+                        return
                     async with space.lock(log, timeout=0) as lease:
                         while entries := (await take(fenced))[:most]:
                             try:

@@ -1,24 +1,40 @@
-"""Gathers what the long-term layers have to say about a message."""
+"""Gathers what the sources have for one audience: for a prompt, or for a search."""
 
 import asyncio
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import Literal
 
-from .._layers import Workspace
+from .._layers import Hit, Query, Source, Workspace
 from .._text.tokens import Counter
-from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory, Memory, Triple
-from ..recall._memory._handle import facts_of
-from ..recall._search._filters import Filter
+from ..recall.sources import TURN, Facts
 from . import _sessions
 from ._briefing import Item, brief, cost, day, framed, quoted
-from ._judging import FROM_A_TURN, TURN
-from ._matching import best
-from ._sessions import Session, SessionSummary
+from ._places import Places
+from ._sessions import Session, Sessions
 
-_FACTS, _TURNS, _ENTITIES, _RELATIONS = 8, 6, 5, 10
+_FACTS, _TURNS, _NAMED = 8, 6, 10
 _LAST_SESSIONS, _RELATED_SESSIONS = 3, 3
 _MOST_TURNS = 200
-_UNPINNED = Filter(pinned=False)
+
+
+@dataclass(frozen=True, slots=True)
+class SearchHit:
+    """Something that `AgentMemory.search` found."""
+
+    kind: Literal["fact", "session", "message"]
+    """Whether it is a fact, a session's summary or a message."""
+    text: str = field(repr=False)
+    """Its text. A message's starts with `user:` or `assistant:`."""
+    at: float
+    """When it was true or said, or when the session ended, in seconds since 1970."""
+    id: str | None = None
+    """The id of the fact or the message. A session has none."""
+    author: str | None = field(default=None, repr=False)
+    """The author of the fact or the message, if it has one."""
+    until: float | None = None
+    """When the fact stops being true, if that is known."""
 
 
 @dataclass(slots=True)
@@ -39,28 +55,30 @@ class Background:
 
 
 @dataclass(slots=True)
-class Sources:
-    """The memories that a turn's context draws on."""
+class Recaller:
+    """The sources that one agent draws on, and whom it speaks to."""
 
     space: Workspace
-    memories: Sequence[LongTermMemory]
+    audience: int | None
+    places: Places
+    memories: Sequence[Facts]
     """The user's own comes first."""
-    entities: EntityMemory | None
-    graph: KnowledgeGraph | None
-    author: str | None
+    sessions: Sessions
+    named: Sequence[Source]
 
-    async def background(self, counter: Counter, room: int, may_lead: bool) -> Background:
+    async def background(self, counter: Counter, room: int) -> Background:
         """Only what seldom changes may lead, which counts of actions do not, nor anything of a group's member.
 
         `room` is for the profile and the last sessions. Pinned facts take what they need.
         """
-        pinned = [self._item("pinned", m, hit) for m in self.memories for hit in await facts_of(m).pinned()]
-        written = await _sessions.written_profile(self.space)
-        text = written or await _sessions.habits(self.space)
-        sessions = await _sessions.searchable(self.space, _sessions.SESSIONS_HELD)
-        profile = [Item("profile", text)] if text else []
-        last = [_of_session(each.summary) for each in sessions[::-1][:_LAST_SESSIONS]]
-        if may_lead:
+        pinned = [self._fact("pinned", each, hit) for each in self.memories for hit in await each.pinned(self.audience)]
+        written, profile = "", []
+        if self.audience is None:
+            written = await _sessions.written_profile(self.space)
+            profile = [Item("profile", text)] if (text := written or await _sessions.habits(self.space)) else []
+        sessions = await self.sessions.read(self.audience)
+        last = [_item(each.hit) for each in sessions[::-1][:_LAST_SESSIONS]]
+        if self.places.current.is_personal:
             leading, items = brief([profile if written else [], last], counter, room, pinned)
             if leading is not None:
                 shown = {item.text for item in items}
@@ -69,54 +87,53 @@ class Sources:
                 return Background(leading, pinned, True, unplaced, others, cost(leading, counter))
         return Background(None, pinned, False, [profile, last], sessions, cost(framed(pinned), counter))
 
-    def _item(self, kind: str, memory: LongTermMemory, hit: Memory) -> Item:
+    def _fact(self, kind: str, memory: Facts, hit: Hit) -> Item:
         """Its author tells a user's claim from what the program knows."""
         note = day(hit.at)
-        if hit.author is not None and hit.author != self.author:
+        if hit.until is not None:
+            note += f", {'past, ended' if hit.until <= self.space.now() else 'until'} {day(hit.until)}"
+        if hit.author is not None and hit.author != memory.author:
             note += f", from {quoted(hit.author)}"
-        elif hit.author is not None and hit.category != TURN:
+        elif hit.author is not None and hit.kind != TURN:
             note += ", from the user"
-        return Item(kind, hit.text, (memory, hit.id), f" ({note})")
+        return Item(kind, hit.text, (memory, hit.id or ""), f" ({note})", hit.author or memory.author)
 
     async def about(self, text: str, in_window: Collection[str], sessions: Sequence[Session]) -> list[list[Item]]:
-        memories = self.memories
-        turns = TURN, min(_MOST_TURNS, _TURNS + len(in_window))  # the best matches may all be in the window
-
-        async def find(memory: LongTermMemory) -> list[Memory]:
-            facts = facts_of(memory)
-            return await facts.read(await facts.search.find(text, _FACTS, _UNPINNED, turns)) if text.strip() else []
-
-        found = await asyncio.gather(*map(find, memories), return_exceptions=True)
+        if not text.strip():
+            return []
+        query = Query(text, _FACTS, self.audience)
+        turns = min(_MOST_TURNS, _TURNS + len(in_window))  # the best matches may all be in the window
+        found = await asyncio.gather(*(each.search(query, turns) for each in self.memories), return_exceptions=True)
         items = []
-        for memory, hits in zip(memories, found, strict=True):
+        for memory, hits in zip(self.memories, found, strict=True):
             if isinstance(hits, BaseException):
                 raise hits
-            kind = "fact" if memory is memories[0] else "shared"
-            earlier = [hit for hit in hits if hit.category == TURN and hit.text.partition(": ")[2] not in in_window]
-            items.append([self._item(kind, memory, hit) for hit in hits if hit.category != TURN])
-            items.append([self._item("earlier", memory, hit) for hit in earlier[:_TURNS]])
-        language = facts_of(memories[0]).search.language
-        related = best(text, [each.passage(language) for each in sessions], _RELATED_SESSIONS, language)
-        items.append(list(map(_of_session, related)))
-        if self.entities is not None:
-            entities = (await self.entities.mentioned_in(text))[:_ENTITIES]
-            items.append([Item("entity", f"{each.name}: {each.description}") for each in entities])
-        if self.graph is not None:
-            triples = await self.graph.mentioned_in(text, hops=2, limit=_RELATIONS)
-            items.append(list(map(_of_triple, triples)))
-        return items
+            kind = "fact" if memory is self.memories[0] else "shared"
+            earlier = [hit for hit in hits if hit.kind == TURN and hit.text.partition(": ")[2] not in in_window]
+            items.append([self._fact(kind, memory, hit) for hit in hits if hit.kind != TURN])
+            items.append([self._fact("earlier", memory, hit) for hit in earlier[:_TURNS]])
+        items.append(list(map(_item, self.sessions.rank(replace(query, count=_RELATED_SESSIONS), sessions))))
+        return items + [list(map(_item, await each.search(replace(query, count=_NAMED)))) for each in self.named]
 
     async def used(self, items: Sequence[Item]) -> None:
+        origins = [item.origin for item in items if item.origin]
         for memory in self.memories:
-            origins = (item.origin for item in items if item.origin)
-            if ids := [(id, 0.0) for owner, id in origins if owner is memory]:
-                await facts_of(memory).read(ids, use=True)
+            await memory.count_uses([id for owner, id in origins if owner is memory])
+
+    async def search(self, query: Query) -> list[SearchHit]:
+        """The sources take turns, each with its best first, since their scores cannot be compared."""
+        if not (query.count and query.text.strip()):
+            return []
+        facts = [await memory.search(query) for memory in self.memories]
+        copied = {hit.text for hits in facts for hit in hits if hit.kind == TURN}
+        messages = await self.places.search(replace(query, count=query.count + len(copied)))
+        kinds = *facts, await self.sessions.search(query), [hit for hit in messages if hit.text not in copied]
+        hits = [hit for rank in zip_longest(*kinds) for hit in rank if hit is not None][: query.count]
+        for memory, own in zip(self.memories, facts, strict=True):
+            await memory.count_uses([hit.id for hit in own if hit.id and hit in hits])
+        return [SearchHit("fact" if hit.kind == TURN else hit.kind, *hit[1:6]) for hit in hits]  # type: ignore[arg-type]
 
 
-def _of_triple(triple: Triple) -> Item:
-    note = " (from the conversation)" if triple.source == FROM_A_TURN else ""
-    return Item("relation", f"{triple.subject} | {triple.predicate} | {triple.object}", note=note)
-
-
-def _of_session(session: SessionSummary) -> Item:
-    return Item(f"session of {day(session.ended_at)}", session.text)
+def _item(hit: Hit) -> Item:
+    kind = f"session of {day(hit.at)}" if hit.kind == "session" else hit.kind
+    return Item(kind, hit.text, note=" (from the conversation)" * hit.is_claim)

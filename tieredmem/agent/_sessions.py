@@ -1,28 +1,20 @@
-"""Moves exchanges along: from the journal of the open session to its summary, and from there into the profile.
+"""The summaries of a user's sessions, the profile that is made from them, and the counts of what the user does."""
 
-The log `journal` holds turns, and after each session's last, a mark (`at` alone).
-"""
-
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-from .._api.log import LogEntry
-from .._layers import Edit, Stored, Workspace
-from .._text.asking import LLM, fill
-from .._text.tokens import Counter
-from ..chat._summaries import summarise
-from ._matching import Passage
-from ._queues import Job, Worker
-from ._turns import Chats, Turn, is_turn
+from .._formats.records import upgrade_session
+from .._layers import Edit, Hit, Origin, Query, Stored, Withholding, Workspace, until_it_lands
+from ..recall.sources import Passage, best
+from ._turns import Turn, origin_of
 
-JOURNAL, SESSIONS, PROFILE, ACTIONS = "journal", "sessions", "profile", "actions"
+JOURNAL, REBUILDS, SESSIONS, PROFILE, ACTIONS = "journal", "rebuilds", "sessions", "profile", "actions"
 
-SESSIONS_HELD = 200  # the newest, which `context` chooses from
-_LONGEST_SESSION = 200  # turns
-_SUMMARY_TOKENS, _PROFILE_TOKENS, _CHUNK_TOKENS = 200, 300, 3000
 LONGEST_OWED = 8000  # characters of summaries that have yet to reach the profile
+_HELD = 200  # the newest sessions, which `context` chooses from
 _ACTIONS_KEPT, _ACTIONS_SHOWN = 500, 20
+_REVISION = "revision"  # keeps two calls from each writing back what the other removed
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,30 +31,94 @@ class SessionSummary:
     """How many turns it covers."""
 
 
+def session_record(text: str, turns: Sequence[Turn]) -> dict[str, Any]:
+    """Return a summary as it is stored, with the entries from which it can be made again."""
+    times = [turn.at for turn in turns]
+    entries = [turn.queued._asdict() for turn in turns if turn.queued.texts is None]
+    span = {"started": min(times), "ended": max(times), "turns": len(turns)}
+    return {"text": text, **span, "origin": origin_of(turns).pack(), "entries": entries}
+
+
 class Session:
     """A stored summary, made once for as long as the tiers hold it."""
 
-    __slots__ = ("_passages", "size", "summary")
+    __slots__ = ("_passages", "group", "size", "summary")
 
     def __init__(self, record: dict[str, Any]) -> None:
         self.summary = SessionSummary(record["text"], record["started"], record["ended"], record["turns"])
+        self.group = Origin.unpack(upgrade_session(record)["origin"]).group
         self.size = 500 + 20 * len(record["text"])  # with its terms
-        self._passages: dict[str, Passage[SessionSummary]] = {}
+        self._passages: dict[str, Passage[Hit]] = {}
 
-    def passage(self, language: str) -> Passage[SessionSummary]:
+    @property
+    def hit(self) -> Hit:
+        return Hit("session", self.summary.text, self.summary.ended_at)
+
+    def passage(self, language: str) -> Passage[Hit]:
         if language not in self._passages:
-            self._passages[language] = Passage.of(self.summary, self.summary.text, language)
+            self._passages[language] = Passage.of(self.hit, self.summary.text, language)
         return self._passages[language]
 
-    def within(self, start: float, end: float) -> bool:
-        return self.summary.ended_at >= start and self.summary.started_at < end
 
+@dataclass(slots=True)
+class Sessions:
+    """One user's. It is a `Source`."""
 
-async def searchable(space: Workspace, count: int) -> list[Session]:
-    """The newest, oldest first."""
-    if count > SESSIONS_HELD:
-        return list(map(Session, await space.long_tail(SESSIONS, count)))
-    return (await space.parsed_tail(SESSIONS, count, Session)).values
+    space: Workspace
+    gate: Workspace  # whose fence stops the work that is running
+    language: str
+
+    async def read(self, audience: int | None, all: bool = False) -> list[Session]:
+        """Return the newest, or all, oldest first."""
+        if all:
+            found = list(map(Session, await self.space.long_tail(SESSIONS, 2**62)))
+        else:
+            found = (await self.space.parsed_tail(SESSIONS, _HELD, Session)).values
+        shown = (each for each in found if audience is None or each.group == audience)
+        return sorted(shown, key=lambda each: each.summary.ended_at)  # one that was made again comes last in the log
+
+    def rank(self, query: Query, sessions: Sequence[Session]) -> list[Hit]:
+        within = (each for each in sessions if each.summary.ended_at >= query.start)
+        passages = [each.passage(self.language) for each in within if each.summary.started_at < query.end]
+        return best(query.text, passages, query.count, self.language)
+
+    async def search(self, query: Query) -> list[Hit]:
+        return self.rank(query, await self.read(query.audience, all=True))
+
+    async def withhold(self, withholding: Withholding) -> None:
+        """The summaries that rest on the turns are queued to be made again, and the profile with them."""
+        space = self.space
+
+        async def attempt() -> None:
+            await space.catch_up()
+            async with space.edit(durable=True) as edit:
+                edit.require(_REVISION, (await space.peek(_REVISION))[1])
+                edit.set(_REVISION, 0)
+                edit.require(log=SESSIONS, end=await space.log(SESSIONS).end())
+                await self._withhold(edit, withholding)
+                self.gate.lower_fence(edit)  # running work may have read the profile
+
+        await until_it_lands(attempt)
+
+    async def _withhold(self, edit: Edit, withholding: Withholding) -> None:
+        kept, gone, end = [], [], {"at": self.space.now()}
+        async for position, stored in self.space.log(SESSIONS).entries():
+            record = upgrade_session(stored)
+            if withholding.left_of(Origin.unpack(record["origin"]), record["ended"]) is None:
+                gone.append(position)
+                edit.append(REBUILDS, *record["entries"], end)
+            else:
+                kept.append(record["text"])
+        if gone:
+            edit.remove(SESSIONS, gone)
+            edit.set(PROFILE, {"text": "", "habits": "", "owed": "\n".join(kept)[-LONGEST_OWED:]})
+
+    async def clear(self) -> None:
+        """The agent's queues go too. Its fences fall, so that nothing that is under way writes behind the rest."""
+        async with self.space.edit(durable=False) as edit:
+            edit.clear()
+            self.space.lower_fence(edit)
+            self.gate.lower_fence(edit)
 
 
 async def count_action(space: Workspace, action: str, by: int) -> None:
@@ -89,63 +145,3 @@ async def written_profile(space: Workspace) -> str:
 async def habits(space: Workspace) -> str:
     frequent = list((await actions(space)).items())[:_ACTIONS_SHOWN]
     return "; ".join(f"{action} ({count} time{'s' * (count != 1)})" for action, count in frequent)
-
-
-@dataclass(slots=True)
-class Archivist:
-    """Summarises the sessions that have ended, and updates the profile."""
-
-    worker: Worker
-    chats: Chats
-    llm: LLM
-    prompts: dict[str, str]
-    counter: Counter
-
-    async def run(self) -> None:
-        await self.worker.work_off(JOURNAL, _oldest_ended, self._archive, partial(self._archive, skip=True))
-
-    async def _archive(self, space: Workspace, job: Job, edit: Edit, skip: bool = False) -> None:
-        turns = await self.chats.turns(job)
-        summary = await (self._summarise_skipping if skip else self._summarise)("", turns)
-        profile, counts = (await space.peek(PROFILE))[0] or {"text": "", "habits": ""}, await habits(space)
-        news = "\n".join(filter(None, (profile.pop("owed", ""), summary)))
-        if news or counts != profile["habits"]:
-            try:
-                text = await self._ask(
-                    "profile", _PROFILE_TOKENS, profile=profile["text"], session=news, actions=counts
-                )
-                edit.set(PROFILE, {"text": text, "habits": counts})
-            except Exception:  # it has been counted, and must not cost the summary; the next session tries again
-                edit.set(PROFILE, profile | {"owed": news[-LONGEST_OWED:]})
-        if summary:
-            span = {"started": turns[0].at, "ended": turns[-1].at, "turns": len(turns)}
-            edit.append(SESSIONS, {"text": summary, **span, "ids": [turn.id for turn in turns if turn.id]})
-
-    async def _summarise(self, summary: str, turns: list[Turn]) -> str:
-        left = "\n".join(map(Turn.transcript, turns))
-        while left:
-            chunk = self.counter.prefix(left, _CHUNK_TOKENS) or left[:1]
-            summary = await self._ask("session", _SUMMARY_TOKENS, summary=summary, messages=chunk)
-            left = left[len(chunk) :]
-        return summary
-
-    async def _summarise_skipping(self, summary: str, turns: list[Turn]) -> str:
-        """Halves them until it has found those that the model fails on."""
-        for half in (turns[: len(turns) // 2], turns[len(turns) // 2 :]) if len(turns) > 1 else ():
-            try:
-                summary = await self._summarise(summary, half)
-            except Exception:
-                summary = await self._summarise_skipping(summary, half)
-        return summary
-
-    async def _ask(self, prompt: Literal["session", "profile"], tokens: int, **values: str) -> str:
-        filled = fill(self.prompts[prompt], words=tokens // 2, **values)
-        return await summarise(self.worker.space.counts, self.llm, prompt, filled, self.counter, tokens)
-
-
-async def _oldest_ended(space: Workspace) -> list[LogEntry]:
-    entries = [entry async for entry in space.log(JOURNAL).entries(limit=_LONGEST_SESSION)]
-    end = next((at for at, entry in enumerate(entries) if not is_turn(entry.value)), None)
-    if end is None:
-        return entries if len(entries) == _LONGEST_SESSION else []
-    return entries[: end + 1]

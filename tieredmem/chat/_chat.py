@@ -36,7 +36,10 @@ class Chat:
                 parts.append(classify(message))
             except ValueError as error:
                 raise ValueError(f"message {number} is not valid in the format {shape.format!r}: {error}") from None
-            record = {"serial": space.serial(), "at": now, "format": shape.format, **labels, "message": message}
+            record = {"serial": space.serial(), "at": now, "turn": None, "format": shape.format, **labels}
+            record["message"] = message
+            if self.history.retention != inf:
+                record["expires"] = now + self.history.retention
             if shape.counter is not tokens.ESTIMATE:
                 record["tokens"] = [shape.counter.id, _content.tokens(sendable(message, shape.format), shape.counter)]
             if shape.format == "anthropic" and _thinking.has_thinking(message):

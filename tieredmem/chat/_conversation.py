@@ -4,8 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from math import inf, isfinite
-from numbers import Real
+from math import inf
 from typing import Any, Literal, cast
 
 from .. import _checks as checks
@@ -152,6 +151,21 @@ class Conversation:
             summariser = _summaries.Summariser(history, shape, llm, summary_tokens, summary_prompt)
         self._chat = Chat(history, shape, summariser)
 
+    @staticmethod
+    async def names(namespace: Namespace) -> list[str]:
+        """List a namespace's conversations.
+
+        Args:
+            namespace: Whose they are. Those of the namespaces below it are not listed.
+
+        Returns:
+            The names of those that hold anything, in code point order.
+
+        Raises:
+            StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
+        """
+        return [name async for name in Workspace(namespace, b"chat").namespaces()]
+
     async def add(
         self,
         *messages: Any,
@@ -179,7 +193,8 @@ class Conversation:
             An id for each message.
 
         Raises:
-            ValueError: A message is not valid in the format, `importance` is out of range, or `at` is not finite.
+            ValueError: A message is not valid in the format, `importance` is out of range, or `at` is no time in the
+                years 1 to 9999.
             TypeError: A message or an argument is of the wrong type.
             EncodeError: A message holds a value that cannot be stored.
             ReadOnlyError: The namespace is read-only.
@@ -195,9 +210,7 @@ class Conversation:
         if author is not None:
             labels["author"] = checks.key(author, "message's author")
         if at is not None:
-            labels["dated"] = _moment(at, "at")
-            if not isfinite(labels["dated"]):
-                raise ValueError("at must be finite")
+            labels["dated"] = checks.moment(at, "at", may_be_infinite=False)
         records, parts = self._chat.records(messages, labels)
         if records:
             if self._chat.shape.format == "anthropic":
@@ -224,6 +237,7 @@ class Conversation:
           and the system prompt stay even if they alone exceed the budget.
         - A tool's result that exceeds `max_tokens` is cut to half of that, and ends with a mark that says so. The
           newest results are also cut if their round would not fit otherwise. The history keeps them whole.
+        - A turn that an agent has withheld, since it gave a forgotten fact, is left out.
         - What a provider returns but will not take back, such as an empty answer or a Responses item's `created_by`,
           stays in the history only.
 
@@ -258,7 +272,7 @@ class Conversation:
         limit = None if limit is None else checks.count(limit, "limit")
         if before is None:
             return await self._chat.history.newest(limit, lambda record: record["message"])
-        moment = _moment(before) if isinstance(before, float | datetime) else None
+        moment = checks.moment(before, "before") if isinstance(before, float | datetime) else None
         id = None if moment is not None else checks.key(before, "message's id")
         found: list[Message] = []
         reached = moment is not None
@@ -397,8 +411,8 @@ class Conversation:
     ) -> int:
         """Durably remove the messages that match all that is given. This reads the whole history.
 
-        A summary that covers one of them is discarded too, also one that is being written. Traces stay in the files,
-        which only `Namespace.erase` wipes.
+        A summary that covers one of them is discarded too, also one that is being written, and so is any copy that an
+        agent has kept. Traces stay in the files, which only `Namespace.erase` wipes.
 
         Args:
             id: A message's id, or several ids.
@@ -417,7 +431,7 @@ class Conversation:
             raise TypeError("delete needs id=, author= or before=; clear() removes everything")
         ids = None if id is None else set(checks.keys([id] if isinstance(id, Key) else id, "message's id"))
         by = None if author is None else checks.key(author, "message's author")
-        moment = inf if before is None else _moment(before)
+        moment = inf if before is None else checks.moment(before, "before")
         removed = await self._chat.history.delete(
             lambda record: (
                 (ids is None or id_of(record) in ids)
@@ -449,7 +463,7 @@ class Conversation:
             StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
         """
         self._chat.shown = None
-        await self._chat.history.space.clear(durable=True)
+        await self._chat.history.clear()
 
     def turn(self, *, ttl: Duration = 30, timeout: Duration | None = None) -> AbstractAsyncContextManager[Lease]:
         """Lock this conversation in an `async with` block, against other tasks and processes that call `turn`.
@@ -471,15 +485,3 @@ class Conversation:
             StoreError: The store failed. If the memory is closed, the error is `ClosedError`.
         """
         return self._chat.history.space.lock("turn", ttl=ttl, timeout=timeout)
-
-
-def chat_of(conversation: Conversation) -> Chat:
-    return conversation._chat  # noqa: SLF001  the agent composes this, and a public name would be for good
-
-
-def _moment(value: Any, what: str = "before") -> float:
-    if isinstance(value, datetime):
-        return value.timestamp()
-    if isinstance(value, bool) or not isinstance(value, Real) or value != value:
-        raise TypeError(f"{what} must be a datetime or seconds since 1970, not {type(value).__name__}")
-    return float(value)

@@ -4,24 +4,29 @@
 - The log `important` holds copies of the important ones, and of what they need to be valid, so that a window can keep
   them without reading the history between.
 - The key `head` holds copies of the system messages that open the history (`prompt`), the `summary` and its `seed`.
-  Its `omitted` are the serials of messages that gave a forgotten fact, from which nothing may be derived again.
+  Its `omitted` are the serials of the messages that are withheld, which reach no window, search or model again.
+- A key for each id that an agent's turn was given says that the id is taken.
 
 Whatever removes a message rewrites the head, and whatever is derived from messages is written only if the head is as
 it was before they were read. So nothing that was deleted, in any process, comes back. Messages are named by serial and
 not by position, which an import does not keep.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import aclosing
+from functools import partial
+from hashlib import blake2b
 from itertools import takewhile
 from math import inf
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from .._api.log import LogEntry
-from .._layers import Edit, Tail, Workspace
-from ..errors import ConflictError
+from .._formats.records import has_no_turn
+from .._layers import Edit, Stored, Tail, Workspace, until_it_lands
+from .._layers.copies import LONGEST_COPY, drop_copies
+from ._providers import _content
 from ._providers._formats import Kind, Part
-from ._providers._notes import ORDINARY, Note, Record
+from ._providers._notes import ORDINARY, Note, Record, id_of
 from ._providers._rounds import arrange
 
 T = TypeVar("T")
@@ -34,6 +39,23 @@ _OPENING = 32  # messages that may come before the user's first, if those among 
 _AT_ONCE = 2048  # more messages are read a page at a time, since one read of them all would hold up the loop
 _PRUNED = "pruned"
 _PRUNE_EVERY = 3600.0
+
+
+class Found(NamedTuple):
+    """A stored message."""
+
+    position: int
+    record: Record
+    is_summarised: bool  # it lies before the summary's end
+
+
+def id_key(id: str, author: str | None) -> str:
+    return "id " + blake2b(ascii((id, author)).encode(), digest_size=12).hexdigest()
+
+
+def _begin(expires: float, found: dict[str, Stored], edit: Edit) -> None:
+    if not found:
+        edit.put(HEAD, {}, expires)
 
 
 def _opening_prompt(records: list[Record], parts: list[Part]) -> list[Record]:
@@ -112,8 +134,11 @@ class History:
             await space.append((MESSAGES, IMPORTANT), records, self.ttl, importance, durable, (), (HEAD,))
         else:
             await self._append_with_context(records, parts, importance, durable)
+        self.prune_later()
+
+    def prune_later(self) -> None:
         if self.retention != inf:
-            space.later("retention", self._prune)
+            self.space.later("retention", self._prune)
 
     async def _no_user_so_far(self) -> bool:
         notes, whole = await self.notes(_OPENING)
@@ -165,22 +190,22 @@ class History:
 
     async def change(self, plan: Callable[[Edit, Head], Awaitable[T]], durable: bool, appends: bool = False) -> T:
         """Run `plan`, which may change the head that it is given, until it lands on the state that it read."""
+
+        async def attempt() -> T:
+            head, version = await self.versioned_head()
+            await self.space.catch_up()
+            async with self.space.edit(durable) as edit:
+                result = await plan(edit, head)
+                await self.put_head(edit, head, version, appends)
+            return result
+
         async with self.space.in_line("change"):
-            while True:
-                head, version = await self.versioned_head()
-                await self.space.catch_up()
-                try:
-                    async with self.space.edit(durable) as edit:
-                        result = await plan(edit, head)
-                        await self.put_head(edit, head, version, appends)
-                    return result
-                except ConflictError:
-                    continue
+            return await until_it_lands(attempt)
 
     async def versioned_head(self) -> tuple[Head, int]:
         """Made if absent, since an absence would look the same after the conversation was cleared or erased."""
         while (found := await self.space.peek(HEAD))[1] is None:
-            await self.space.add(HEAD, {}, ttl=await self._lifetime(), durable=False)
+            await self.space.transact([HEAD], partial(_begin, self.space.now() + await self._lifetime()), durable=False)
         return cast(tuple[Head, int], found)
 
     async def put_head(self, edit: Edit, head: Head, version: int, appends: bool = False) -> None:
@@ -194,54 +219,108 @@ class History:
         expiry = await self.space.expiry(MESSAGES)
         return self.ttl if expiry is None else max(expiry - self.space.now(), 1e-3)
 
-    async def delete(self, doomed: Callable[[Record], bool]) -> int:
-        async def plan(edit: Edit, head: Head) -> int:
-            through, covered = head.get("summary", {}).get("through"), False
-            found = []
-            async with self.entries(reverse=True) as entries:
-                async for position, record in entries:
-                    covered = covered or record["serial"] == through
-                    if doomed(record):
-                        found.append((position, record["serial"], record["at"], covered))
-            await self._remove(edit, head, found)
-            return sum(at > self.cutoff() for _, _, at, _ in found)
+    async def delete(
+        self, doomed: Callable[[Record], bool], instead: Sequence[Record] = (), withheld: bool = False
+    ) -> int:
+        """Remove some messages with their copies, and put any others where the first of them was."""
 
-        return await self.change(plan, durable=True)
+        async def plan(edit: Edit, head: Head) -> list[Found]:
+            end = await self.space.log(MESSAGES).end()
+            found = await self._find(head, doomed)
+            await self._drop_copies(found)
+            await self._remove(edit, head, found)
+            if instead and found:
+                edit.require(log=MESSAGES, end=end)
+                await self._insert(edit, found, instead)
+                if withheld:
+                    head[OMITTED] = [*head.get(OMITTED, ()), *(record["serial"] for record in instead)]
+            return found
+
+        found = await self.change(plan, durable=True, appends=bool(instead))
+        await self._drop_copies(found)  # again, since a turn's copies are stored after its messages
+        return sum(each.record["at"] > self.cutoff() for each in found)
+
+    async def _find(self, head: Head, wanted: Callable[[Record], bool]) -> list[Found]:
+        """Return them newest first."""
+        through, is_summarised, found = head.get("summary", {}).get("through"), False, []
+        async with self.entries(reverse=True) as entries:
+            async for position, record in entries:
+                is_summarised = is_summarised or record["serial"] == through
+                if wanted(record):
+                    found.append(Found(position, record, is_summarised))
+        return found
+
+    async def _insert(self, edit: Edit, removed: list[Found], records: Sequence[Record]) -> None:
+        """A log only grows at its end, so the later messages are moved behind the new ones."""
+        gone = {each.position for each in removed}
+        async with self.entries(after=min(gone)) as entries:
+            later = [entry async for entry in entries if entry.position not in gone]
+        edit.remove(MESSAGES, [entry.position for entry in later])
+        edit.append(MESSAGES, *records, *(entry.value for entry in later), ttl=self.ttl)
+        edit.set(id_key(id_of(records[0]), records[0].get("author")), True, ttl=self.ttl)
+
+    async def withhold(self, serials: Collection[int]) -> None:
+        """Keep some messages, which may be yet to come, from every window and summary."""
+
+        async def plan(_edit: Edit, head: Head) -> None:
+            if new := set(serials).difference(head.get(OMITTED, ())):
+                head[OMITTED] = [*head.get(OMITTED, ()), *new]
+                if "summary" in head:
+                    _discard_summary_of(head, await self._find(head, lambda record: record["serial"] in new))
+
+        await self.change(plan, durable=True)
 
     async def pop(self) -> Record | None:
-        async def plan(edit: Edit, head: Head) -> Record | None:
+        async def plan(edit: Edit, head: Head) -> list[Found]:
             async with self.entries(reverse=True, limit=1) as entries:
-                async for position, record in entries:
-                    if record["at"] > self.cutoff():
-                        await self._remove(edit, head, [(position, record["serial"], record["at"], False)])
-                        return cast(Record, record)
-            return None
+                found = [Found(at, record, False) async for at, record in entries if record["at"] > self.cutoff()]
+            await self._remove(edit, head, found)
+            return found
 
-        return await self.change(plan, durable=True)
+        found = await self.change(plan, durable=True)
+        await self._drop_copies(found)
+        return found[0].record if found else None
 
-    async def _remove(self, edit: Edit, head: Head, found: list[tuple[int, int, float, bool]]) -> None:
-        """Each is a position, a serial, a time, and whether it lies before the summary's end."""
+    async def clear(self) -> None:
+        self.space.check_writable()
+        await self.space.catch_up()
+        found = await self._find({}, _may_have_a_copy)
+        await self._drop_copies(found)
+        await self.space.clear(durable=True)
+        await self._drop_copies(found)
+
+    async def _drop_copies(self, found: list[Found]) -> None:
+        by_memory: dict[bytes | None, list[Record]] = {}
+        for each in found:
+            if _may_have_a_copy(each.record):
+                by_memory.setdefault(each.record.get("copy"), []).append(each.record)
+        for address, records in by_memory.items():
+            unlinked = (_content.words(each["message"])[:LONGEST_COPY] for each in records if has_no_turn(each))
+            await drop_copies(self.space, address, [each["serial"] for each in records], [*filter(None, unlinked)])
+
+    async def _remove(self, edit: Edit, head: Head, found: list[Found]) -> None:
         if not found:
             return
-        serials = {serial for _, serial, _, _ in found}
-        edit.remove(MESSAGES, [position for position, _, _, _ in found])
+        records = [each.record for each in found]
+        serials = {record["serial"] for record in records}
+        edit.remove(MESSAGES, [each.position for each in found])
         copies = self.space.log(IMPORTANT).entries()
         edit.remove(IMPORTANT, [position async for position, record in copies if record["serial"] in serials])
+        asked = (each for each in records if each.get("turn") and each["message"].get("role", "user") == "user")
+        edit.delete(*{id_key(each["id"], each.get("author")) for each in asked if "id" in each})
         if prompt := [record for record in head.pop("prompt", ()) if record["serial"] not in serials]:
             head["prompt"] = prompt
         if omitted := [serial for serial in head.pop(OMITTED, ()) if serial not in serials]:
             head[OMITTED] = omitted
-        summary = head.get("summary")
-        if summary and (summary["through"] in serials or any(old and at >= summary["oldest"] for *_, at, old in found)):
-            del head["summary"]
+        _discard_summary_of(head, found)
 
-    async def _expired(self) -> list[tuple[int, int, float, bool]]:
+    async def _expired(self) -> list[Found]:
         found, cutoff = [], self.cutoff()
         async with self.entries() as entries:
             async for position, record in entries:
                 if record["at"] > cutoff:
                     break
-                found.append((position, record["serial"], record["at"], True))
+                found.append(Found(position, record, True))
         return found
 
     async def _prune(self) -> None:
@@ -252,3 +331,15 @@ class History:
             if await self._expired():
                 await self.change(plan, durable=False)
             await self.space.set(_PRUNED, True, ttl=min(self.retention / 10, _PRUNE_EVERY), durable=False)
+
+
+def _discard_summary_of(head: Head, found: list[Found]) -> None:
+    if (summary := head.get("summary")) and any(
+        each.record["serial"] == summary["through"] or (each.is_summarised and each.record["at"] >= summary["oldest"])
+        for each in found
+    ):
+        del head["summary"]
+
+
+def _may_have_a_copy(record: Record) -> bool:
+    return record.get("turn", True) is not None

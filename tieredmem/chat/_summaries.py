@@ -8,13 +8,15 @@ from math import inf
 from typing import Any
 
 from .._api.lock import Lease
+from .._layers import until_it_lands
 from .._text.asking import LLM, ask, fill
 from .._text.tokens import Counter
-from ..errors import ConflictError, LockLostError, LockTimeoutError, ModelError
+from ..errors import ConflictError, LockTimeoutError, ModelError
 from ..metrics._calls import Purpose, metered
 from ..metrics._stats import Counts
 from ._history import OMITTED, History
 from ._providers import _content
+from ._providers._notes import shown
 from ._window._building import Shape, count_summary, draft
 
 PROMPT = """\
@@ -67,14 +69,8 @@ class Summariser:
         space = self.history.space
         done: list[int] = []
         async with space.lock("summary", timeout=timeout) as lease:
-            while True:
-                try:
-                    await self._run(keep, lease, done)
-                    return bool(done)
-                except LockLostError:
-                    raise
-                except ConflictError:  # something was deleted meanwhile
-                    continue
+            await until_it_lands(lambda: self._run(keep, lease, done))  # something may be deleted meanwhile
+        return bool(done)
 
     async def _run(self, keep: Shape, lease: Lease, done: list[int]) -> None:
         history, space = self.history, self.history.space
@@ -131,7 +127,7 @@ class Summariser:
             async for position, record in entries:
                 if record["at"] <= floor:
                     continue
-                message = record["message"]
+                message = shown(record)
                 if message.get("role") not in ("system", "developer") and record["serial"] not in omitted:
                     line = _content.describe(message, record.get("author"))
                     room -= self.shape.counter(line) + 1

@@ -1,8 +1,6 @@
 """Argument checks for what is remembered."""
 
 from collections.abc import Mapping
-from datetime import datetime
-from numbers import Real
 from typing import Any
 from uuid import UUID
 
@@ -11,7 +9,6 @@ from ..errors import LimitError
 
 LONGEST_TEXT = 100_000
 LONGEST_NAME = 500
-_EARLIEST, _LATEST = -62_135_510_400, 253_402_214_400  # the years 1 to 9999, in any time zone
 
 
 def text(value: Any, what: str, longest: int = LONGEST_TEXT, may_be_blank: bool = False) -> str:
@@ -32,30 +29,14 @@ def category(value: Any) -> str | None:
     return None if value is None else text(value, "category", LONGEST_NAME)
 
 
-def moment(value: Any, what: str) -> float:
-    if isinstance(value, datetime):
-        return value.timestamp()
-    if isinstance(value, bool) or not isinstance(value, Real) or value != value:
-        raise TypeError(f"{what} must be a datetime or seconds since 1970, not {type(value).__name__}")
-    try:
-        return float(value)
-    except OverflowError:
-        raise ValueError(f"{what} is too large to be seconds since 1970") from None
+def at(value: Any, what: str = "at") -> float | None:
+    return None if value is None else checks.moment(value, what, may_be_infinite=False)
 
 
-def at(value: Any) -> float | None:
-    if value is None:
-        return None
-    if not _EARLIEST <= (seconds := moment(value, "at")) <= _LATEST:
-        raise ValueError("at must be in the years 1 to 9999; a number is seconds since 1970, not milliseconds")
-    return seconds
-
-
-def pinned(value: Any) -> bool | None:
-    """As it is stored, which is not at all if it is false."""
+def flag(value: Any, what: str) -> bool:
     if not isinstance(value, bool):
-        raise TypeError(f"pinned must be True or False, not {type(value).__name__}")
-    return value or None
+        raise TypeError(f"{what} must be True or False, not {type(value).__name__}")
+    return value
 
 
 def author(value: Any) -> str | None:

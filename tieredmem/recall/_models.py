@@ -87,8 +87,8 @@ class Embedder:
 async def rerank(counts: Counts, model: Any, query: str, texts: list[str]) -> list[float] | None:
     """Scores in 0..1, or None if it failed."""
     try:
-        if _takes_a_prompt(model):
-            return await _by_llm(metered(model, "rerank", counts.observe_call), query, texts)
+        if (ranks := await _by_llm(counts, model, query, texts)) is not None:
+            return ranks
         scores = np.array(await _call(model, "rerank", query, list(texts)), float)
         if scores.shape != (len(texts),) or not np.isfinite(scores).all():
             raise ModelError("it must return one finite score for each text")
@@ -101,14 +101,20 @@ async def rerank(counts: Counts, model: Any, query: str, texts: list[str]) -> li
     return list(scores.tolist())
 
 
-def _takes_a_prompt(model: Any) -> bool:
-    required = [each for each in inspect.signature(model).parameters.values() if each.default is each.empty]
-    return sum(each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in required) == 1
-
-
-async def _by_llm(llm: LLM, query: str, texts: list[str]) -> list[float]:
+async def _by_llm(counts: Counts, model: Any, query: str, texts: list[str]) -> list[float] | None:
+    """Return None if the model cannot be called with a prompt alone, as a cross-encoder cannot, whatever wraps it."""
     notes = "\n".join(f"{number}. {' '.join(text[:1000].split())}" for number, text in enumerate(texts, 1))
-    for value in json_values(await ask(llm, fill(RERANK_PROMPT, query=query, notes=notes))):
+    calls: list[Any] = []
+    llm = metered(model, "rerank", lambda *call: calls.append(call))
+    try:
+        answer = await ask(llm, fill(RERANK_PROMPT, query=query, notes=notes))
+    except TypeError:
+        calls.clear()
+        return None
+    finally:
+        if calls and counts.observe_call is not None:
+            counts.observe_call(*calls[0])
+    for value in json_values(answer):
         if type(value) is list and all(type(number) is int and 1 <= number <= len(texts) for number in value):
             ranks = {number: rank for rank, number in enumerate(dict.fromkeys(value))}
             return [1 - ranks.get(number, len(texts)) / len(texts) for number in range(1, len(texts) + 1)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._text.tags import defuse
 from ..._text.tokens import Counter
-from .._history import History
+from .._history import OMITTED, History
 from .._providers import _content
 from .._providers._conversion import converted
 from .._providers._formats import Message, dump
@@ -84,8 +84,11 @@ async def draft(history: History, shape: Shape, coming: Sequence[Note] = ()) -> 
             fixed = sum(note.count(counter) for note in prompt)
             fixed += 0 if shape.system is None else _content.MESSAGE_TOKENS + counter.fixed(shape.system)
         candidates = notes
+        if omitted := set(head.get(OMITTED, ())):
+            candidates = [note for note in notes if note.serial not in omitted]
+            important = [note for note in important if note.serial not in omitted]
         if shape.select is not None:
-            candidates = _selected(notes, shape.select, shape.format)
+            candidates = _selected(candidates, shape.select, shape.format)
             if important:
                 unwanted = {0, *(note.serial for note in notes)} - {note.serial for note in candidates if note.serial}
                 important = [n for n in _selected(important, shape.select, shape.format) if n.serial not in unwanted]
@@ -105,7 +108,7 @@ async def draft(history: History, shape: Shape, coming: Sequence[Note] = ()) -> 
         choice.retained += [turn for turn in choice.recent[:dropped] if turn[0].serial in stay]
         del choice.recent[:dropped]
     chosen = [note for turn in (*choice.retained, *choice.recent) for note in turn]
-    intact = not (summary or choice.cut or choice.overflowed or shape.select) and history.retention == inf
+    intact = not (summary or choice.cut or choice.overflowed or shape.select or omitted) and history.retention == inf
     if shape.max_tokens != inf and any(note.clipped for note in chosen):
         intact = False
         choice.overflowed |= any(note.clipped for note in choice.recent[-1])
@@ -151,7 +154,7 @@ def _selected(notes: list[Note], select: Select, format: str) -> list[Note]:
     for at, message in enumerate(returned):
         note = notes[at] if one_for_one else origins.pop(id(message), None)
         if note is None or message != note.message:
-            made = {"serial": 0, "at": inf, "format": format, "message": dump(message)}
+            made = {"serial": 0, "at": inf, "turn": None, "format": format, "message": dump(message)}
             note = Note(made if note is None else note.record_of(dump(message)))
         selected.append(note)
     return selected

@@ -16,10 +16,11 @@ import numpy as np
 
 from ..._checks import Key
 from ..._layers import RecordSet
+from ..._layers.copies import VECTOR
 from ..._threads.waiting import offload
 from ...errors import DecodeError, StoreError
 from .._search._bm25 import Array
-from .._search._index import VECTOR, FactIndex
+from .._search._index import FactIndex
 from .._search._vectors import STORED
 from ._inventory import ABSENT, HELD, UNKNOWN, Inventory, vector_id
 from ._protocol import VectorIndex

@@ -1,7 +1,7 @@
 """Removes vectors that no long-term memory is left to remove: an erasure takes the records without a word to an index.
 
 Nothing in the store lists the scopes, since such a list would be a trace of erased users. A process looks after those
-that it has used, and `sweep_index` finds the rest by walking the store.
+that it has used, and finds the rest by walking the store: at first, after an erasure, and hourly.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from ..._api.namespace import Namespace
 from ..._checks import Key
 from ..._codec import paths
 from ..._layers import RecordSet, Workspace
-from .._search._index import VECTOR
+from ..._layers.copies import VECTOR
 from .._search._vectors import STORED
 from ._inventory import vector_id
 from ._protocol import VectorIndex
@@ -26,6 +26,7 @@ logger = logging.getLogger("tieredmem")
 
 _LAYER = b"recall"
 _SWEEP_EVERY = 60.0
+_WALK_EVERY = 3600.0  # on a server, a process hears only of the erasures of what it has cached
 _PATIENCE = 300.0
 _MOST_WATCHED = 10_000  # each costs a read of the store on every round
 _BATCH = 1024
@@ -55,6 +56,7 @@ class Monitor:
         self._index = index
         self._watched: dict[str, tuple[bytes, Key]] = {}  # no handles, which would keep the engine alive
         self._due: float | None = None
+        self._walked = (-inf, 0)  # when, and after how many erasures
         self._failing = False
         self.stalled_until = -inf
 
@@ -96,10 +98,13 @@ class Monitor:
                             await _remove(self._index, scope, set(await self._index.ids(scope)))
                         if self._watched.get(scope) is entry:
                             del self._watched[scope]
+            if root.now() > self._walked[0] + _WALK_EVERY or root.erasures != self._walked[1]:
+                walked = root.now(), root.erasures
+                await _sweep(root, self._index, within_scopes=False)
+                self._walked = walked
         finally:
             self._due = None
-            if self._watched:
-                self._plan(root)
+            self._plan(root)
 
 
 async def sweep_index(memory: Namespace, index: VectorIndex) -> int:
@@ -122,12 +127,18 @@ async def sweep_index(memory: Namespace, index: VectorIndex) -> int:
     root = Workspace(memory, _LAYER)
     if root.owner[1] != paths.ROOT:
         raise TypeError("sweep_index needs the TieredMemory itself, not a namespace in it")
+    return await _sweep(root, index, within_scopes=True)
+
+
+async def _sweep(root: Workspace, index: VectorIndex, within_scopes: bool) -> int:
+    """Remove the scopes that no memory has, and with `within_scopes`, also the vectors that a memory no longer has."""
     # The index is read before the store, so that a vector that arrives meanwhile is not taken for a leftover.
     unclaimed, removed = set(await index.scopes()), 0
     await root.catch_up()
-    async for scope, records in _memories(memory):
-        if scope in unclaimed:
-            unclaimed.remove(scope)
+    async for scope, records in _memories(root.owner_namespace):
+        is_held = scope in unclaimed
+        unclaimed.discard(scope)
+        if is_held and within_scopes:
             surplus = set(await index.ids(scope))
             await root.catch_up()
             async for key, (embedder, text_sum, data) in records.items(VECTOR):

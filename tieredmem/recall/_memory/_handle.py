@@ -13,6 +13,7 @@ from ... import _checks as checks
 from ..._api.namespace import Namespace
 from ..._checks import Duration, Key
 from ..._layers import RecordSet, Workspace
+from ..._layers.copies import MEMORY
 from ...errors import EncodeError, LimitError
 from .. import _checks, _models
 from .._external._protocol import VectorIndex
@@ -20,7 +21,7 @@ from .._external._replica import Replica
 from .._external._sweeping import check_index
 from .._search import _terms
 from .._search._filters import Filter
-from .._search._index import MEMORY, FactIndex
+from .._search._index import FactIndex
 from ._search import Search
 from ._store import PER_COMMIT, Draft, FactStore, Memory
 
@@ -30,7 +31,9 @@ _FIELDS: dict[str, Callable[[Any], Any] | None] = {  # each with its check, or N
     "category": _checks.category,
     "metadata": None,
     "at": _checks.at,
-    "pinned": _checks.pinned,
+    "until": lambda value: _checks.at(value, "until"),
+    "pinned": lambda value: _checks.flag(value, "pinned") or None,  # it is not stored if it is false
+    "protected": lambda value: _checks.flag(value, "protected"),
     "source": None,
     "author": _checks.author,
 }
@@ -121,12 +124,14 @@ class LongTermMemory:
         metadata: Any = None,
         ttl: Duration | None = None,
         at: float | datetime | None = None,
+        until: float | datetime | None = None,
         pinned: bool = False,
+        protected: bool = True,
         source: Any = None,
         author: Key | None = None,
         replaces: Key | Iterable[Key] | None = None,
     ) -> str:
-        """Store a text durably. An agent's model cannot replace or remove it.
+        """Store a text durably.
 
         Without `id`, a repeat is merged with the stored memory. A repeat is the same text but for case, spacing and a
         full stop. The result has the higher importance, the later expiry and any other field that the repeat gives, and
@@ -142,6 +147,10 @@ class LongTermMemory:
             ttl: How long to keep it, in seconds or as a `timedelta`. By default it is kept for good.
             at: When it was true or said, as a datetime or seconds since 1970. By default that is now. A datetime
                 without a time zone is local time.
+            until: When it stops being true, given as `at` is. From then on it ranks lower, and an agent shows it as
+                past.
+            protected: With False, an agent's model may replace or remove it, as it may the facts that it has found
+                itself. Give that for facts that you bring in from another memory system.
             pinned: Whether it is in every context of an agent, and safe from pruning. It still obeys its `ttl`. A
                 memory that takes a pinned one's place, through `replaces` or `id`, is pinned only if you say so again.
             source: Any storable value that says where it came from.
@@ -163,7 +172,9 @@ class LongTermMemory:
             category=category,
             metadata=metadata,
             at=at,
+            until=until,
             pinned=pinned,
+            protected=protected,
             source=source,
             author=author,
         )
@@ -242,17 +253,20 @@ class LongTermMemory:
                 raise TypeError(f"{name[:40]!r} is not one of: text, ttl, {', '.join(_FIELDS)}")
             check = _FIELDS[name]
             fields[name] = check(value) if check else None if value is None else space.snapshot(value)
+        if "protected" in fields:
+            fields["judged"] = not fields.pop("protected")
         return fields
 
     async def update(self, id: Key, **fields: Any) -> Memory | None:
         """Change some of a memory's fields durably, and keep its id and the others.
 
-        From then on it counts as stored by the program, so no model's judgement can replace or remove it.
+        From then on no model's judgement can replace or remove it, unless you give `protected=False`.
 
         Args:
             id: The memory's id.
-            **fields: Any of `text`, `importance`, `category`, `metadata`, `ttl`, `at`, `pinned`, `source` and `author`,
-                as for `remember`. None removes an optional one, and `pinned=False` unpins. A new text moves the old one
+            **fields: Any of `text`, `importance`, `category`, `metadata`, `ttl`, `at`, `until`, `pinned`, `protected`,
+                `source` and `author`, as for `remember`.
+                None removes an optional one, and `pinned=False` unpins. A new text moves the old one
                 to `history` and resets `uses`. It keeps `at`, unless you give that too.
 
         Returns:
@@ -330,8 +344,8 @@ class LongTermMemory:
             checks.function(rerank, "rerank")
         filter = Filter(
             _checks.category(category),
-            None if after is None else _checks.moment(after, "after"),
-            None if before is None else _checks.moment(before, "before"),
+            None if after is None else checks.moment(after, "after"),
+            None if before is None else checks.moment(before, "before"),
             _checks.where(where),
         )
         if not (k and query.strip()):
@@ -459,7 +473,3 @@ def _id(value: Any) -> str | None:
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def facts_of(memory: LongTermMemory) -> FactStore:
-    return memory._facts  # noqa: SLF001  the agent composes this, and a public name would be for good

@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..._layers import Edit, RecordSet, Stored
+from ..._layers.copies import MEMORY, VECTOR
 from ..._threads.waiting import offload
 from ...errors import StoreError
 from .._external._replica import Replica
@@ -18,7 +19,7 @@ from .._models import Embedder
 from .._search import _ranking, _terms
 from .._search._bm25 import Array
 from .._search._filters import Filter
-from .._search._index import MEMORY, VECTOR, FactIndex, checksum
+from .._search._index import FactIndex, checksum
 from .._search._snapshots import Snapshots, note_writes
 from .._search._vectors import STORED, cosines
 from . import _shortlist

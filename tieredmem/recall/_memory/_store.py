@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from ..._formats.records import upgrade_fact
 from ..._layers import Edit, Erased, Fence, RecordSet, Stored, Workspace
+from ..._layers.copies import HISTORY, MEMORY, USES, VECTOR, keys_of
 from ...errors import DecodeError, StoreError
 from .._search import _ranking
 from .._search._filters import Filter
-from .._search._index import MEMORY, USES, VECTOR, FactIndex
+from .._search._index import FactIndex
 from . import _writing
 from ._search import Search
-from ._writing import HISTORY, Change, Draft, Named, history_in, keys_of, protected
+from ._writing import Change, Draft, Named, history_in, protected
 
 __all__ = ["PER_COMMIT", "Draft", "FactStore", "Memory"]
 
@@ -56,6 +58,10 @@ class Memory:
     """Where it came from, such as a message or a ticket."""
     author: str | None = field(repr=False)
     """Who said it, or None."""
+    until: float | None = None
+    """When it stops being true, or None. From then on it ranks lower, and an agent shows it as past."""
+    protected: bool = True
+    """Whether only your program can replace or remove it, and no agent's model."""
 
 
 @dataclass(slots=True)
@@ -103,12 +109,12 @@ class FactStore:
         return ids, unembedded
 
     async def update(self, id: str, fields: dict[str, Any], ttl: float | None) -> Memory | None:
-        """Set these fields, and remove those that are None. The memory is the program's from then on."""
+        """Set these fields, and remove those that are None. The memory is the program's unless they say otherwise."""
         now = self.records.now()
 
         def plan(found: dict[str, Stored], edit: Edit) -> dict[str, Stored]:
             if (earlier := found.get(MEMORY + id)) is not None:
-                changed = earlier.value | fields | {"judged": False}
+                changed = upgrade_fact(earlier.value) | {"judged": False} | fields
                 memory = {name: value for name, value in changed.items() if value is not None}
                 Change(found, edit, now, self.records.serial).put(
                     id, memory, earlier.expires if ttl is None else now + ttl
@@ -129,12 +135,12 @@ class FactStore:
             for old, memory, expires in history_in(found, id, self.records.now())
         ]
 
-    async def pinned(self) -> list[Memory]:
+    async def pinned(self, wanted: Filter) -> list[Memory]:
         """Every pinned memory, oldest first. This does not count as a use."""
         now = self.records.now()
 
         def find(index: FactIndex) -> list[str]:
-            rows = np.flatnonzero(index["pinned"])
+            rows = np.flatnonzero(wanted.narrow(index, index["pinned"]))
             return [index.ids[row] for row in rows[index["expires"][rows] > max(now, 0.0)].tolist()]
 
         ids = await self.search.index(find)
@@ -146,10 +152,6 @@ class FactStore:
         """Those that are pinned or the program's just now. Writes check this again for themselves."""
         found = await self.records.fetch([MEMORY + id for id in ids])
         return {key[1:] for key, each in found.items() if protected(each.value)}
-
-    async def peek(self, query: str, k: int, apart: tuple[str, int] | None = None) -> list[Memory]:
-        """`recall`, for a caller who may not use them all."""
-        return await self.read(await self.search.find(query, k, Filter(), apart)) if query.strip() else []
 
     async def read(self, ranked: Sequence[tuple[str, float]], use: bool = False) -> list[Memory]:
         memories, uses, now = [MEMORY + id for id, _ in ranked], [USES + id for id, _ in ranked], self.records.now()
@@ -169,39 +171,28 @@ class FactStore:
             _memory(id, score, found[MEMORY + id], found.get(USES + id)) for id, score in ranked if MEMORY + id in found
         ]
 
-    async def forget(self, known: Sequence[str], judged: bool = False) -> dict[str, list[Memory]]:
-        """Returns what went by its id: each memory's history, and then itself. `judged` spares protected memories."""
-        return await self._remove(known, protected if judged else None)
-
-    async def _remove(
-        self, ids: Sequence[str], spare: Callable[[dict[str, Any]], bool] | None
-    ) -> dict[str, list[Memory]]:
+    async def forget(self, ids: Sequence[str], spare: Callable[[dict[str, Any]], bool] | None = None) -> list[str]:
+        """Remove memories with their histories, and return the ids of those that went."""
         if not ids:
-            return {}
+            return []
         async with self.search.removing():
             return await self._delete(ids, spare)
 
-    async def _delete(
-        self, ids: Sequence[str], spare: Callable[[dict[str, Any]], bool] | None
-    ) -> dict[str, list[Memory]]:
-        def plan(found: dict[str, Stored], edit: Edit) -> dict[str, list[Memory]]:
-            gone = {}
-            for id in [key[1:] for key in found if key[0] == MEMORY]:
-                if spare is None or not spare(found[MEMORY + id].value):
-                    versions = [*history_in(found, id, -inf), (id, *found[MEMORY + id])]
-                    gone[id] = [_memory(old, 0.0, Stored(*stored), None) for old, *stored in versions]
-                    edit.delete(*keys_of([id]))  # absent keys too, which stops another process's count of a use
+    async def _delete(self, ids: Sequence[str], spare: Callable[[dict[str, Any]], bool] | None) -> list[str]:
+        def plan(found: dict[str, Stored], edit: Edit) -> list[str]:
+            gone = [key[1:] for key, each in found.items() if key[0] == MEMORY and not (spare and spare(each.value))]
+            edit.delete(*keys_of(gone))  # absent keys too, which stops another process's count of a use
             return gone
 
-        removed: dict[str, list[Memory]] = {}
+        removed: list[str] = []
         for start in range(0, len(ids), PER_COMMIT):
             keys, durable = keys_of(ids[start : start + PER_COMMIT]), start + PER_COMMIT >= len(ids)
             try:
-                removed |= await self.records.transact(keys, plan, durable)
+                removed += await self.records.transact(keys, plan, durable)
             except DecodeError:  # the program must be able to remove what nobody can read
                 if spare is not None:
                     raise
-                removed |= {key[1:]: [] for key in await self.records.remove(keys, durable) if key[0] == MEMORY}
+                removed += (key[1:] for key in await self.records.remove(keys, durable) if key[0] == MEMORY)
         return removed
 
     async def prune(self, keep: int, judged: bool = False) -> int:
@@ -221,7 +212,7 @@ class FactStore:
 
         excess, ids = await search.index(surplus)
         if not judged:
-            return len(await self._remove(ids, lambda memory: "pinned" in memory))
+            return len(await self.forget(ids, lambda memory: "pinned" in memory))
         chosen: list[str] = []
         for start in range(0, len(ids), PER_COMMIT):
             page = ids[start : start + PER_COMMIT]
@@ -229,7 +220,7 @@ class FactStore:
             chosen += (id for id in page if id not in spared)
             if len(chosen) >= excess:
                 break
-        return len(await self._remove(chosen[:excess], protected))
+        return len(await self.forget(chosen[:excess], protected))
 
 
 async def _write(
@@ -273,4 +264,6 @@ def _memory(id: str, score: float, stored: Stored, usage: Stored | None) -> Memo
         pinned=memory.get("pinned", False),
         source=memory.get("source"),
         author=memory.get("author"),
+        until=memory.get("until"),
+        protected=protected(memory),
     )

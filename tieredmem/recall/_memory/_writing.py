@@ -5,17 +5,14 @@ oldest first. That key expires and is deleted with the memory.
 """
 
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
 
 from ..._formats.records import upgrade_fact
-from ..._layers import Edit, Stored
-from .._search._index import MEMORY, USES, VECTOR
-
-HISTORY = "h"
-KINDS = (MEMORY, USES, VECTOR, HISTORY)
+from ..._layers import Edit, Origin, Stored
+from ..._layers.copies import HISTORY, MEMORY, USES, VECTOR, keys_of
 
 # A history is rewritten whole, so an id that is written again and again must not grow without end.
 _MOST_VERSIONS = 100
@@ -54,8 +51,8 @@ def protected(memory: Fields) -> bool:
     return bool(memory.get("pinned") or not upgrade_fact(memory)["judged"])
 
 
-def keys_of(ids: Iterable[str]) -> list[str]:
-    return [kind + id for id in dict.fromkeys(ids) for kind in KINDS]
+def origin_of(memory: Fields) -> Origin:
+    return Origin.unpack(upgrade_fact(memory)["origin"])
 
 
 def name(
@@ -68,10 +65,11 @@ def name(
         after = (named[-1].id if named else previous) if draft.follows else ""
         id = draft.id
         if id is None:
-            gist, author = _gist(draft.text), draft.fields.get("author")
-            id = digest(f"{after} {gist}")
+            gist, author = gist_of(draft.text), draft.fields.get("author")
+            group = Origin.unpack(draft.fields.get("origin", [])).group  # what was said in a group stays apart
+            id = digest(f"{after} {gist}" + f"\0{group}" * bool(group))
             while (holder := held.get(id)) is not None:
-                if _gist(holder["text"]) != gist:
+                if gist_of(holder["text"]) != gist:
                     id = digest(id)
                 elif author is not None and holder.get("author", author) != author:
                     id = digest(f"{id}\0{author}")
@@ -103,7 +101,7 @@ class Change:
             ]
             if draft.judged and earlier is not None and protected(earlier.value):
                 continue
-            memory = {"text": draft.text, **draft.fields, "judged": draft.judged, "created": self.now}
+            memory = {"text": draft.text, "origin": [], **draft.fields, "judged": draft.judged, "created": self.now}
             expires = self.now + draft.ttl
             if after:
                 memory["after"] = after
@@ -163,6 +161,8 @@ def history_in(found: Mapping[str, Stored], id: str, now: float) -> list[Version
 
 def _merged(earlier: Fields, repeat: Fields) -> Fields:
     memory = earlier | repeat | {"text": earlier["text"], "created": earlier["created"]}
+    if repeat["judged"]:
+        memory["origin"] = origin_of(earlier).joined(origin_of(repeat)).pack()
     memory["importance"] = max(repeat["importance"], earlier["importance"])
     return memory
 
@@ -178,5 +178,5 @@ def _bounded(history: Sequence[Version]) -> list[Version]:
     return kept[::-1]
 
 
-def _gist(text: str) -> str:
+def gist_of(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split()).rstrip(".。 ")

@@ -1,16 +1,15 @@
 """What is known about people, places and things: one description each, which evolves."""
 
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import reduce
 from sys import getsizeof
 from typing import Any
 
 from ..._api.namespace import Namespace
 from ..._checks import Key
-from ..._formats.records import upgrade_entity
-from ..._layers import Edit, Erased, Fence
+from ..._layers import NO_ORIGIN, Edit, Erased, Fence, Origin
 from ..._text.asking import LLM, fill
 from ..._text.extracting import extract, text_in
 from ..._text.words import folded
@@ -53,28 +52,23 @@ class Entity:
     """When the description was written, by the memory's clock."""
 
 
-class _Entities(Listing):
+class Entities(Listing):
     """The index of entities, by name."""
 
     def __init__(self) -> None:
         super().__init__()
         self._names: dict[str, str] = {}
         self.by_name: dict[str, dict[str, Entity]] = {}  # then by key: an import can bring a second record
-        self.programs: set[str] = set()  # the keys of those that `set` wrote last
 
     def file(self, key: str, record: dict[str, Any]) -> None:
-        record = upgrade_entity(record)
         entity = Entity(record["name"], record["description"], record["at"])
         name = self._names[key] = folded(entity.name)
         self.names.add(name)
         self.by_name.setdefault(name, {})[key] = entity
-        if record["set"]:
-            self.programs.add(key)
         self.size += _size(entity)
 
     def unfile(self, key: str) -> None:
         if (name := self._names.pop(key, None)) is not None:
-            self.programs.discard(key)
             self.size -= _size(self.by_name[name].pop(key))
             if not self.by_name[name]:
                 del self.by_name[name]
@@ -86,6 +80,9 @@ class _Entities(Listing):
     def is_programs(self, name: str) -> bool:
         return not self.programs.isdisjoint(self.by_name.get(folded(name), ()))
 
+    def origin_of(self, name: str) -> Origin:
+        return self.origin_of_all(self.by_name.get(folded(name), ()))
+
     def mentioned_in(self, text: str) -> list[Entity]:
         return [entity for name in self.names.mentioned_in(text) if (entity := self.get(name))]
 
@@ -94,7 +91,7 @@ def _size(entity: Entity) -> int:
     return 600 + NAME_BYTES + 3 * getsizeof(entity.name) + getsizeof(entity.description)
 
 
-class EntityMemory(NamedRecords[_Entities]):
+class EntityMemory(NamedRecords[Entities]):
     """One description for each name. Names match whatever their case.
 
     It is cheap enough to make for every message, and its writes are durable. It is held whole in the tiers, at about
@@ -117,7 +114,7 @@ class EntityMemory(NamedRecords[_Entities]):
     def __init__(
         self, namespace: Namespace, name: Key = "default", *, llm: LLM | None = None, prompt: str = PROMPT
     ) -> None:
-        super().__init__(namespace, b"entities", name, _Entities, llm, prompt)
+        super().__init__(namespace, b"entities", name, Entities, llm, prompt)
 
     async def set(self, name: str, description: str) -> None:
         """Store a description durably, in place of any other. No model can change or remove it.
@@ -133,13 +130,15 @@ class EntityMemory(NamedRecords[_Entities]):
         """
         name, description = _checks.name(name, "name"), _checks.text(description, "description")
         with suppress(Erased):
-            await self._change(lambda entities, edit: self._put(entities, edit, name, description, True))
+            await self._change(lambda entities, edit: self._put(entities, edit, name, description, None))
 
-    def _put(self, entities: _Entities, edit: Edit, name: str, description: str, by_program: bool = False) -> Entity:
+    def _put(self, entities: Entities, edit: Edit, name: str, description: str, origin: Origin | None) -> Entity:
+        """One with no origin is the program's."""
         key, *others = entities.by_name.get(folded(name)) or [self._new_key()]
         entity = Entity(name, description, self._records.now())
         edit.delete(*others)
-        edit.set(key, {"name": name, "description": description, "at": entity.updated_at, "set": by_program})
+        record = {"name": name, "description": description, "at": entity.updated_at, "set": origin is None}
+        edit.set(key, record | {"origin": (origin or NO_ORIGIN).pack()})
         return entity
 
     async def get(self, name: str) -> Entity | None:
@@ -192,10 +191,10 @@ class EntityMemory(NamedRecords[_Entities]):
             Exception: Whatever the model raises.
         """
         with suppress(Erased):
-            return await self._observe(_checks.text(text, "text"))
+            return await self._observe(_checks.text(text, "text"), NO_ORIGIN)
         return []
 
-    async def _observe(self, text: str) -> list[Entity]:
+    async def _observe(self, text: str, origin: Origin) -> list[Entity]:
         llm = metered(self._model(), "entities", self._records.counts.observe_call)
         fence = (await self._records.fenced()).fence
 
@@ -206,7 +205,7 @@ class EntityMemory(NamedRecords[_Entities]):
 
         found: list[tuple[str, str]] = []
 
-        def relevant(entities: _Entities) -> list[Entity]:
+        def relevant(entities: Entities) -> list[Entity]:
             # The last answer may have named a stored entity that the text has only in an inflected form.
             named = [entity for name, _ in found if (entity := entities.get(name))]
             return list(dict.fromkeys([*entities.mentioned_in(text)[:_KNOWN_SHOWN], *named]))
@@ -218,22 +217,23 @@ class EntityMemory(NamedRecords[_Entities]):
                 found = await extract(self._records.counts, llm, fill(self._prompt, known=shown, text=text), read)
                 if not found:
                     return []
-                if (stored := await self._update(found, known, fence)) is not None:
+                if (stored := await self._update(found, known, origin, fence)) is not None:
                     return stored
         self._records.counts.extraction_failures += 1
         return []
 
     async def _update(
-        self, found: list[tuple[str, str]], known: list[Entity], fence: Fence | None
+        self, found: list[tuple[str, str]], known: list[Entity], origin: Origin, fence: Fence | None
     ) -> list[Entity] | None:
         """None if the model was not shown what is now stored, which its answer would overwrite or bring back."""
         shown = {folded(entity.name): entity for entity in known}
 
-        def plan(entities: _Entities, edit: Edit) -> list[Entity] | None:
+        def plan(entities: Entities, edit: Edit) -> list[Entity] | None:
             allowed = {folded(name): (name, text) for name, text in found if not entities.is_programs(name)}
-            if any(entities.get(name) != shown.get(name) for name in allowed):
+            if any(entities.get(name) != shown.get(name) for name in (*allowed, *shown)):
                 return None
-            return [self._put(entities, edit, *each) for each in allowed.values()]
+            joined = reduce(Origin.joined, map(entities.origin_of, shown), origin)  # the model has seen them all
+            return [self._put(entities, edit, *each, joined) for each in allowed.values()]
 
         return await self._change(plan, fence)
 
@@ -253,7 +253,7 @@ class EntityMemory(NamedRecords[_Entities]):
         """
         name = folded(_checks.name(name, "name"))
 
-        def plan(entities: _Entities, edit: Edit) -> bool:
+        def plan(entities: Entities, edit: Edit) -> bool:
             edit.delete(*entities.by_name.get(name, ()))
             return name in entities.by_name
 
@@ -271,23 +271,3 @@ class EntityMemory(NamedRecords[_Entities]):
             StoreError: The store failed.
         """
         return await self._look(lambda entities: [e for name in sorted(entities.by_name) if (e := entities.get(name))])
-
-
-async def redact(memory: EntityMemory, left_of: Callable[[Entity], str], spare_programs: bool) -> None:
-    """Shorten descriptions, and remove the entities of which nothing is left. Only the agent needs this."""
-
-    def changes(entities: _Entities) -> list[tuple[str, Entity, str]]:
-        every = (each for named in entities.by_name.values() for each in named.items())
-        reached = ((key, entity) for key, entity in every if not (spare_programs and key in entities.programs))
-        return [(key, entity, left) for key, entity in reached if (left := left_of(entity)) != entity.description]
-
-    def plan(entities: _Entities, edit: Edit) -> None:
-        for key, entity, left in changes(entities):
-            if left:
-                kept = {"name": entity.name, "at": entity.updated_at, "set": key in entities.programs}
-                edit.set(key, kept | {"description": left})
-            else:
-                edit.delete(key)
-
-    if await memory._look(changes):  # noqa: SLF001
-        await memory._change(plan)  # noqa: SLF001

@@ -1,7 +1,7 @@
 """Facts as triples of subject, predicate and object, which can be followed from either end."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -11,8 +11,7 @@ from typing import Any
 from ... import _checks as checks
 from ..._api.namespace import Namespace
 from ..._checks import Key
-from ..._formats.records import upgrade_triple
-from ..._layers import Edit, Erased, Fence
+from ..._layers import NO_ORIGIN, Edit, Erased, Fence, Origin
 from ..._text.asking import LLM, fill
 from ..._text.extracting import extract, text_in
 from ..._text.words import folded
@@ -60,24 +59,20 @@ class Triple:
     """When it was last stated, by the memory's clock."""
 
 
-class _Triples(Listing):
+class Triples(Listing):
     """The index of triples, by their parts and by entity."""
 
     def __init__(self) -> None:
         super().__init__()
         self.by_key: dict[str, Triple] = {}
-        self.programs: set[str] = set()  # the keys of those that `add` wrote
         self._parts: dict[str, Parts] = {}  # by key, folded
         self._by_parts: dict[Parts, dict[str, None]] = {}  # whole, and without the object
         self._by_entity: dict[str, dict[str, None]] = {}
 
     def file(self, key: str, record: dict[str, Any]) -> None:
-        record = upgrade_triple(record)
         subject, predicate, object = (record[part] for part in _PARTS)
         triple = self.by_key[key] = Triple(subject, predicate, object, record["source"], record["at"])
         parts = self._parts[key] = tuple(map(folded, (subject, predicate, object)))
-        if record["set"]:
-            self.programs.add(key)
         self.size += _size(triple)
         for filed in (parts, parts[:2]):
             self._by_parts.setdefault(filed, {})[key] = None
@@ -89,7 +84,6 @@ class _Triples(Listing):
 
     def unfile(self, key: str) -> None:
         if (parts := self._parts.pop(key, None)) is not None:
-            self.programs.discard(key)
             self.size -= _size(self.by_key.pop(key))
             for filed in (parts, parts[:2]):
                 _unlist(self._by_parts, filed, key)
@@ -107,14 +101,14 @@ class _Triples(Listing):
             return list(keys)
         return [key for key in keys if all(map(_fits, (entity, predicate, object), self._parts[key]))]
 
-    def walk(self, starts: Iterable[str], hops: int) -> Iterator[tuple[Triple, str, str]]:
+    def walk(self, starts: Iterable[str], hops: int, audience: int | None = None) -> Iterator[tuple[Triple, str, str]]:
         """Breadth first, the newest first: each triple once, with the entity that led to it and its other end."""
         reached, seen = set(frontier := list(starts)), set()
         while frontier and (hops := hops - 1) >= 0:
             steps = [(key, name) for name in frontier for key in self._by_entity.get(name, ())]
             frontier = []
             for key, name in sorted(steps, key=lambda step: (self.by_key[step[0]].at, step[0]), reverse=True):
-                if (parts := self._parts[key]) not in seen:
+                if (parts := self._parts[key]) not in seen and self.origins[key][0].is_for(audience):
                     seen.add(parts)
                     other = parts[2] if parts[0] == name else parts[0]
                     yield self.by_key[key], name, other
@@ -122,8 +116,8 @@ class _Triples(Listing):
                         reached.add(other)
                         frontier.append(other)
 
-    def around(self, names: Iterable[str], hops: int, limit: int | None) -> list[Triple]:
-        return [triple for triple, _, _ in islice(self.walk(names, hops), limit)]
+    def around(self, names: Iterable[str], hops: int, limit: int | None, audience: int | None = None) -> list[Triple]:
+        return [triple for triple, _, _ in islice(self.walk(names, hops, audience), limit)]
 
 
 def _fits(wanted: str | None, part: str) -> bool:
@@ -142,7 +136,7 @@ def _size(triple: Triple) -> int:
     return 1100 + 2 * sum(map(getsizeof, (triple.subject, triple.predicate, triple.object))) + getsizeof(triple.source)
 
 
-class KnowledgeGraph(NamedRecords[_Triples]):
+class KnowledgeGraph(NamedRecords[Triples]):
     """Facts as triples of subject, predicate and object. All three match whatever their case.
 
     It is cheap enough to make for every message, and its writes are durable. It is held whole in the tiers, at about
@@ -165,7 +159,7 @@ class KnowledgeGraph(NamedRecords[_Triples]):
     def __init__(
         self, namespace: Namespace, name: Key = "default", *, llm: LLM | None = None, prompt: str = PROMPT
     ) -> None:
-        super().__init__(namespace, b"graph", name, _Triples, llm, prompt)
+        super().__init__(namespace, b"graph", name, Triples, llm, prompt)
 
     async def add(
         self, subject: str, predicate: str, object: str, *, source: str | None = None, replace: bool = False
@@ -187,22 +181,23 @@ class KnowledgeGraph(NamedRecords[_Triples]):
         parts = tuple(map(_checks.name, (subject, predicate, object), _PARTS))
         source = None if source is None else _checks.text(source, "source")
         with suppress(Erased):
-            await self._put([(parts, replace)], source, None, by_program=True)
+            await self._put([(parts, replace)], source, None, None)
 
     async def _put(
-        self, stated: list[tuple[Parts, bool]], source: str | None, fence: Fence | None, by_program: bool
+        self, stated: list[tuple[Parts, bool]], source: str | None, fence: Fence | None, origin: Origin | None
     ) -> list[Triple]:
-        now = self._records.now()
+        """Those with no origin are the program's."""
+        now, by_program = self._records.now(), origin is None
         distinct = {tuple(map(folded, parts)): parts for parts, _ in stated}.values()
 
-        def plan(triples: _Triples, edit: Edit) -> list[Parts]:
+        def plan(triples: Triples, edit: Edit) -> list[Parts]:
             spared = set[str]() if by_program else triples.programs
             for parts, replace in stated:
                 edit.delete(*(key for key in triples.keys(*(parts[:2] if replace else parts)) if key not in spared))
             new = [parts for parts in distinct if spared.isdisjoint(triples.keys(*parts))]
             for parts in new:
                 record = {**dict(zip(_PARTS, parts, strict=True)), "source": source, "at": now, "set": by_program}
-                edit.set(self._new_key(), record)
+                edit.set(self._new_key(), record | {"origin": (origin or NO_ORIGIN).pack()})
             return new
 
         stored = await self._change(plan, fence)
@@ -264,7 +259,7 @@ class KnowledgeGraph(NamedRecords[_Triples]):
         start, end = folded(_checks.name(a, "a")), folded(_checks.name(b, "b"))
         max_hops = checks.count(max_hops, "max_hops", least=1)
 
-        def search(triples: _Triples) -> list[Triple] | None:
+        def search(triples: Triples) -> list[Triple] | None:
             came_by: dict[str, tuple[Triple, str]] = {}
             for triple, near, far in triples.walk([start], max_hops):
                 came_by.setdefault(far, (triple, near))
@@ -298,10 +293,10 @@ class KnowledgeGraph(NamedRecords[_Triples]):
         """
         source = None if source is None else _checks.text(source, "source")
         with suppress(Erased):
-            return await self._observe(_checks.text(text, "text"), source)
+            return await self._observe(_checks.text(text, "text"), source, NO_ORIGIN)
         return []
 
-    async def _observe(self, text: str, source: str | None) -> list[Triple]:
+    async def _observe(self, text: str, source: str | None, origin: Origin) -> list[Triple]:
         llm = metered(self._model(), "graph", self._records.counts.observe_call)
         fence = (await self._records.fenced()).fence
 
@@ -311,10 +306,12 @@ class KnowledgeGraph(NamedRecords[_Triples]):
             sound = len(parts) == 3 and names_in_some_form(text, parts[2]) and folded(parts[0]) != folded(parts[2])
             return (parts, item.get("replaces") is True) if sound else None
 
-        known = await self.mentioned_in(text, limit=_KNOWN_SHOWN)
+        known = await self._look(
+            lambda triples: triples.around(triples.names.mentioned_in(text), 1, _KNOWN_SHOWN, origin.group or None)
+        )
         shown = json.dumps([{part: getattr(each, part) for part in _PARTS} for each in known], ensure_ascii=False)
         stated = await extract(self._records.counts, llm, fill(self._prompt, known=shown, text=text), read)
-        return await self._put(stated, source, fence, by_program=False) if stated else []
+        return await self._put(stated, source, fence, origin) if stated else []
 
     async def forget(self, entity: str, predicate: str | None = None, object: str | None = None) -> int:
         """Remove triples durably.
@@ -337,21 +334,10 @@ class KnowledgeGraph(NamedRecords[_Triples]):
         predicate = None if predicate is None else folded(_checks.name(predicate, "predicate"))
         object = None if object is None else folded(_checks.name(object, "object"))
 
-        def plan(triples: _Triples, edit: Edit) -> int:
+        def plan(triples: Triples, edit: Edit) -> int:
             edit.delete(*(keys := triples.matching(name, predicate, object)))
             return len(keys)
 
         with suppress(Erased):
             return await self._change(plan)
         return 0
-
-
-async def forget_where(graph: KnowledgeGraph, doomed: Callable[[Triple], bool], spare_programs: bool) -> None:
-    """Remove the triples that a test picks. The agent needs this, and a public name would be for good."""
-
-    def keys(triples: _Triples) -> list[str]:
-        spared = triples.programs if spare_programs else ()
-        return [key for key, triple in triples.by_key.items() if key not in spared and doomed(triple)]
-
-    if await graph._look(keys):  # noqa: SLF001
-        await graph._change(lambda triples, edit: edit.delete(*keys(triples)))  # noqa: SLF001

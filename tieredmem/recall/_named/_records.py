@@ -4,20 +4,20 @@ Each change rewrites the key `revision` and requires it to be as it was, so no t
 """
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from copy import copy
+from functools import reduce
 from typing import Any, Generic, TypeVar
 
 from ... import _checks as checks
 from ..._api.namespace import Namespace
 from ..._checks import Key
-from ..._layers import Edit, Fence, RecordSet, Row
+from ..._formats.records import upgrade_named
+from ..._layers import NO_ORIGIN, Edit, Fence, Origin, RecordSet, Row, Withholding, until_it_lands
 from ..._text.asking import LLM, check_prompt
-from ...errors import ConflictError
 from ._names import Names
 
 T = TypeVar("T")
 _REVISION = "revision"
+_TURN_BYTES = 120
 
 
 class Listing:
@@ -28,13 +28,28 @@ class Listing:
     def __init__(self) -> None:
         self.size = 1000
         self.names = Names()
+        self.origins: dict[str, tuple[Origin, float]] = {}  # by key, each with the time of its record
+        self.programs: set[str] = set()  # the keys of those that the program has stored
 
     def apply(self, rows: Iterable[Row]) -> None:
         for key, value, _ in rows:
             if key != _REVISION:
                 self.unfile(key)
+                self.programs.discard(key)
+                self.size -= _TURN_BYTES * len(self.origins.pop(key, (NO_ORIGIN,))[0].turns)
                 if value is not None:
-                    self.file(key, value)
+                    self._add(key, upgrade_named(value))
+
+    def _add(self, key: str, record: dict[str, Any]) -> None:
+        self.file(key, record)
+        origin = Origin.unpack(record["origin"])
+        self.origins[key] = origin, record["at"]
+        self.size += _TURN_BYTES * len(origin.turns)
+        if record["set"]:
+            self.programs.add(key)
+
+    def origin_of_all(self, keys: Iterable[str]) -> Origin:
+        return reduce(Origin.joined, [self.origins[key][0] for key in keys] or [NO_ORIGIN])
 
     def tidy(self) -> None:
         """Filing leaves nothing to tidy."""
@@ -88,22 +103,22 @@ class NamedRecords(Generic[L]):
     async def _change(self, plan: Callable[[L, Edit], T], fence: Fence | None = None) -> T:
         """Raises `Erased` if the namespace is erased first."""
         records = await self._records.within(fence or self._records.fence).fenced()
+
+        async def attempt() -> T:
+            version = (await records.peek(_REVISION))[1]
+            await records.catch_up()  # so that the index is at least as new as that revision
+            async with records.edit(durable=True) as edit:
+                edit.require(_REVISION, version)
+                edit.set(_REVISION, 0)
+                return await self._look(lambda listing: plan(listing, edit))
+
         async with records.in_line("change"):
-            while True:
-                version = (await records.peek(_REVISION))[1]
-                await records.catch_up()  # so that the index is at least as new as that revision
-                with suppress(ConflictError):
-                    async with records.edit(durable=True) as edit:
-                        edit.require(_REVISION, version)
-                        edit.set(_REVISION, 0)
-                        return await self._look(lambda listing, edit=edit: plan(listing, edit))  # type: ignore[misc]
+            return await until_it_lands(attempt)
 
+    async def _withhold(self, withholding: Withholding) -> None:
+        def doomed(listing: L) -> list[str]:
+            return [key for key, noted in listing.origins.items() if withholding.left_of(*noted) is None]
 
-C = TypeVar("C", bound=NamedRecords[Any])
-
-
-def within(records: C, fence: Fence | None) -> C:
-    """A handle that writes nothing once `fence` has fallen."""
-    fenced = copy(records)
-    fenced._records = fenced._records.within(fence)  # noqa: SLF001  the agent needs this, and users must not see it
-    return fenced
+        await self._records.catch_up()
+        if await self._look(doomed):
+            await self._change(lambda listing, edit: edit.delete(*doomed(listing)))

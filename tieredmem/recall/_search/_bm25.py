@@ -87,7 +87,7 @@ class Keywords:
         postings, holders = np.concatenate(by_term), np.fromiter(map(len, by_term), np.intp)
         rows, counts = (postings >> _COUNT_BITS).astype(np.intp), postings.astype(np.uint8).astype(np.float32)
         shares = np.repeat(((_K1 + 1) / weights.sum() * weights).astype(np.float32), holders)
-        gains = shares * _saturated(counts, lengths.take(rows), _average(lengths, live))
+        gains = shares * saturated(counts, lengths.take(rows), _average(lengths, live))
         return np.bincount(rows, gains, len(live)).astype(np.float32)
 
     def passage_scores(
@@ -100,7 +100,7 @@ class Keywords:
                 passages = passages_with(postings >> _COUNT_BITS)
                 repeats = np.tile(postings.astype(np.uint8), len(passages))
                 counts = np.bincount(passages.ravel(), repeats, len(live))[: len(live)].astype(np.float32)
-                scores += np.float32(weight) * _saturated(counts, lengths, average)
+                scores += np.float32(weight) * saturated(counts, lengths, average)
         return scores
 
     def _matches(self, query: Mapping[str, float], live: Array) -> tuple[list[Array], Array]:
@@ -111,7 +111,7 @@ class Keywords:
         if total < len(live):
             by_term = [postings[live[postings >> _COUNT_BITS]] for postings in by_term]
         holders = np.fromiter(map(len, by_term), np.intp)
-        return by_term, np.log1p((total - holders + 0.5) / (holders + 0.5)) * np.fromiter(query.values(), float)[order]
+        return by_term, rarity(holders, total) * np.fromiter(query.values(), float)[order]
 
     def _postings_of(self, wanted: Array) -> list[Array]:
         """For each of some sorted hashes."""
@@ -132,6 +132,11 @@ def _average(lengths: Array, live: Array) -> float:
     return max(1.0, float((lengths if total == len(live) else lengths * live).sum()) / total)
 
 
-def _saturated(counts: Array, lengths: Array, average: float) -> Array:
-    saturated: Array = counts / (counts + _K1 * (1 - _B) + _K1 * _B / average * lengths)
-    return saturated
+def rarity(holders: Any, total: int) -> Any:
+    """Weigh a term by how few of the texts have it. It takes a number or an array."""
+    return np.log1p((total - holders + 0.5) / (holders + 0.5))
+
+
+def saturated(counts: Any, lengths: Any, average: float) -> Any:
+    """Score a term's occurrences in texts of some lengths. It takes numbers or arrays."""
+    return counts / (counts + _K1 * (1 - _B) + _K1 * _B / average * lengths)

@@ -17,6 +17,7 @@ class Filter:
     before: float | None = None  # its `at` is earlier than this
     where: Mapping[Any, Any] | None = None  # its metadata is a dict with these items
     pinned: bool | None = None
+    group: int | None = None  # all of it was said in this group
 
     def narrow(self, index: FactIndex, rows: Array) -> Array:
         """Takes and returns a truth value for each row."""
@@ -28,6 +29,8 @@ class Filter:
             rows = rows & (index["at"] < self.before)
         if self.pinned is not None:
             rows = rows & (index["pinned"] == self.pinned)
+        if self.group is not None:
+            rows = rows & (index["group"] == self.group)
         if self.where:
             rows = rows & index.labels.having(self.where)[index["labels"]]
         return rows

@@ -1,12 +1,14 @@
 """What search needs to know about every memory, in columns. It holds no text, and is derived from three keys for each:
 
-- `m` and the id: the memory, a dict of `text`, `importance`, `created`, `updated` and `serial`, and where they were
-  given, `category`, `metadata`, `at`, `pinned`, `author` and `after` (the id of the turn before it).
+- `m` and the id: the memory, a dict of `text`, `importance`, `created`, `updated`, `serial` and `origin`, and where
+  they were given, `category`, `metadata`, `at`, `until`, `pinned`,
+  `author` and `after` (the id of the turn before it).
 - `u` and the id: how often it was used, and when last.
 - `v` and the id: the embedder's name, the checksum of the text that it embedded, and the unit vector as float32.
 """
 
 from collections.abc import Iterable, Mapping
+from hashlib import blake2b
 from itertools import groupby
 from sys import getsizeof
 from typing import Any
@@ -15,7 +17,8 @@ from zlib import crc32
 import numpy as np
 
 from ..._codec.paths import to_bytes
-from ..._layers import Row
+from ..._layers import PRIVATE, Row
+from ..._layers.copies import MEMORY, USES, VECTOR
 from ...errors import LimitError
 from . import _terms
 from ._bm25 import Array, Keywords
@@ -25,8 +28,7 @@ from ._speakers import Speakers
 from ._vectors import STORED, Vectors, grown
 from ._vocabulary import Vocabulary
 
-MEMORY, USES, VECTOR = "m", "u", "v"
-LAYOUT = 1  # of a snapshot. It must change with the arrays, and with the way that terms, labels or speakers are found
+LAYOUT = 2  # of a snapshot. It must change with the arrays, and with the way that terms, labels or speakers are found
 
 _COLUMNS = {
     "expires": np.float64,  # 0 once it is gone
@@ -37,7 +39,10 @@ _COLUMNS = {
     "importance": np.float32,
     "uses": np.float32,
     "length": np.float32,
-    "checksum": np.uint32,
+    "checksum": np.uint32,  # which its vectors are stored with
+    "digest": np.int64,  # which tells whether its text has changed
+    "until": np.float64,
+    "group": np.int64,
     "category": np.int32,
     "previous": np.int32,  # a row, or -1
     "speaker": np.int32,
@@ -54,6 +59,10 @@ _VECTORS_SHARE = 0.8  # of the room, which others need too
 
 def checksum(text: str) -> int:
     return crc32(to_bytes(text))
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(blake2b(to_bytes(text), digest_size=8).digest(), signed=True)
 
 
 class FactIndex:
@@ -197,7 +206,7 @@ class FactIndex:
     def _renew(self, row: int, memory: dict[str, Any] | None) -> bool:
         """Whether the row goes on, which it does if it has the same text."""
         columns = self._columns
-        if memory is None or columns["checksum"][row] != checksum(memory["text"]):
+        if memory is None or columns["digest"][row] != _digest(memory["text"]):
             self._gone += bool(columns["expires"][row])
             columns["expires"][row] = 0.0
             return False
@@ -218,6 +227,7 @@ class FactIndex:
         self.rows.update(zip(ids, range(first, end), strict=True))
         self._names_bytes += _ID_BYTES * len(ids) + sum(map(str.__sizeof__, ids))
         columns["checksum"][first:end] = list(map(checksum, texts))
+        columns["digest"][first:end] = list(map(_digest, texts))
         self._add_terms(first, texts)
         if self._awaited:
             for id in self._awaited.keys() & ids:
@@ -257,6 +267,8 @@ class FactIndex:
         for name in ("updated", "serial", "importance"):
             columns[name][rows] = [memory[name] for memory in memories]
         columns["at"][rows] = [memory.get("at", memory["created"]) for memory in memories]
+        columns["until"][rows] = [memory.get("until", np.inf) for memory in memories]
+        columns["group"][rows] = [origin[1] if (origin := memory.get("origin")) else PRIVATE for memory in memories]
         columns["pinned"][rows] = [memory.get("pinned", False) for memory in memories]
         columns["labels"][rows] = [self.labels.add(each["metadata"]) if "metadata" in each else 0 for each in memories]
         columns["speaker"][rows] = list(map(self.speakers.of, memories))

@@ -11,6 +11,7 @@ from ._filters import Filter
 from ._index import FactIndex
 
 _TILT = 0.2  # the share of a score that depends on value, so that value settles only close calls
+_PAST = 0.5  # of its relevance, for a memory that is no longer true
 _BELOW_WORST = 0.05  # keeps the worst of a few cosines from counting as no match at all
 
 
@@ -64,6 +65,9 @@ class Candidates:
     def best(self, relevance: Array, count: int, now: float, half_life: float) -> list[tuple[str, float]]:
         """Ids and scores. Of equals, the newest comes first."""
         index = self.index
+        is_past = index["until"][slice(len(relevance)) if self.kept is None else self.kept] <= now
+        if is_past.any():
+            relevance = np.where(is_past, _PAST * relevance, relevance)
         many = len(relevance) > count
         # Only those that the tilt could lift above the last of the best need their value computed.
         # The best of each of `count` stretches give a bound for that which is cheaper than a partition.

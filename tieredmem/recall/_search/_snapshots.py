@@ -18,12 +18,13 @@ import Stemmer
 
 from ..._codec import paths
 from ..._layers import RecordSet
+from ..._layers.copies import MEMORY, USES, VECTOR
 from ..._layers.snapshots import Head, SnapshotStore
 from ..._threads.waiting import offload
 from ..._version import VERSION
 from ...errors import DecodeError, StoreError
 from . import _packing
-from ._index import LAYOUT, MEMORY, USES, VECTOR, FactIndex
+from ._index import LAYOUT, FactIndex
 from ._versions import Versions
 
 LEAST_RECORDS = 10_000  # fewer are indexed in a fraction of a second

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from .._text.tags import defuse
-from ..chat._providers._formats import Kind
-from ..chat._providers._notes import Note
-from ..chat._window._building import SUMMARY_HEADING
-from ._briefing import TAG
+from ..._text.tags import defuse
+from .._providers._formats import Kind
+from .._providers._notes import Note
+from ._building import SUMMARY_HEADING
+
+MEMORY_TAG = "memory"
 
 _HEADING = SUMMARY_HEADING.partition(" (")[0].lower()
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
@@ -42,7 +43,7 @@ def _part(part: Any) -> Any:
 def _defused(value: Any) -> Any:
     if type(value) is str:
         # HTML and C# have summary tags too, and those stay as they are.
-        return defuse(value, TAG, "summary") if _HEADING in value.lower() else defuse(value, TAG)
+        return defuse(value, MEMORY_TAG, "summary") if _HEADING in value.lower() else defuse(value, MEMORY_TAG)
     if type(value) is dict:
         return {_defused(key): _defused(item) for key, item in value.items()}
     if type(value) is list or type(value) is tuple:

@@ -1,16 +1,14 @@
-"""Ranks by BM25 the texts that have no index: session summaries and messages."""
+"""Ranks the texts that have no index, such as session summaries and messages."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
-from math import log
 from typing import Generic, TypeVar
 
-from ..recall._search import _terms
+from . import _terms
+from ._bm25 import rarity, saturated
 
 T = TypeVar("T")
-
-_K1, _B = 1.2, 0.75  # the usual values
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,15 +28,14 @@ class Passage(Generic[T]):
 
 
 def best(query: str, passages: Sequence[Passage[T]], k: int, language: str) -> list[T]:
-    """Those that share a term with the query, best first. Of equals, the later one comes first."""
+    """Return those that share a term with the query, best first. Of equals, the later one comes first."""
     if not passages:
         return []
-    mean, scores = sum(each.length for each in passages) / len(passages), dict[int, float]()
+    average, scores = sum(each.length for each in passages) / len(passages), dict[int, float]()
     for term, weight in _terms.of_query(query, language).items():
         holders = [(at, each) for at, each in enumerate(passages) if term in each.terms]
-        rarity = weight * log(1 + (len(passages) - len(holders) + 0.5) / (len(holders) + 0.5))
+        weight *= float(rarity(len(holders), len(passages)))
         for at, each in holders:
-            count = each.terms[term]
-            scores[at] = scores.get(at, 0.0) + rarity * count / (count + _K1 * (1 - _B + _B * each.length / mean))
+            scores[at] = scores.get(at, 0.0) + weight * saturated(each.terms[term], each.length, average)
     ranked = (passages[at].value for at in nlargest(k, scores, key=lambda at: (scores[at], at)))
     return [value for value in ranked if value is not None]
