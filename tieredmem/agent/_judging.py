@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from hashlib import blake2b
-from math import inf
 from typing import Any
 
 from .._api.log import LogEntry
@@ -40,10 +39,11 @@ def queue_of(places: Places) -> str:
 
 async def note_forgotten(space: Workspace, places: Places, texts: Iterable[str]) -> None:
     """Turns that are still queued may have said the same, which only the model can tell."""
-    if await space.log(queue := queue_of(places)).size():
+    queue = queue_of(places)
+    if waiting := [Queued.of(entry.value).turn async for entry in space.log(queue).entries()]:
         marks = await places.facts.fingerprints(texts, await places.facts.fence_for(space))
         async with space.edit(durable=False) as edit:
-            edit.append(queue + _FORGOTTEN, *([mark, space.now()] for mark in marks))
+            edit.append(queue + _FORGOTTEN, {"marks": marks, "turns": waiting})
 
 
 @dataclass(slots=True)
@@ -74,7 +74,7 @@ class Judge:
         for turns in by_group([turn for turn in await read_turns(self.places, job) if turn.said]):
             lessons = await self._find_facts(space, turns)
             if forgotten:
-                await self._withhold_repeats(space, turns, lessons, dict(entry.value for entry in forgotten), fence)
+                await self._withhold_repeats(space, turns, lessons, [entry.value for entry in forgotten], fence)
             if lessons:
                 await self.places.facts.learn(lessons, fence)
             for learner in self.learners:
@@ -83,17 +83,16 @@ class Judge:
             edit.trim(queue + _FORGOTTEN, through=forgotten[-1].position)
 
     async def _withhold_repeats(
-        self, space: Workspace, turns: Sequence[Turn], lessons: Sequence[Lesson], forgotten: dict[str, float],
-        fence: Fence | None,
-    ) -> None:  # fmt: skip
+        self, space: Workspace, turns: Sequence[Turn], lessons: Sequence[Lesson], forgotten: Job, fence: Fence | None
+    ) -> None:
         """Give up the job if some of its turns gave a fact that has been forgotten since they were said."""
         marks = await self.places.facts.fingerprints((lesson.text for lesson in lessons), fence)
-        repeats = frozenset(
-            turn.queued.turn
-            for lesson, mark in zip(lessons, marks, strict=True)
-            for turn in turns
-            if turn.queued.turn in lesson.origin.turns and turn.queued.at <= forgotten.get(mark, -inf)
-        )
+        repeats: frozenset[str] = frozenset()
+        for note in forgotten:
+            waited = {key for turn in turns if turn.queued.turn in note["turns"] for key in turn.origin.turns}
+            for lesson, mark in zip(lessons, marks, strict=True):
+                if mark in note["marks"]:
+                    repeats |= lesson.origin.turns & waited
         if repeats:
             await note_withholding(space, Withholding(repeats), "withheld")
             raise Erased
