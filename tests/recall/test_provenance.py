@@ -231,3 +231,27 @@ async def test_a_memory_whose_source_cannot_be_decoded_can_still_be_forgotten(ma
     assert await LongTermMemory(stranger).forget(id) == 1
     await mem.catch_up()
     assert await LongTermMemory(mem).get(id) is None
+
+
+async def test_a_new_text_with_the_old_ones_checksum_is_found_by_its_own_words(mem):
+    facts = LongTermMemory(mem)
+    id = await facts.remember("plumless")
+    assert texts(await facts.recall("plumless")) == ["plumless"]
+    await facts.update(id, text="buckeroo")
+    assert (texts(await facts.recall("buckeroo")), await facts.recall("plumless")) == (["buckeroo"], [])
+
+
+@pytest.mark.parametrize("kind_of_model", ["llm", "cross-encoder"])
+async def test_a_reranker_runs_behind_any_wrapper(mem, kind_of_model):
+    async def llm(prompt):
+        return "[2, 1]"
+
+    async def cross_encoder(query, texts):
+        return [0.1, 0.9]
+
+    async def wrapped(*args, **kwargs):
+        return await (llm if kind_of_model == "llm" else cross_encoder)(*args, **kwargs)
+
+    facts = LongTermMemory(mem)
+    await facts.remember_many(["tea", "tea with milk and sugar"])
+    assert texts(await facts.recall("tea", rerank=wrapped)) == ["tea with milk and sugar", "tea"]
