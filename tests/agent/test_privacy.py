@@ -244,3 +244,80 @@ async def test_every_call_takes_times_by_one_rule(mem, monkeypatch):
     finally:
         monkeypatch.undo()
         time.tzset()
+
+
+@pytest.mark.parametrize("own_facts", [False, True])
+async def test_an_erased_group_leaves_nothing_with_its_members(mem, own_facts):
+    group = mem.namespace("group", "MARKER")
+    agent = in_group(mem, group="MARKER", llm=Model(), facts=LongTermMemory(group) if own_facts else None)
+    await (private := AgentMemory(mem.namespace("user", "ann"), llm=Model())).record("about TAXES", "Sure")
+    await agent.record("I live in LIMA", "I see")
+    await agent.end_session()
+    await mem.drain()
+    await agent.record("And in LIMA", "I see")
+    await group.erase()
+    await private.context("Hello")
+    await mem.drain()
+    assert "LIMA" not in (stored := await exported(mem)) and "MARKER" not in stored and "TUFSS0VS" not in stored
+    assert (texts(await private.sessions()), await private.profile()) == (["noted TAXES"], "noted TAXES")
+
+
+@pytest.mark.sqlite_only
+async def test_an_erased_group_leaves_no_trace_in_the_files(make, path):
+    group = (mem := make()).namespace("group", "MARKER")
+    await in_group(mem, group="MARKER", llm=Scripted(OSError()), facts=LongTermMemory(group)).record("Hello", "Hello")
+    await mem.drain()
+    await group.erase()
+    assert traces(path, "MARKER") == 0
+
+
+async def test_in_private_a_member_has_their_own_facts_from_a_groups_memory(mem):
+    facts = LongTermMemory(mem.namespace("group", "club"))
+    for name, text in (("ann", "Keeps bees"), ("bob", "Fears bees")):
+        await in_group(mem, name, facts=facts).call_tool("remember", {"text": text})
+    private = AgentMemory(mem.namespace("user", "ann"))
+    assert "Keeps" in (shown := await all_shown(private, "bees")) and "Fears" not in shown
+    assert "bees" not in recalled(await in_group(mem, group="team").context("bees"))
+    assert await private.forget(*(each.id for each in await facts.list())) == 1
+    assert texts(await facts.list()) == ["Fears bees"]
+
+
+@pytest.mark.parametrize("id", [None, "t"])
+@pytest.mark.parametrize("asked_to_remember", [False, True])
+async def test_a_turn_is_retracted_after_its_messages_have_gone(mem, id, asked_to_remember):
+    agent = AgentMemory(mem, llm=Model())
+    await agent.context("I live in LIMA")
+    if asked_to_remember:
+        await agent.call_tool("remember", {"text": "Loves LIMA"})
+    id = await agent.record("I live in LIMA", "I see", id=id)
+    await agent.end_session()
+    await mem.drain()
+    await agent.chat.clear()
+    assert await agent.retract(id) is False
+    assert "LIMA" not in await exported(mem)
+
+
+async def test_a_member_cannot_retract_anothers_turn(mem):
+    facts = LongTermMemory(mem.namespace("group", "club"))
+    id = await in_group(mem, facts=facts).record("I keep bees")
+    assert await (bob := in_group(mem, "bob", facts=facts)).retract(id) is False
+    assert len(await facts.list()) == len(await bob.chat.history()) == 1
+
+
+@pytest.mark.parametrize("left", [[], ["I like tea"]])
+async def test_a_message_that_was_added_with_a_turns_id_goes_with_it(mem, left):
+    agent = AgentMemory(mem)
+    await agent.record("I like MARKER", "Good", id="t")
+    await agent.chat.add({"role": "assistant", "content": "MARKER again"}, id="t")
+    await (agent.record(*left, id="t") if left else agent.retract("t"))
+    assert [message["content"] for message in await agent.chat.history()] == left
+    assert "MARKER" not in await exported(mem)
+
+
+async def test_a_turn_is_one_though_its_message_changed_between_the_two_calls(mem):
+    agent = AgentMemory(mem)
+    await agent.record("I live in LIMA")
+    await agent.context("Forget LIMA")
+    await agent.forget((await agent.facts.list())[0].id)
+    await agent.record("Ann: Forget LIMA", "Done")
+    assert "LIMA" not in await all_shown(agent, "Lima")

@@ -235,6 +235,18 @@ async def test_erased_users_vectors_go_within_a_minute_unasked(make, mem, facts,
     assert await facts.recall("drink") == []
 
 
+async def test_vectors_of_a_user_who_was_erased_while_no_process_ran_go_unasked(make, mem, facts, index, clock):
+    await mem.close()
+    async with make() as admin:
+        await admin.namespace("user", 1).erase(scrub=False)
+    await on((worker := make()).namespace("user", 2), index).remember("Likes milk")
+    await worker.drain()
+    assert await index.count() == 3
+    clock.advance(61)
+    await worker.drain()
+    assert await index.count() == 1
+
+
 @pytest.mark.sqlite_only
 async def test_recall_after_an_erasure_finds_nothing_and_removes_the_vectors(mem, facts, index):
     await mem.erase(scrub=False)

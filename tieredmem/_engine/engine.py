@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from time import monotonic
+from typing import Any
 
 from prometheus_client import CollectorRegistry
 
@@ -173,6 +174,7 @@ class Engine:
         self.cache, self.writer, self.feed, self.gate = cache, writer, feed, gate
         self.keys, self.logs, self.scans, self.indexes = keys, logs, scans, indexes
         self.locks, self.loads, self.jobs = locks, loads, jobs
+        self.layers: dict[str, dict[Any, Any]] = {}  # what they keep in RAM; see `Workspace.kept`
         self.warmer, self.sweeper, self.scrubber = warmer, sweeper, scrubber
         self.readings.cache, self.readings.feed = cache, feed
         self.identities.store.cell_contents = backend.name

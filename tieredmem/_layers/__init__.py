@@ -3,7 +3,7 @@
 from .._core.index import Row
 from .._engine.services.jobs import Erased
 from .bridge import blocking, blocking_on_loop, catch_up, checked, commit, imply_enums
-from .members import Members
+from .members import Link, Members
 from .origins import NO_ORIGIN, PRIVATE, Hit, Origin, Query, Source, Withholding, group_number
 from .record_set import RecordSet
 from .workspace import Edit, Fence, Stored, Tail, Workspace, until_it_lands
@@ -15,6 +15,7 @@ __all__ = [
     "Erased",
     "Fence",
     "Hit",
+    "Link",
     "Members",
     "Origin",
     "Query",

@@ -55,10 +55,11 @@ class Withholding:
 
     turns: frozenset[str]
     since: float = inf  # what has a partial origin may rest on them if it is from this time on
+    group: int | None = None  # all that was said there goes too
 
     def left_of(self, origin: Origin, at: float) -> Origin | None:
         """Return what something of that time still rests on, or None if it must go."""
-        if origin.is_partial and at >= self.since:
+        if origin.group == self.group or (origin.is_partial and at >= self.since):
             return None
         if self.turns.isdisjoint(origin.turns):
             return origin

@@ -179,6 +179,10 @@ class Workspace(Namespace):
         space._logs = address + paths.LOGS
         return space
 
+    def kept(self, name: str) -> dict[Any, Any]:
+        """Return a dict that all handles of this memory share. Whoever fills it must bound it."""
+        return self._engine.layers.setdefault(name, {})
+
     def check_writable(self) -> None:
         self._writable()
 

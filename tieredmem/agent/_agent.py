@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 from .. import _checks as checks
 from .._api.namespace import Namespace
 from .._checks import Duration, Key
-from .._layers import Erased, Query, Withholding, Workspace
+from .._layers import Erased, Query, Workspace
 from .._text.asking import LLM
 from .._text.tokens import CountTokens
 from ..chat import Conversation, Window
@@ -22,7 +22,7 @@ from ._archiving import Archivist
 from ._budget import Budget
 from ._composing import Composer
 from ._forgetting import Forgetter
-from ._judging import Judge, note_forgotten
+from ._judging import Judge, note_forgotten, queue_of
 from ._places import Chat, Places
 from ._queues import Worker
 from ._recalling import Recaller, SearchHit
@@ -159,9 +159,8 @@ class AgentMemory:
             *([Entities(self.entities)] if self.entities else []),
             *([Relations(self.graph)] if self.graph else []),
         ]
-        memories = {each.space.address: each for each in (places.own_facts, places.facts)}
-        recalled = [*memories.values(), *(Facts(each, False, name) for each in shared)]
-        self._recaller = Recaller(space, self._audience, places, recalled, sessions, named)
+        shared_facts = [Facts(each, False, name) for each in shared]
+        self._recaller = Recaller(space, self._audience, places, shared_facts, sessions, named)
         prompter = Prompter(places.current.turns, places.default.turns, max_tokens, count_tokens is not None)
         self._composer = Composer(prompter, budget, self._recaller if self._reads else None)
         self._forgetter = Forgetter(
@@ -227,7 +226,7 @@ class AgentMemory:
         """Store a turn: the user's message, then the model's answers with any tool calls and results.
 
         It waits for a commit, and never for a model. If the user or their group was erased or cleared since this
-        handle's `context` for the same message, it stores nothing and returns as usual.
+        handle's `context` for this turn, it stores nothing and returns as usual.
 
         Args:
             user_message: A string, a dict or an SDK object.
@@ -259,9 +258,7 @@ class AgentMemory:
             author=self._message_author,
             copy=places.facts.space.address if is_copied and not is_default else None,
         )
-        opened = self._open_turns.pop(turn.question, None)
-        if opened is self._turn:
-            self._turn = None
+        opened = self._close_turn(turn.question)
         if opened is not None and opened.key is not None:
             turn.take_key(opened.key)
         with suppress(Erased):
@@ -269,6 +266,16 @@ class AgentMemory:
             if begun.fences is not None:
                 await self._space.to_the_end(lambda: self._recorder.record(turn, begun, id is not None, bool(durable)))
         return turn.id
+
+    def _close_turn(self, question: str) -> OpenTurn | None:
+        """A program may change a message between the two calls, so the latest `context` stands in for a match."""
+        opened = self._open_turns.pop(question, None)
+        if opened is None and self._turn is not None:
+            opened = self._turn
+            self._open_turns = {asked: each for asked, each in self._open_turns.items() if each is not opened}
+        if opened is self._turn:
+            self._turn = None
+        return opened
 
     async def retract(self, id: Key) -> bool:
         """Durably delete one of this user's turns from the conversation, with all that rests on it alone.
@@ -280,23 +287,18 @@ class AgentMemory:
             id: What `record` returned.
 
         Returns:
-            Whether there was such a turn.
+            Whether the conversation had such a turn. What was learnt from it goes either way.
 
         Raises:
             ReadOnlyError: The namespace is read-only.
             StoreError: The store could not commit it.
         """
         self._space.check_writable()
-        chat, turn = self._places.current, None
+        id, was_there = checks.key(id, "turn's id"), False
         with suppress(Erased):
-            space = await self._space.fenced()
-            if (turn := await chat.turns.find(checks.key(id, "turn's id"), chat.speaker)) is not None:
-                withholding = Withholding(frozenset([turn.key]), turn.untraced_since)
-                await self._forgetter.withhold(space, withholding, "deleted")
-                await self._after_forgetting(space)
-            else:
-                await self._finish_forgetting()
-        return turn is not None
+            was_there = await self._recorder.retract(space := await self._space.fenced(), id)
+            await self._after_forgetting(space)
+        return was_there
 
     async def _after_forgetting(self, space: Workspace) -> None:
         self._composer.summarise_later()
@@ -427,17 +429,22 @@ class AgentMemory:
         return await self._forget(checks.keys(ids, "memory's id"), by_model=False)
 
     async def _forget(self, ids: Sequence[str], by_model: bool) -> int:
-        facts, doomed = self._places.facts, dict[str, str]()
+        left, count = list(dict.fromkeys(ids)), 0
         with suppress(Erased):
             space = await self._space.fenced()
-            doomed, withholding = await facts.sources_of(list(dict.fromkeys(ids)), by_model, self._audience)
-            if doomed:
+            for facts in await self._recaller.own_memories():
+                is_current = facts is self._places.facts
+                doomed, withholding = await facts.sources_of(left, by_model or not is_current, self._audience)
+                if not doomed:
+                    continue
                 if self._turn is not None:
                     self._turn.has_forgotten = True
-                await note_forgotten(space, self._places, doomed.values())
+                await note_forgotten(space, facts, queue_of(self._places, facts), doomed.values())
                 await self._forgetter.withhold(space, withholding, "withheld", partial(facts.remove, list(doomed)))
+                left, count = [id for id in left if id not in doomed], count + len(doomed)
+            if count:
                 await self._after_forgetting(space)
-        return len(doomed)
+        return count
 
     async def clear(self) -> None:
         """Durably remove all that the agent keeps of this user, with the work that is queued or running.
@@ -462,7 +469,7 @@ class AgentMemory:
             A list of your own, to pass as a request's `tools` in the agent's format. For Gemini it goes in the
             request's config.
         """
-        return _tools.definitions(self._places.current.turns.format, self._tool_names())
+        return self._places.current.turns.provider.tools(_tools.functions(self._tool_names()))
 
     def _tool_names(self) -> list[str]:
         writes = self._writes and not (self._space.readonly or self._places.facts.space.readonly)
@@ -520,8 +527,8 @@ def _check_given(
     """Refuse a conversation or a memory that an erasure could not reach, and the settings that they would override."""
     if chat is not None and not Turns(chat).space.has_store_of(space):
         raise ValueError("chat must be in the same TieredMemory as the namespace")
-    if chat is not None and format not in (None, Turns(chat).format):
-        raise ValueError(f"chat has the format {Turns(chat).format!r}; give format= to the Conversation")
+    if chat is not None and format not in (None, Turns(chat).provider.name):
+        raise ValueError(f"chat has the format {Turns(chat).provider.name!r}; give format= to the Conversation")
     if facts is not None and not Facts.space_of(facts).has_store_of(space):
         raise ValueError("facts must be in the same TieredMemory as the namespace")
     if facts is not None and max_facts is not None:

@@ -7,11 +7,11 @@ before anything is recalled or derived.
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from .._layers import Source, Withholding, Workspace
-from ._judging import UNJUDGED, queue_of
-from ._places import Places
+from .._layers import Source, Withholding, Workspace, group_number
+from ._judging import queue_of
+from ._places import Place, Places
 from ._queues import WITHHOLDINGS, Fate, Noted, Worker, note_withholding
-from ._sessions import JOURNAL, Sessions
+from ._sessions import JOURNAL, REBUILDS, Sessions
 from ._turns import Queued, is_turn
 
 
@@ -49,24 +49,38 @@ class Forgetter:
 
     async def _carry_out(self, space: Workspace, noted: Noted) -> None:
         """The messages come first, and the sessions next, since that stops the work which has read them."""
-        withholding = Withholding(frozenset(noted.turns), noted.since)
+        withholding = Withholding(frozenset(noted.turns), noted.since, noted.group)
         if noted.fate == "withheld":
             await self.places.withhold(withholding)
         elif noted.fate == "deleted":
             await self.places.chat_at(noted.chat).turns.delete(withholding.turns)
-        await self._drop_queued_copies(space, withholding)
+        await self._drop_queued(space, withholding)
         sessions = Sessions(space, self.sessions.gate, self.sessions.language)
         sources: Sequence[Source] = (sessions, *await self.places.memories(), *self.named())
         for source in sources:
             await source.withhold(withholding)
 
-    async def _drop_queued_copies(self, space: Workspace, withholding: Withholding) -> None:
-        for log in {JOURNAL, UNJUDGED, queue_of(self.places)}:
-            queued = {at: Queued.of(each) async for at, each in space.log(log).entries() if is_turn(each)}
-            copies = [(at, each) for at, each in queued.items() if each.texts is not None]
-            if gone := [at for at, each in copies if each.turn in withholding.turns or each.at >= withholding.since]:
+    async def _drop_queued(self, space: Workspace, withholding: Withholding) -> None:
+        """Most entries hold only a turn's key. Those go that hold its text, or the name of an erased group."""
+
+        def must_go(queued: Queued) -> bool:
+            if queued.texts is not None:
+                return queued.turn in withholding.turns or queued.at >= withholding.since
+            return queued.chat is not None and group_number(queued.chat) == withholding.group
+
+        for log in [JOURNAL, REBUILDS, *[queue_of(self.places, each) for each in await self.places.memories()]]:
+            if gone := [
+                at async for at, each in space.log(log).entries() if is_turn(each) and must_go(Queued.of(each))
+            ]:
                 async with space.edit(durable=False) as edit:
                     edit.remove(log, gone)
+
+    async def leave(self, place: Place) -> None:
+        """Give up what the user has of a place that has been erased."""
+        space = await self.worker.space.fenced()
+        if place.kind == "chat" and not place.is_personal:
+            await self.withhold(space, Withholding(frozenset(), group=group_number(place.address)), "replaced")
+        await self.places.strike(space, place)
 
     async def clear(self) -> None:
         sources: Sequence[Source] = (self.sessions, self.places, *self.named())

@@ -13,7 +13,7 @@ from .._text.asking import LLM, fill
 from .._text.extracting import extract, text_in
 from ..metrics._calls import metered
 from ..recall import Memory
-from ..recall.sources import TURN, Entities, Lesson, Relations
+from ..recall.sources import TURN, Entities, Facts, Lesson, Relations
 from ._briefing import day
 from ._places import Places
 from ._queues import Job, Worker, note_withholding
@@ -29,19 +29,18 @@ _TURNS_AT_ONCE, _CHARACTERS_AT_ONCE = 10, 12_000  # a small model loses track of
 _RELATED_SHOWN = 10
 
 
-def queue_of(places: Places) -> str:
+def queue_of(places: Places, facts: Facts | None = None) -> str:
     """Each memory has a queue of its own, so that what was said in private is never judged into a group's."""
-    address = places.facts.space.address
+    address = (facts or places.facts).space.address
     if address == places.own_facts.space.address:
         return UNJUDGED
     return f"{UNJUDGED} {blake2b(address, digest_size=8).hexdigest()}"
 
 
-async def note_forgotten(space: Workspace, places: Places, texts: Iterable[str]) -> None:
+async def note_forgotten(space: Workspace, facts: Facts, queue: str, texts: Iterable[str]) -> None:
     """Turns that are still queued may have said the same, which only the model can tell."""
-    queue = queue_of(places)
     if waiting := [Queued.of(entry.value).turn async for entry in space.log(queue).entries()]:
-        marks = await places.facts.fingerprints(texts, await places.facts.fence_for(space))
+        marks = await facts.fingerprints(texts, await facts.fence_for(space))
         async with space.edit(durable=False) as edit:
             edit.append(queue + _FORGOTTEN, {"marks": marks, "turns": waiting})
 

@@ -7,14 +7,16 @@ and erasing can find them.
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
-from hashlib import blake2b
 from typing import Any, Literal, NamedTuple, cast
 
-from .._layers import PRIVATE, Hit, Members, Query, Withholding, Workspace, group_number
+from .._layers import PRIVATE, Hit, Link, Members, Query, Withholding, Workspace, group_number
 from ..chat import Conversation
 from ..chat.turns import Turns
 from ..recall import LongTermMemory
 from ..recall.sources import Facts, Passage, best, terms_of_query
+
+_IN_GROUPS = "memories"  # a log of the groups' memories, which `context` can read from the tiers
+_MOST_GROUPS = 20
 
 
 class Place(NamedTuple):
@@ -25,17 +27,21 @@ class Place(NamedTuple):
     is_personal: bool
     author: str | None
 
-    @property
-    def key(self) -> str:
-        return blake2b(repr(tuple(self)).encode(), digest_size=8).hexdigest()
+    @staticmethod
+    def of(link: Link) -> "Place":
+        return Place(link.details[0], link.place, *link.details[1:])
+
+    def link(self, user: Workspace) -> Link:
+        return Link(user.address, self.address, [self.kind, self.is_personal, self.author])
 
     def chat(self, space: Workspace) -> "Chat":
         found = space.at(self.address)
         return Chat(Turns(Conversation(found.owner_namespace, found.name)), self.is_personal, self.author)
 
-    def facts(self, space: Workspace) -> Facts:
+    def facts(self, space: Workspace, language: str = "english") -> Facts:
         found = space.at(self.address)
-        return Facts(LongTermMemory(found.owner_namespace, found.name), self.is_personal, self.author)
+        memory = LongTermMemory(found.owner_namespace, found.name, language=language)
+        return Facts(memory, self.is_personal, self.author, is_foreign=not self.is_personal)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +60,9 @@ class Chat:
     def speaker(self) -> str | None:
         """The author whose messages in it are the user's, or None if all are."""
         return None if self.is_personal else self.author
+
+    def key_for(self, id: str) -> str:
+        return self.turns.key_for(id, self.speaker)
 
     async def clear(self) -> None:
         await self.turns.clear(self.speaker)
@@ -77,10 +86,25 @@ class Places:
         if facts.space.address != self.own_facts.space.address:
             places.append(Place("facts", facts.space.address, facts.is_personal, facts.author))
         for place in places:
-            await Members(fenced).note(place.key, list(place))
+            await Members(fenced).note(place.link(self.space))
+            if place.kind == "facts" and not place.is_personal and place not in await self._in_groups():
+                async with fenced.edit(durable=False) as edit:
+                    edit.append(_IN_GROUPS, list(place))
+
+    async def _in_groups(self) -> list[Place]:
+        return [Place(*each) for each in await self.space.log(_IN_GROUPS).tail(_MOST_GROUPS)]
+
+    async def other_memories(self) -> list[Facts]:
+        """Return those of the latest groups that the user has facts in."""
+        return [place.facts(self.space, self.own_facts.language) for place in await self._in_groups()]
+
+    async def strike(self, fenced: Workspace, place: Place) -> None:
+        if gone := [at async for at, each in fenced.log(_IN_GROUPS).entries() if Place(*each) == place]:
+            async with fenced.edit(durable=True) as edit:
+                edit.remove(_IN_GROUPS, gone)
 
     async def _noted(self, kind: str) -> list[Place]:
-        return [place for each in (await Members(self.space).own()).values() if (place := Place(*each)).kind == kind]
+        return [place for place in map(Place.of, await Members(self.space).own()) if place.kind == kind]
 
     def chat_at(self, address: bytes | None) -> Chat:
         for chat in (self.current, self.default):
@@ -126,14 +150,5 @@ class Places:
             await chat.clear()
         for memory in await self.memories():
             await memory.clear()
-        await Members(self.space).drop(noted)
-
-
-async def withdraw(erased: Any) -> None:
-    """Remove from their groups what the users of an erased namespace have said. `Namespace.erase` calls this."""
-    members = Members.of(erased)
-    for key, noted in (await members.below()).items():
-        place = Place(*noted)
-        if not place.is_personal:
-            await (place.chat if place.kind == "chat" else place.facts)(members.space).clear()
-        await members.drop([key])
+        for link in noted:
+            await Members(self.space).drop(link)

@@ -15,7 +15,7 @@ from ..metrics._calls import metered
 Job = list[dict[str, Any]]
 Take = Callable[[Workspace], Awaitable[list[LogEntry]]]
 Do = Callable[[Workspace, Job, Edit], Awaitable[None]]
-Fate = Literal["withheld", "deleted", "replaced"]  # of the messages of turns that are withheld
+Fate = Literal["withheld", "deleted", "replaced"]  # of the turns' messages; the last leaves them as they are
 
 WITHHOLDINGS = "withholdings"  # the log of those that are unfinished
 
@@ -27,12 +27,13 @@ class Noted(NamedTuple):
 
     turns: list[str]
     since: float
+    group: int | None
     fate: Fate
     chat: bytes | None  # the address of the conversation that the turns are deleted from
 
 
 async def note_withholding(space: Workspace, withholding: Withholding, fate: Fate, chat: bytes | None = None) -> Noted:
-    noted = Noted(sorted(withholding.turns), withholding.since, fate, chat)
+    noted = Noted(sorted(withholding.turns), withholding.since, withholding.group, fate, chat)
     async with space.edit(durable=True) as edit:
         edit.append(WITHHOLDINGS, list(noted))
     return noted

@@ -61,17 +61,30 @@ class Recaller:
     space: Workspace
     audience: int | None
     places: Places
-    memories: Sequence[Facts]
-    """The user's own comes first."""
+    shared: Sequence[Facts]
     sessions: Sessions
     named: Sequence[Source]
+
+    async def own_memories(self) -> list[Facts]:
+        """Return those that the user has facts in, the one that is written to first."""
+        found = [self.places.facts, self.places.own_facts]
+        if self.audience is None:
+            found += await self.places.other_memories()
+        return list({each.space.address: each for each in reversed(found)}.values())[::-1]
+
+    async def _memories(self) -> list[Facts]:
+        own = sorted(
+            await self.own_memories(), key=lambda each: each.space.address != self.places.own_facts.space.address
+        )
+        return [*own, *self.shared]
 
     async def background(self, counter: Counter, room: int) -> Background:
         """Only what seldom changes may lead, which counts of actions do not, nor anything of a group's member.
 
         `room` is for the profile and the last sessions. Pinned facts take what they need.
         """
-        pinned = [self._fact("pinned", each, hit) for each in self.memories for hit in await each.pinned(self.audience)]
+        memories = await self._memories()
+        pinned = [self._fact("pinned", each, hit) for each in memories for hit in await each.pinned(self.audience)]
         written, profile = "", []
         if self.audience is None:
             written = await _sessions.written_profile(self.space)
@@ -101,14 +114,14 @@ class Recaller:
     async def about(self, text: str, in_window: Collection[str], sessions: Sequence[Session]) -> list[list[Item]]:
         if not text.strip():
             return []
-        query = Query(text, _FACTS, self.audience)
+        query, memories = Query(text, _FACTS, self.audience), await self._memories()
         turns = min(_MOST_TURNS, _TURNS + len(in_window))  # the best matches may all be in the window
-        found = await asyncio.gather(*(each.search(query, turns) for each in self.memories), return_exceptions=True)
+        found = await asyncio.gather(*(each.search(query, turns) for each in memories), return_exceptions=True)
         items = []
-        for memory, hits in zip(self.memories, found, strict=True):
+        for memory, hits in zip(memories, found, strict=True):
             if isinstance(hits, BaseException):
                 raise hits
-            kind = "fact" if memory is self.memories[0] else "shared"
+            kind = "fact" if memory is memories[0] or memory.is_foreign else "shared"
             earlier = [hit for hit in hits if hit.kind == TURN and hit.text.partition(": ")[2] not in in_window]
             items.append([self._fact(kind, memory, hit) for hit in hits if hit.kind != TURN])
             items.append([self._fact("earlier", memory, hit) for hit in earlier[:_TURNS]])
@@ -117,19 +130,20 @@ class Recaller:
 
     async def used(self, items: Sequence[Item]) -> None:
         origins = [item.origin for item in items if item.origin]
-        for memory in self.memories:
+        for memory in dict.fromkeys(owner for owner, _ in origins):
             await memory.count_uses([id for owner, id in origins if owner is memory])
 
     async def search(self, query: Query) -> list[SearchHit]:
         """The sources take turns, each with its best first, since their scores cannot be compared."""
         if not (query.count and query.text.strip()):
             return []
-        facts = [await memory.search(query) for memory in self.memories]
+        memories = await self._memories()
+        facts = [await memory.search(query) for memory in memories]
         copied = {hit.text for hits in facts for hit in hits if hit.kind == TURN}
         messages = await self.places.search(replace(query, count=query.count + len(copied)))
         kinds = *facts, await self.sessions.search(query), [hit for hit in messages if hit.text not in copied]
         hits = [hit for rank in zip_longest(*kinds) for hit in rank if hit is not None][: query.count]
-        for memory, own in zip(self.memories, facts, strict=True):
+        for memory, own in zip(memories, facts, strict=True):
             await memory.count_uses([hit.id for hit in own if hit.id and hit in hits])
         return [SearchHit("fact" if hit.kind == TURN else hit.kind, *hit[1:6]) for hit in hits]  # type: ignore[arg-type]
 

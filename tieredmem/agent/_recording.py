@@ -18,6 +18,7 @@ from ._turns import Queued, is_turn
 Fences = tuple[Fence | None, Fence | None]  # the user's and the conversation's
 
 _ORDINARY = 0.5
+_OTHER_KEYS = "keys of "  # and the key that an id gives: those that its turn took before the id was known
 
 
 @dataclass(slots=True)
@@ -56,6 +57,7 @@ class Recorder:
         earlier, is_withheld = None, opened.has_forgotten
         syncs = durable and (opened.fences[0] != opened.fences[1] or not self.keeps or is_withheld)
         if has_id:
+            await self._give_key(space, turn, opened)
             earlier = await turns.add_once(turn, syncs, is_withheld)
         else:
             await turns.add(turn, syncs, is_withheld)
@@ -69,10 +71,29 @@ class Recorder:
                 await space.flush()
         await self.move_along(space)
 
+    async def _give_key(self, space: Workspace, turn: NewTurn, opened: OpenTurn) -> None:
+        key = self.places.current.key_for(turn.id)
+        if opened.key is None:
+            turn.take_key(key)
+        else:
+            async with space.edit(durable=False) as edit:
+                edit.append(_OTHER_KEYS + key, opened.key)
+
+    async def retract(self, space: Workspace, id: str) -> bool:
+        """What was learnt from a turn goes even if its messages have gone before."""
+        chat = self.places.current
+        key = chat.key_for(id)
+        keys = frozenset([key, *[entry.value async for entry in space.log(_OTHER_KEYS + key).entries()]])
+        if (turn := await chat.turns.find(id, chat.speaker)) is None:
+            await self.forgetter.withhold(space, Withholding(keys | {id}), "replaced")
+        else:
+            await self.forgetter.withhold(space, Withholding(keys | turn.keys, turn.untraced_since), "deleted")
+        return turn is not None
+
     async def _replace(
         self, space: Workspace, turns: Turns, earlier: StoredTurn, turn: NewTurn, opened: OpenTurn, is_withheld: bool
     ) -> None:
-        withholding = Withholding(frozenset({earlier.key, turn.key}), earlier.untraced_since)
+        withholding = Withholding(earlier.keys | {turn.key}, earlier.untraced_since)
         await self.forgetter.withhold(space, withholding, "replaced", lambda: turns.replace(earlier, turn, is_withheld))
         if opened.remembered and not is_withheld:
             lessons = [replace(each, origin=self.origin(turn.key), source=turn.id) for each in opened.remembered]

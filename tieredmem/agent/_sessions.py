@@ -104,9 +104,9 @@ class Sessions:
         kept, gone, end = [], [], {"at": self.space.now()}
         async for position, stored in self.space.log(SESSIONS).entries():
             record = upgrade_session(stored)
-            if withholding.left_of(Origin.unpack(record["origin"]), record["ended"]) is None:
+            if withholding.left_of(origin := Origin.unpack(record["origin"]), record["ended"]) is None:
                 gone.append(position)
-                edit.append(REBUILDS, *record["entries"], end)
+                edit.append(REBUILDS, *(() if origin.group == withholding.group else record["entries"]), end)
             else:
                 kept.append(record["text"])
         if gone:

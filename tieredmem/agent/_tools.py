@@ -1,4 +1,4 @@
-"""The memory tools: their definitions in each provider's format, and the checks of a model's arguments."""
+"""The memory tools: their definitions, and the checks of a model's arguments."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -39,22 +39,16 @@ class BadCall(Exception):
     """A mistake of the model's. Its message is for the model."""
 
 
-def definitions(format: str, names: Sequence[str]) -> list[dict[str, Any]]:
-    key = "input_schema" if format == "anthropic" else "parameters"
-    tools: list[dict[str, Any]] = [
+def functions(names: Sequence[str]) -> list[dict[str, Any]]:
+    return [
         {
             "name": name,
             "description": description,
-            key: {"type": "object", "properties": deepcopy(properties), "required": list(properties)[:1]},
+            "parameters": {"type": "object", "properties": deepcopy(properties), "required": list(properties)[:1]},
         }
         for name, (description, properties) in _TOOLS.items()
         if name in names
     ]
-    if format == "openai":
-        return [{"type": "function", "function": tool} for tool in tools]
-    if format == "openai-responses":  # it is strict by default, which allows no optional argument
-        return [{"type": "function", **tool, "strict": False} for tool in tools]
-    return [{"function_declarations": tools}] if format == "gemini" and tools else tools
 
 
 def arguments_of(name: Any, given: Any, names: Sequence[str]) -> Mapping[str, Any]:

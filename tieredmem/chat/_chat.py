@@ -8,8 +8,9 @@ from typing import Any
 from .._text import tokens
 from ._history import History
 from ._providers import _content, _thinking
-from ._providers._formats import CLASSIFY, Part, dump, plain, sendable
+from ._providers._dumping import dump
 from ._providers._notes import Record
+from ._providers._parts import Part
 from ._summaries import Summariser
 from ._window._building import Draft, Shape, render
 
@@ -26,23 +27,21 @@ class Chat:
 
     def records(self, messages: Iterable[Any], labels: Record) -> tuple[list[Record], list[Part]]:
         shape, space = self.shape, self.history.space
-        classify, now = CLASSIFY[shape.format], space.now()
+        provider, now = shape.provider, space.now()
         records, parts = [], []
         for number, given in enumerate(messages, 1):
-            message = dump(given)
-            if shape.format == "gemini" and message.keys() == {"role", "content"} and type(message["content"]) is str:
-                message = plain(message["role"], message["content"], "gemini")
+            message = provider.accept(dump(given))
             try:
-                parts.append(classify(message))
+                parts.append(provider.classify(message))
             except ValueError as error:
-                raise ValueError(f"message {number} is not valid in the format {shape.format!r}: {error}") from None
-            record = {"serial": space.serial(), "at": now, "turn": None, "format": shape.format, **labels}
+                raise ValueError(f"message {number} is not valid in the format {provider.name!r}: {error}") from None
+            record = {"serial": space.serial(), "at": now, "turn": None, "format": provider.name, **labels}
             record["message"] = message
             if self.history.retention != inf:
                 record["expires"] = now + self.history.retention
             if shape.counter is not tokens.ESTIMATE:
-                record["tokens"] = [shape.counter.id, _content.tokens(sendable(message, shape.format), shape.counter)]
-            if shape.format == "anthropic" and _thinking.has_thinking(message):
+                record["tokens"] = [shape.counter.id, _content.tokens(provider.sendable(message), shape.counter)]
+            if provider.binds_thinking and _thinking.has_thinking(message):
                 record["prefix"] = _thinking.UNKNOWN
             records.append(record)
         return records, parts
@@ -68,7 +67,7 @@ class Chat:
         for record in records:
             if "prefix" in record:
                 record["prefix"] = value
-            value = _thinking.extended(value, sendable(record["message"], "anthropic"))
+            value = _thinking.extended(value, self.shape.provider.sendable(record["message"]))
 
     def summarise_later(self) -> None:
         if self.summariser is not None and min(self.shape.max_messages, self.shape.max_tokens) != inf:

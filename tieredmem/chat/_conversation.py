@@ -18,8 +18,9 @@ from . import _summaries
 from ._chat import Chat
 from ._history import Head, History
 from ._providers import _content
-from ._providers._formats import CLASSIFY, Format, Message
 from ._providers._notes import ORDINARY, Record, id_of, time_of
+from ._providers._parts import Message
+from ._providers._registry import PROVIDERS, Format
 from ._window._building import Select, Shape, Window, draft, render, spent
 
 
@@ -118,8 +119,8 @@ class Conversation:
         retention: Duration | None = None,
         idle_ttl: Duration | None = None,
     ) -> None:
-        if type(format) is not str or format not in CLASSIFY:
-            raise ValueError(f"format must be one of: {', '.join(CLASSIFY)}")
+        if type(format) is not str or format not in PROVIDERS:
+            raise ValueError(f"format must be one of: {', '.join(PROVIDERS)}")
         if system is not None and not isinstance(system, str):
             raise TypeError(f"system must be a str, not {type(system).__name__}")
         if select is not None:
@@ -129,7 +130,7 @@ class Conversation:
         if summary_role not in ("system", "user"):
             raise ValueError("summary_role must be 'system' or 'user'")
         shape = Shape(
-            format,
+            PROVIDERS[format],
             system or None,
             inf if max_messages is None else checks.count(max_messages, "max_messages"),
             inf if max_tokens is None else checks.count(max_tokens, "max_tokens", least=1),
@@ -213,7 +214,7 @@ class Conversation:
             labels["dated"] = checks.moment(at, "at", may_be_infinite=False)
         records, parts = self._chat.records(messages, labels)
         if records:
-            if self._chat.shape.format == "anthropic":
+            if self._chat.shape.provider.binds_thinking:
                 self._chat.bind_thinking(records)
             await self._chat.history.append(records, parts, importance, durable)
             self._chat.summarise_later()
@@ -250,7 +251,7 @@ class Conversation:
         chosen = await draft(self._chat.history, self._chat.shape)
         if chosen.choice.cut:
             self._chat.summarise_later()
-        if self._chat.shape.format == "anthropic":
+        if self._chat.shape.provider.binds_thinking:
             self._chat.show(chosen)
         return render(chosen, self._chat.shape, thinking=True)
 

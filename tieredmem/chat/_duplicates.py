@@ -3,7 +3,7 @@
 from collections import deque
 
 from .._text.similarity import nearly_same, shingles
-from ._providers._formats import Message
+from ._providers._parts import Message
 
 _SHORT = 16  # characters. "yes" means something else each time, unless it is said twice running
 _LOOK_AHEAD = 50

@@ -25,8 +25,8 @@ from .._formats.records import has_no_turn
 from .._layers import Edit, Stored, Tail, Workspace, until_it_lands
 from .._layers.copies import LONGEST_COPY, drop_copies
 from ._providers import _content
-from ._providers._formats import Kind, Part
 from ._providers._notes import ORDINARY, Note, Record, id_of
+from ._providers._parts import Kind, Part
 from ._providers._rounds import arrange
 
 T = TypeVar("T")

@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from hashlib import blake2b
 from math import inf
 from typing import Any
 
@@ -16,8 +17,9 @@ from ._conversation import Conversation
 from ._history import MESSAGES, OMITTED, Head, History, id_key
 from ._providers import _content
 from ._providers._content import MESSAGE_TOKENS
-from ._providers._formats import CLASSIFY, Format, Kind, Part
-from ._providers._notes import ORDINARY, SEARCH_HEADING, Note, Record, id_of, time_of
+from ._providers._notes import ORDINARY, SEARCH_HEADING, Note, Record, id_of, kind_of, time_of
+from ._providers._parts import Kind, Part
+from ._providers._registry import Format
 from ._summaries import summarise
 from ._window._building import draft
 from ._window._forgeries import MEMORY_TAG, defused
@@ -80,7 +82,7 @@ class NewTurn:
         return _content.words(self.records[0]["message"])[:LONGEST_COPY]
 
     def take_key(self, key: str) -> None:
-        """Go by a key that facts already rest on."""
+        """Go by a key that facts already rest on, or that its id gives."""
         self.records[0].setdefault("id", key)
         for record in self.records:
             record["turn"] = key
@@ -98,6 +100,11 @@ class StoredTurn:
     records: list[Record] = field(repr=False)
     is_withheld: bool = False
     previous_answer: str = field(default="", repr=False)
+    namesakes: frozenset[str] = frozenset()  # the keys of the other messages that were added with its id
+
+    @property
+    def keys(self) -> frozenset[str]:
+        return self.namesakes | {self.key}
 
     @property
     def id(self) -> str:
@@ -131,7 +138,8 @@ class Turns:
         self.chat: Chat = conversation._chat  # noqa: SLF001  this module is that handle's other face
         self._history: History = self.chat.history
         self.space: Workspace = self._history.space
-        self.format, self.retention, self.ttl = self.chat.shape.format, self._history.retention, self._history.ttl
+        self.provider = self.chat.shape.provider
+        self.retention, self.ttl = self._history.retention, self._history.ttl
 
     def within(self, fence: Fence | None) -> "Turns":
         fenced, history = copy(self), copy(self._history)
@@ -183,7 +191,7 @@ class Turns:
         for record in turn.records:
             record.update(turn=earlier.key, at=first["at"])
             record.update({name: first[name] for name in ("dated", "expires") if name in first and name not in record})
-        await self._history.delete(self._among(await self._serials_of({earlier.key})), turn.records, is_withheld)
+        await self._history.delete(self._among(await self._serials_of(earlier.keys)), turn.records, is_withheld)
 
     async def _all(self) -> AsyncIterator[StoredTurn]:
         """Yield each turn. Messages that the program added itself make turns too, from a user's up to the next."""
@@ -199,14 +207,21 @@ class Turns:
             yield turn
 
     async def find(self, id: str, author: str | None) -> StoredTurn | None:
-        """Return an author's newest turn with this id. It reads the whole history."""
+        """Return an author's turn with this id: the newest, and for choice an agent's. It reads the whole history."""
         await self.space.catch_up()
         found = [
             turn
             async for turn in self._all()
             if id in (turn.id, turn.key) and author in (None, turn.records[0].get("author"))
         ]
-        return found[-1] if found and found[-1].records[0]["at"] > self._history.cutoff() else None
+        if not (live := [turn for turn in found if turn.records[0]["at"] > self._history.cutoff()]):
+            return None
+        recorded = [turn for turn in live if turn.records[0].get("turn")]
+        return replace((recorded or live)[-1], namesakes=frozenset(turn.key for turn in found))
+
+    def key_for(self, id: str, author: str | None) -> str:
+        """Return the key of a turn with an id of the program's, by which it is found once its messages are gone."""
+        return blake2b(ascii((self.space.address, id, author)).encode(), digest_size=8).hexdigest()
 
     async def _serials_of(self, keys: Collection[str]) -> set[int]:
         await self.space.catch_up()
@@ -232,7 +247,7 @@ class Turns:
                         turn.previous_answer = text[-_LONGEST_QUESTION:] if is_usable else ""
                     waiting = []
                 later[:0] = [record] * is_usable
-                if _kind(record) is Kind.USER:
+                if kind_of(record) is Kind.USER:
                     for key in wanted & {record.get("turn") or id_of(record), copy_id(record["serial"])}:
                         wanted.remove(key)
                         if is_usable:
@@ -256,7 +271,7 @@ class Turns:
         omitted, now = set((await self._history.head()).get(OMITTED, ())), self.space.now()
         async for _, record in self._history.live_entries(reverse=False):
             is_gone = record["serial"] in omitted or record.get("expires", inf) <= now
-            is_wanted = not is_gone and start <= time_of(record) < end and _kind(record) is not Kind.SYSTEM
+            is_wanted = not is_gone and start <= time_of(record) < end and kind_of(record) is not Kind.SYSTEM
             if is_wanted and (text := _words([record])):
                 said = f"{_speaker(record)}: {text}"
                 yield Hit("message", said, time_of(record), id_of(record), record.get("author"))
@@ -321,11 +336,7 @@ class Prompter:
 
 def _continues(turn: StoredTurn, record: Record) -> bool:
     key = record.get("turn")
-    return key == turn.records[0].get("turn") and (key is not None or _kind(record) is not Kind.USER)
-
-
-def _kind(record: Record) -> Kind:
-    return CLASSIFY[record["format"]](record["message"]).kind
+    return key == turn.records[0].get("turn") and (key is not None or kind_of(record) is not Kind.USER)
 
 
 def _is_answer(record: Record) -> bool:

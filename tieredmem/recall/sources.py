@@ -72,8 +72,12 @@ class Lesson:
 class Facts:
     """A long-term memory, as one user's agent sees it."""
 
-    def __init__(self, memory: LongTermMemory, is_personal: bool, author: str | None) -> None:
-        """One that is not personal is for every audience, and the user has a say only over their own facts in it."""
+    def __init__(self, memory: LongTermMemory, is_personal: bool, author: str | None, is_foreign: bool = False) -> None:
+        """One that is not personal is for every audience, and the user has a say only over their own facts in it.
+
+        A foreign one is a group's, seen from outside that group. It shows only the user's own facts.
+        """
+        self.is_foreign = is_foreign
         self.memory = memory
         self.is_personal = is_personal
         self.author = author
@@ -92,11 +96,19 @@ class Facts:
         """With `turns`, that many of the messages that were kept as they were come beside the facts."""
         pinned = None if query.with_pinned else False
         wanted = replace(self._filter(query.audience), after=query.start, before=query.end, pinned=pinned)
-        found = await self._store.search.find(query.text, query.count, wanted, None if turns is None else (TURN, turns))
-        return list(map(_hit, await self._store.read(found)))
+        beside = None if turns is None else (TURN, turns)
+        if not self.is_foreign:
+            return self._hits(
+                await self._store.read(await self._store.search.find(query.text, query.count, wanted, beside))
+            )
+        found = await self._store.search.find(query.text, max(query.count, _OTHERS_READ), wanted)
+        return self._hits(await self._store.read(found))[: query.count]
+
+    def _hits(self, memories: Iterable[Memory]) -> list[Hit]:
+        return [_hit(each) for each in memories if not self.is_foreign or self._is_own(each.author)]
 
     async def pinned(self, audience: int | None) -> list[Hit]:
-        return list(map(_hit, await self._store.pinned(self._filter(audience))))
+        return self._hits(await self._store.pinned(self._filter(audience)))
 
     async def count_uses(self, ids: Sequence[str]) -> None:
         if ids:
@@ -176,10 +188,12 @@ class Facts:
         await self._store.forget(ids)
 
     async def withhold(self, withholding: Withholding) -> None:
-        """What the program has made its own stays."""
+        """What the program has made its own stays, and so does what another member has said."""
 
         def judge(memory: Fields) -> Origin | None:
-            return origin_of(memory) if protected(memory) else withholding.left_of(origin_of(memory), memory["created"])
+            if protected(memory) or not self._is_own(memory.get("author")):
+                return origin_of(memory)
+            return withholding.left_of(origin_of(memory), memory["created"])
 
         await sift(self._store, judge)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._text.showing import one_line, printable
 from ..._text.tokens import Counter
-from ._formats import Message, gemini_field
+from ._parts import Message, gemini_field
 
 MESSAGE_TOKENS = 4  # the role and delimiters that a provider adds
 ATTACHMENT_TOKENS = 1600  # about the most that a provider charges for an image at its default detail
@@ -87,21 +87,9 @@ def words(message: Message) -> str:
     return "\n".join(part["text"] for part in content if type(part.get("text")) is str)
 
 
-def results(message: Message, format: str) -> list[tuple[Message, str]]:
-    """Where a message of results holds each function's: a dict within it, and a key."""
-    if format == "gemini":
-        return [(found, "response") for part in message["parts"] if (found := gemini_field(part, "function_response"))]
-    if format == "anthropic":
-        return [(block, "content") for block in message["content"] if block["type"] == "tool_result"]
-    if format == "openai":
-        return [(message, "content")]
-    return [(message, "output")] if message["type"] in ("function_call_output", "custom_tool_call_output") else []
-
-
-def result_text(result: Any, format: str) -> str:
-    if format == "gemini" and result:
-        return as_json(result["output"] if result.keys() == {"output"} else result)
-    return "\n".join(lines(result))
+def response_text(response: Any) -> str:
+    """Return the text of what a function gave to Gemini."""
+    return as_json(response["output"] if response.keys() == {"output"} else response) if response else ""
 
 
 def has_attachment(result: Any) -> bool:
@@ -134,7 +122,7 @@ def lines(value: Any) -> Iterator[str]:
         elif type(call := gemini_field(value, "function_call")) is dict and "arguments" not in call:
             yield f"[calls {call.get('name')} with {as_json(call.get('args') or {})}]"
         elif type(result := gemini_field(value, "function_response")) is dict:
-            yield f"[tool result] {result_text(result.get('response'), 'gemini')}"
+            yield f"[tool result] {response_text(result.get('response'))}"
         elif "name" in value and ("arguments" in value or "input" in value):
             yield f"[calls {value['name']} with {as_json(value.get('arguments', value.get('input')))}]"
             yield from lines(value.get("output"))

@@ -14,7 +14,8 @@ from typing import Any
 from ..._codec.copies import copier, is_plain
 from ..._text.tokens import Counter
 from . import _content
-from ._formats import CLASSIFY, Kind, Message, sendable
+from ._parts import Kind, Message
+from ._registry import PROVIDERS
 
 Record = dict[str, Any]
 
@@ -28,21 +29,21 @@ class Note:
     """Made once for as long as the tiers hold its record."""
 
     __slots__ = (
-        "at", "caller", "clipped", "copy", "counter", "format", "ids", "importance", "kind", "message", "names",
-        "pauses", "prefix", "resumes", "serial", "size", "tokens",
+        "at", "caller", "clipped", "copy", "counter", "ids", "importance", "kind", "message", "names", "pauses",
+        "prefix", "provider", "resumes", "serial", "size", "tokens",
     )  # fmt: skip
 
     def __init__(self, record: Record) -> None:
         self.serial: int = record["serial"]
         self.at: float = record["at"]
         self.importance: float = record.get("importance", ORDINARY)
-        self.format: str = record["format"]
-        part = CLASSIFY[self.format](record["message"])
+        self.provider = PROVIDERS[record["format"]]
+        part = self.provider.classify(record["message"])
         self.kind, self.ids, self.caller, self.pauses, self.resumes, self.names = part
         self.prefix: int | None = record.get("prefix")
         self.clipped = False
         message = shown(record) if self.kind is Kind.RESULT else record["message"]
-        self.message: Message = sendable(message, self.format)
+        self.message: Message = self.provider.sendable(message)
         self.counter, self.tokens = record.get("tokens", (None, 0))
         self.copy: Callable[[Message], Message]
         self.copy, size = copier(self.message) if is_plain(self.message) else (deepcopy, 4 * len(repr(self.message)))
@@ -51,7 +52,7 @@ class Note:
     def record_of(self, message: Message) -> Record:
         """For a changed message that takes this one's place in a window."""
         origin = {"serial": self.serial, "at": self.at, "importance": self.importance, "prefix": self.prefix}
-        return origin | {"turn": None, "format": self.format, "message": message}
+        return origin | {"turn": None, "format": self.provider.name, "message": message}
 
     def count(self, counter: Counter) -> int:
         if self.counter != counter.id:
@@ -64,7 +65,7 @@ class Note:
 def shown(record: Record) -> Message:
     """Return a message as a model may see it later. What a finished turn found in memory may be forgotten by then."""
     message: Message = record["message"]
-    if record.get("turn", True) is None or CLASSIFY[record["format"]](message).kind is not Kind.RESULT:
+    if record.get("turn", True) is None or kind_of(record) is not Kind.RESULT:
         return message
     hidden: Message = _without_findings(message)
     return hidden
@@ -76,6 +77,10 @@ def _without_findings(value: Any) -> Any:
     if type(value) is list or type(value) is tuple:
         return type(value)(map(_without_findings, value))
     return _SEARCHED if type(value) is str and SEARCH_HEADING in value else value
+
+
+def kind_of(record: Record) -> Kind:
+    return PROVIDERS[record["format"]].classify(record["message"]).kind
 
 
 def time_of(record: Record) -> float:

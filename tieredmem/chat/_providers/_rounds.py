@@ -7,8 +7,8 @@ and the rounds up to the next.
 from collections.abc import Collection
 from operator import attrgetter
 
-from ._formats import Kind
 from ._notes import Note
+from ._parts import Kind
 
 Turn = list[Note]
 
@@ -26,9 +26,9 @@ class _Round:
         self.unanswered: set[str] = set()
 
     def takes(self, note: Note) -> bool:
-        if note.format != self.notes[0].format:
+        if note.provider is not self.notes[0].provider:
             return False
-        if note.format == "openai-responses":  # there, one answer is several items
+        if note.provider.splits_answers:
             return self.notes[0].kind is not Kind.REPLY
         return self.notes[-1].kind is Kind.REASONING
 
@@ -36,7 +36,7 @@ class _Round:
         notes = self.notes
         if self.unanswered:
             first = notes[0]
-            if first.format == "openai-responses" and not any(n.kind is Kind.REASONING or n.caller for n in notes):
+            if first.provider.splits_answers and not any(n.kind is Kind.REASONING or n.caller for n in notes):
                 return [note for note in notes if self.unanswered.isdisjoint(note.ids)]
             notes = notes[: list(map(_kind, notes)).index(Kind.CALL)]
         for at in range(len(notes) - 2, 0, -1):  # the item that such reasoning led to is gone

@@ -9,7 +9,7 @@ import json
 from typing import Any
 from zlib import crc32
 
-from ._formats import Message
+from ._parts import Message
 
 UNKNOWN = -1  # equal to no checksum
 _KINDS = ("thinking", "redacted_thinking")

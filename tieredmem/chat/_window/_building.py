@@ -10,9 +10,10 @@ from ..._text.tokens import Counter
 from .._history import OMITTED, History
 from .._providers import _content
 from .._providers._conversion import converted
-from .._providers._formats import Message, dump
-from .._providers._layout import for_anthropic, for_gemini
+from .._providers._dumping import dump
 from .._providers._notes import Note
+from .._providers._parts import Message
+from .._providers._provider import Page, Provider
 from ._choice import Choice, Room, choose, steady_start
 from ._clipping import without_giants
 
@@ -36,7 +37,7 @@ class Window(list[Message]):
 class Shape:
     """The format and the limits of a conversation's windows."""
 
-    format: str
+    provider: Provider
     system: str | None
     max_messages: float
     max_tokens: float
@@ -88,10 +89,12 @@ async def draft(history: History, shape: Shape, coming: Sequence[Note] = ()) -> 
             candidates = [note for note in notes if note.serial not in omitted]
             important = [note for note in important if note.serial not in omitted]
         if shape.select is not None:
-            candidates = _selected(candidates, shape.select, shape.format)
+            candidates = _selected(candidates, shape.select, shape.provider.name)
             if important:
                 unwanted = {0, *(note.serial for note in notes)} - {note.serial for note in candidates if note.serial}
-                important = [n for n in _selected(important, shape.select, shape.format) if n.serial not in unwanted]
+                important = [
+                    n for n in _selected(important, shape.select, shape.provider.name) if n.serial not in unwanted
+                ]
         if shape.max_tokens != inf:
             candidates = without_giants(candidates, shape.max_tokens, counter)
             important = without_giants(important, shape.max_tokens, counter)
@@ -162,24 +165,13 @@ def _selected(notes: list[Note], select: Select, format: str) -> list[Note]:
 
 def render(draft: Draft, shape: Shape, thinking: bool = False) -> Window:
     """`thinking` is for a window that is sent as it is: adding to it would make Anthropic refuse its thinking."""
-    notes = converted(draft.notes, shape.format)
+    provider = shape.provider
     summary = None if draft.summary is None else SUMMARY_HEADING + _QUOTED.format(defuse(draft.summary, "summary"))
-    if shape.format in ("anthropic", "gemini"):
-        prompts = [] if shape.system is None else [shape.system]
-        prompts += [_content.words(note.message) for note in draft.prompt]
-        if shape.format == "gemini":
-            messages, system = for_gemini(notes, prompts, summary)
-        else:
-            messages, system = for_anthropic(notes, prompts, summary, thinking, draft.intact)
-        window = Window(messages)
-        window.system = system
-    else:
-        window = Window() if shape.system is None else Window([{"role": "system", "content": shape.system}])
-        if draft.prompt:
-            window += [note.copy(note.message) for note in converted(draft.prompt, shape.format)]
-        if summary is not None:
-            window.append({"role": shape.summary_role, "content": summary})
-        window += [note.copy(note.message) for note in notes]
+    prompt, notes = draft.prompt and converted(draft.prompt, provider), converted(draft.notes, provider)
+    page = Page(shape.system, prompt, summary, shape.summary_role, notes, thinking, draft.intact)
+    messages, system = provider.lay_out(page)
+    window = Window(messages)
+    window.system = system
     if draft.choice.overflowed:
         window.overflowed = True
     return window

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from math import ceil, inf
 
 from ..._text.tokens import Counter
-from .._providers._formats import Kind
 from .._providers._notes import Note
+from .._providers._parts import Kind
 from .._providers._rounds import Turn, arrange, split
 from ._clipping import clipped
 

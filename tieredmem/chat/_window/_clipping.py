@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from ..._text.tokens import Counter
 from .._providers import _content
-from .._providers._formats import Kind
 from .._providers._notes import Note
+from .._providers._parts import Kind
 
 MARK = "\n[The rest of this result was cut, because it is too long.]"
 _CHARACTERS_A_TOKEN = 8  # more than in any ordinary text, so that the first guess errs long
@@ -36,12 +36,12 @@ def without_giants(notes: list[Note], budget: float, counter: Counter) -> list[N
 
 def _cut(note: Note, length: int) -> Note:
     message = note.copy(note.message)
-    for holder, key in _content.results(message, note.format):
-        text = _content.result_text(holder.get(key), note.format)
+    for holder, key in note.provider.result_places(message):
+        text = note.provider.result_text(holder.get(key))
         attached = holder.pop("parts", None) or _content.has_attachment(holder.get(key))
         if attached or len(text) > length + len(MARK):
             text = text.removesuffix(MARK)[:length] + MARK
-            holder[key] = {"output": text} if note.format == "gemini" else text
+            holder[key] = note.provider.result_of(text)
     if message == note.message:
         return note
     cut = Note(note.record_of(message))

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ..._text.tags import defuse
-from .._providers._formats import Kind
 from .._providers._notes import Note
+from .._providers._parts import Kind
 from ._building import SUMMARY_HEADING
 
 MEMORY_TAG = "memory"

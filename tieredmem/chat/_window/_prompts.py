@@ -5,7 +5,6 @@ from math import inf
 from ..._layers.copies import LONGEST_COPY
 from ..._text.tags import defuse
 from .._providers import _content
-from .._providers._formats import plain
 from .._providers._notes import Note, Record
 from ._building import Draft, Shape, Window, render, spent
 from ._forgeries import MEMORY_TAG, defused
@@ -25,12 +24,12 @@ class Prompt:
 
     def finish(self, leading: str | None, late: str | None) -> Window:
         """Put one text first and one before the new message. Neither has more than a user's say."""
-        format = self._shape.format
+        provider = self._shape.provider
         if late is not None:
-            made: Record = {"serial": 0, "at": inf, "turn": None, "format": format}
-            self._chosen.notes.insert(-1, Note(made | {"message": plain("user", late, format)}))
+            made: Record = {"serial": 0, "at": inf, "turn": None, "format": provider.name}
+            self._chosen.notes.insert(-1, Note(made | {"message": provider.plain("user", late)}))
         window = render(self._chosen, self._shape)
         if leading is not None:
             first = next(at for at, each in enumerate(window) if each.get("role") not in ("system", "developer"))
-            window.insert(first, plain("user", leading, format))
+            window.insert(first, provider.plain("user", leading))
         return window

@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from math import inf
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -35,9 +34,6 @@ _AUDIT_EVERY = 600.0
 _BATCH = 1024  # vectors to a call
 _ROWS_ON_THE_LOOP = 1024
 _JOB = "vector index"
-
-# An inventory lasts as long as its rows. It is by the identity of the vector index, which it keeps alive.
-_inventory_by_index: WeakKeyDictionary[FactIndex, dict[int, tuple[VectorIndex, Inventory]]] = WeakKeyDictionary()
 
 
 class Unavailable(Exception):
@@ -131,13 +127,11 @@ class Replica:
         return state
 
     def _inventory(self, facts: FactIndex) -> Inventory:
-        ledgers, dimensions = (
-            _inventory_by_index.setdefault(facts, {}),
-            0 if facts.vectors is None else facts.vectors.dimensions,
-        )
-        if id(self._index) not in ledgers or ledgers[id(self._index)][1].dimensions != dimensions:
-            ledgers[id(self._index)] = self._index, Inventory(dimensions)
-        return ledgers[id(self._index)][1]
+        known: dict[int, tuple[VectorIndex, Inventory]] = facts.inventories  # the index is kept alive for its `id`
+        key, dimensions = id(self._index), 0 if facts.vectors is None else facts.vectors.dimensions
+        if key not in known or known[key][1].dimensions != dimensions:
+            known[key] = self._index, Inventory(dimensions)
+        return known[key][1]
 
     async def _step(self, add: bool, facts: FactIndex | None = None) -> int:
         """Remove what is stale, and add one batch of what is missing. Returns how many were missing.

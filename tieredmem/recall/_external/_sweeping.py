@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator
 from hashlib import blake2b
 from math import inf
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from ... import _checks as checks
 from ..._api.namespace import Namespace
@@ -30,8 +29,6 @@ _WALK_EVERY = 3600.0  # on a server, a process hears only of the erasures of wha
 _PATIENCE = 300.0
 _MOST_WATCHED = 10_000  # each costs a read of the store on every round
 _BATCH = 1024
-
-_monitors: WeakKeyDictionary[Any, dict[int, "Monitor"]] = WeakKeyDictionary()  # by engine, and the index's identity
 
 
 def scope_of(owner: bytes, name: Key) -> str:
@@ -62,7 +59,7 @@ class Monitor:
 
     @classmethod
     def of(cls, space: Workspace, index: VectorIndex) -> "Monitor":
-        monitors = _monitors.setdefault(space.owner[0], {})
+        monitors: dict[int, Monitor] = space.kept("vector monitors")
         if id(index) not in monitors:
             monitors[id(index)] = cls(index)
         return monitors[id(index)]

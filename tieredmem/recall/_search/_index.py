@@ -1,8 +1,7 @@
 """What search needs to know about every memory, in columns. It holds no text, and is derived from three keys for each:
 
 - `m` and the id: the memory, a dict of `text`, `importance`, `created`, `updated`, `serial` and `origin`, and where
-  they were given, `category`, `metadata`, `at`, `until`, `pinned`,
-  `author` and `after` (the id of the turn before it).
+  they were given, `category`, `metadata`, `at`, `until`, `pinned`, `author` and `after` (the id of the turn before it).
 - `u` and the id: how often it was used, and when last.
 - `v` and the id: the embedder's name, the checksum of the text that it embedded, and the unit vector as float32.
 """
@@ -87,6 +86,7 @@ class FactIndex:
         self.linked = False
         self.has_other_dimensions = False  # its vectors are of another size than the embedder's now are
         self.refused: dict[str, float] = {}  # ids that the embedder fails on, and when to try them again
+        self.inventories: dict[int, Any] = {}  # what each vector index holds of these rows
 
     def __getitem__(self, column: str) -> Array:
         return self._columns[column][: len(self.ids)]

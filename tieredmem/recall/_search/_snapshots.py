@@ -11,8 +11,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import NamedTuple
 
 import Stemmer
 
@@ -48,9 +47,6 @@ class _Activity:
     @property
     def enough(self) -> bool:
         return self.changes >= max(LEAST_CHANGES, self.records // _CHANGED_SHARE)
-
-
-_activities: WeakKeyDictionary[Any, dict[bytes, _Activity]] = WeakKeyDictionary()  # by engine, and digest of the path
 
 
 class _Loaded(NamedTuple):
@@ -103,7 +99,8 @@ class Snapshots(NamedTuple):
             self.records.later(_JOB, self._keep)
 
     def _activity(self) -> _Activity:
-        known, key = _activities.setdefault(self.records.owner[0], {}), paths.digest(self.records.address)
+        known: dict[bytes, _Activity] = self.records.kept("snapshot activity")
+        key = paths.digest(self.records.address)
         if key not in known:
             if len(known) >= _MOST_FOLLOWED:
                 for idle in sorted(known, key=lambda at: known[at].records + known[at].changes)[: len(known) // 2]:

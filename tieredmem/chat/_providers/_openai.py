@@ -1,0 +1,81 @@
+"""OpenAI's chat completions."""
+
+from collections.abc import Iterator
+
+from ._parts import (
+    REPLY,
+    ROLES,
+    Kind,
+    Message,
+    Part,
+    check_call,
+    dicts,
+    distinct,
+    parts_of,
+    refuse_foreign,
+    role_of,
+    string,
+)
+from ._provider import Call, Image, Provider
+
+
+class OpenAI(Provider):
+    """The format that most servers of open models take too."""
+
+    name = "openai"
+
+    def classify(self, message: Message) -> Part:
+        role = role_of(message, "system", "developer", "user", "assistant", "tool", "function")
+        if role == "function":
+            return Part(Kind.RESULT, (string(message, "name", "a function's result"),))
+        if (role != "assistant" or message.get("content") is not None) and (parts := parts_of(message)):
+            refuse_foreign(parts)
+        if role == "tool":
+            return Part(Kind.RESULT, (string(message, "tool_call_id", "a tool's result"),))
+        if role != "assistant":
+            if message.get("tool_calls"):
+                raise ValueError("only an assistant's message may have 'tool_calls'")
+            return ROLES[role]
+        if calls := message.get("tool_calls"):
+            for call in dicts(calls, "'tool_calls'"):
+                kind = call.get("type", "function")
+                if kind in ("function", "custom"):
+                    check_call(call.get(kind), kind, "arguments" if kind == "function" else "input")
+            return Part(Kind.CALL, distinct([string(call, "id", "a tool call") for call in calls]))
+        if message.get("function_call") is not None:
+            return Part(Kind.CALL, (check_call(message["function_call"], "function_call", "arguments"),))
+        if message.get("content") is None and not (message.get("refusal") or message.get("audio")):
+            if "content" not in message:
+                raise ValueError("an assistant's message needs 'content' or 'tool_calls'")
+            return Part(Kind.EMPTY)
+        return Part(Kind.EMPTY) if message.get("content") in ([], ()) else REPLY
+
+    def sendable(self, message: Message) -> Message:
+        if len(message) <= 2 or message["role"] != "assistant":
+            return message
+        if message.get("tool_calls") in ([], ()):
+            message = {field: value for field, value in message.items() if field != "tool_calls"}
+        if message.get("content") is None and message.get("refusal") and not message.get("tool_calls"):
+            message = message | {"content": [{"type": "refusal", "refusal": message["refusal"]}]}
+        if type(audio := message.get("audio")) is dict and "id" in audio:
+            message = message | {"audio": {"id": audio["id"]}}
+        return message
+
+    def calls(self, message: Message, ids: tuple[str, ...]) -> Iterator[Call]:
+        for call in message.get("tool_calls") or [{"id": ids[0], "function": message["function_call"]}]:
+            if (kind := call.get("type", "function")) in ("function", "custom"):
+                yield Call(call["id"], call[kind]["name"], call[kind]["arguments" if kind == "function" else "input"])
+
+    def result_places(self, message: Message) -> list[tuple[Message, str]]:
+        return [(message, "content")]
+
+    def write_round(self, text: str, calls: list[Call]) -> Iterator[Message]:
+        made = [{"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.as_text()}} for c in calls]
+        yield {"role": "assistant", "content": text or None, "tool_calls": made}
+        yield from ({"role": "tool", "tool_call_id": call.id, "content": call.result} for call in calls)
+
+    def image_part(self, image: Image) -> Message:
+        return {"type": "image_url", "image_url": {"url": image.url}}
+
+    def tools(self, functions: list[Message]) -> list[Message]:
+        return [{"type": "function", "function": function} for function in functions]
