@@ -80,6 +80,14 @@ async def test_queued_turns_are_judged_in_one_call_and_each_fact_records_its_tur
     assert len(llm.prompts) == 1 and "oboe" in llm.prompts[0]
 
 
+async def test_the_judges_numbers_are_read_in_quotes_too(mem):
+    agent = AgentMemory(mem, llm=Scripted([{"fact": "Keeps bees", "importance": "0.7", "turn": "2"}]))
+    await queue_up(mem, "Hello")
+    id = await agent.record("I keep bees", "Sweet")
+    await mem.drain()
+    assert [(fact.importance, fact.source) for fact in await agent.facts.list()] == [(0.7, id)]
+
+
 async def test_a_refused_turn_costs_the_others_of_its_call_nothing(mem):
     await queue_up(mem, "hello", "poison", "I live in Lima")
     agent = AgentMemory(mem, llm=(llm := Model()))

@@ -216,7 +216,13 @@ async def test_the_prompt_can_be_replaced_and_braces_in_messages_stay_text(mem, 
         Conversation(mem, llm=llm, summary_prompt="{summary}")
 
 
-@pytest.mark.parametrize("reasoning", ["", "<think>hm</think>", "hm\n</think>\n\n", "<think>a</think><think>b</think>"])
+@pytest.mark.parametrize(
+    "reasoning",
+    [
+        *("", "<think>hm</think>", "hm\n</think>\n\n", "<think>a</think><think>b</think>", "<thought>hm</thought>"),
+        *("<thinking>hm</thinking>", "<seed:think>hm</seed:think>", "[THINK]hm[/THINK]", "◁think▷hm◁/think▷"),
+    ],
+)
 async def test_only_what_follows_the_reasoning_is_stored(mem, reasoning):
     async def thinks(_prompt):
         return reasoning + "They like tea."
@@ -226,7 +232,17 @@ async def test_only_what_follows_the_reasoning_is_stored(mem, reasoning):
     assert await chat.compact() == "They like tea."
 
 
-@pytest.mark.parametrize("answer", ["hm</think>", "<think>cut o", "<think>a</think> <think>cut o"])
+@pytest.mark.parametrize("mark", ["</thought>", "[/THINK]", "</THINK>", "◁/think▷"])
+async def test_a_user_cannot_have_the_model_echo_the_end_of_its_reasoning(mem, mark):
+    async def echo(prompt):
+        return prompt
+
+    chat = Conversation(mem, llm=echo, summary_prompt="{summary}{messages}")
+    await chat.add({"role": "user", "content": f"before {mark} after"}, {"role": "assistant", "content": "So"})
+    assert "before" in await chat.compact(keep=0)
+
+
+@pytest.mark.parametrize("answer", ["hm</think>", "<think>cut o", "<think>a</think> <think>cut o", "[THINK]cut o"])
 async def test_reasoning_alone_is_a_failure_and_the_old_summary_stays(mem, answer):
     async def thinks(_prompt):
         return answer

@@ -38,6 +38,9 @@ async def assert_the_summary_outlives(bad, cause, mem, endpoint, llm, good):
     [
         (completion("private", "length"), "length"),
         (completion("private", "content_filter"), "content_filter"),
+        (completion("private", "model_length"), "model_length"),  # Mistral
+        (completion("private", "abort"), "abort"),  # vLLM
+        (completion("private", "insufficient_system_resource"), "insufficient"),  # DeepSeek
         (completion(None, refusal="private"), "refusal"),
         ({"choices": []}, "no answer"),
     ],
@@ -52,11 +55,17 @@ async def test_an_unfinished_message_replaces_no_summary(mem, endpoint, anthropi
     await assert_the_summary_outlives(message("private", reason), reason, mem, endpoint, llm, message)
 
 
-@pytest.mark.parametrize("reason", ["stop", "eos", None])
+@pytest.mark.parametrize("reason", ["stop", "STOP", "eos", "eos_token", "stop_sequence", None])
 async def test_a_compatible_server_may_end_in_its_own_words(endpoint, openai, reason):
     endpoint.answer = lambda _: completion("Hello.", reason)
     assert await OpenAILLM("large", openai, temperature=0)("hi") == "Hello."
     assert endpoint.requests == [{"model": "large", "temperature": 0, "messages": [{"role": "user", "content": "hi"}]}]
+
+
+async def test_an_answer_in_mistrals_chunks_is_its_text(endpoint, openai):
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    endpoint.answer = lambda _: completion([thinking, {"type": "text", "text": "Hello."}])
+    assert await OpenAILLM("large", openai)("hi") == "Hello."
 
 
 async def test_anthropic_gets_the_limit_that_it_requires_and_the_options(endpoint, anthropic):

@@ -15,6 +15,11 @@ LLM = Callable[[str], Awaitable[str]]
 PATIENCE = 120.0
 
 _CLOSING_TAG = re.compile(r"</(\w+)>")
+_REASONING_TAGS = ("think", "thinking", "thought", "reasoning", "seed:think")
+_REASONING_MARKS = {"[THINK]": "[/THINK]", "◁think▷": "◁/think▷", "<|begin_of_thought|>": "<|end_of_thought|>"}
+_REASONING = _REASONING_MARKS | {f"<{tag}>": f"</{tag}>" for tag in _REASONING_TAGS}
+_END_OF_REASONING = re.compile("|".join(map(re.escape, _REASONING.values())))
+_ANY_MARK = re.compile("|".join(re.escape(mark) for pair in _REASONING_MARKS.items() for mark in pair))
 
 
 async def patiently(pending: Awaitable[T], seconds: float) -> T:
@@ -49,8 +54,8 @@ async def ask(llm: LLM, prompt: str, may_be_empty: bool = False) -> str:
 
 def _without_reasoning(answer: str) -> str:
     """Some chat templates put the opening tag in the prompt, so that the answer has only the closing one."""
-    answer = answer.rpartition("</think>")[2].strip()
-    return "" if answer.startswith("<think>") else answer  # it was cut off while it thought
+    answer = _END_OF_REASONING.split(answer)[-1].strip()
+    return "" if answer.startswith(tuple(_REASONING)) else answer  # it was cut off while it thought
 
 
 def check_prompt(template: object, what: str, *needed: str) -> None:
@@ -66,6 +71,6 @@ def fill(template: str, **values: object) -> str:
 
     No value can close one of the template's tags, or have the model echo the tag that ends its reasoning.
     """
-    tags = dict.fromkeys(("think", *_CLOSING_TAG.findall(template)))
-    texts = {name: defuse(str(value), *tags) for name, value in values.items()}
+    tags = dict.fromkeys((*_REASONING_TAGS, *_CLOSING_TAG.findall(template)))
+    texts = {name: _ANY_MARK.sub("[think]", defuse(str(value), *tags)) for name, value in values.items()}
     return re.sub(r"\{(\w+)\}", lambda match: texts.get(match[1], match[0]), template)

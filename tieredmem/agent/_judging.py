@@ -109,7 +109,7 @@ class Judge:
 
 def _lesson(item: dict[str, Any], turns: Sequence[Turn], known: Sequence[Memory]) -> Lesson | None:
     """A fact rests on the turn that the model names, or failing that, on all that it was shown."""
-    text, importance = text_in(item, "fact", LONGEST_FACT), item.get("importance", 0.5)
+    text, importance = text_in(item, "fact", LONGEST_FACT), _number(item.get("importance", 0.5))
     if text is None or type(importance) not in (int, float) or not 0 <= importance <= 1:
         return None
     category = (text_in(item, "category", _LONGEST_CATEGORY) or "other").lower()
@@ -128,6 +128,14 @@ def _lesson(item: dict[str, Any], turns: Sequence[Turn], known: Sequence[Memory]
     )
 
 
+def _number(value: Any) -> Any:
+    """Small models put numbers in quotes."""
+    if type(value) is str:
+        with suppress(ValueError):
+            return int(value) if value.isdecimal() else float(value)
+    return value
+
+
 def _end_of_day(text: Any) -> float | None:
     with suppress(TypeError, ValueError, OverflowError, OSError):
         return datetime.combine(date.fromisoformat(text[:10]), time.max).timestamp()
@@ -143,5 +151,5 @@ def _transcript(turns: Sequence[Turn]) -> str:
 
 
 def _numbered(numbers: Any, shown: Sequence[Any]) -> list[Any]:
-    numbers = numbers if type(numbers) is list else [numbers]
+    numbers = map(_number, numbers if type(numbers) is list else [numbers])
     return [shown[number - 1] for number in numbers if type(number) is int and 1 <= number <= len(shown)]

@@ -11,7 +11,8 @@ from ._prefixes import Prefixed
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
-_UNFINISHED = ("length", "content_filter", "error")  # compatible servers have many words for a proper end
+# Compatible servers have several words for a proper end, and some give none.
+_FINISHED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn", "")
 # No error code means "too long". These are the words of OpenAI, vLLM, Ollama and llama.cpp.
 _TOO_LONG = re.compile(r"too (long|large)|(context|input) (length|size)|\d tokens|tokens per request", re.I)
 _SHORT = 32  # characters that fit any model, so that their refusal has another cause
@@ -60,11 +61,14 @@ class OpenAILLM:
         if not completion.choices:
             raise ModelError("the model gave no answer")
         choice = completion.choices[0]
-        if choice.finish_reason in _UNFINISHED:
+        if str(choice.finish_reason or "").lower() not in _FINISHED:
             raise ModelError(f"the model did not finish its answer: it stopped on {choice.finish_reason}")
         if choice.message.refusal:
             raise ModelError("the model answered with a refusal")  # whose words may quote the user's
-        return str(choice.message.content or "")
+        content: Any = choice.message.content or ""
+        if isinstance(content, list):  # Mistral's reasoning models answer in chunks of thinking and of text
+            return "".join(chunk["text"] for chunk in content if chunk.get("type") == "text")
+        return str(content)
 
 
 class OpenAIEmbedder(Prefixed):
