@@ -84,7 +84,6 @@ async def main(path: Path) -> None:
             print(f"user {user}: {await handle(mem, user, 'How will you contact me?')}")
         print(f"user 2: {await handle(mem, 2, 'My plan is premium, is it not?')}")
         print(f"user 3: {await handle(mem, 3, 'Forget that, please.')}")
-        await agent_of(mem, 3).chat.clear()  # the window still shows what was said; a new conversation does not
         print(f"user 3: {await handle(mem, 3, 'How will you contact me?')}")
 
 
