@@ -18,6 +18,7 @@ from typing import Any, Protocol
 from .._threads import native
 from .._threads.waiting import Waiter, drive
 from ..errors import TieredMemError
+from . import missed_signals
 from .runtime import Runtime, State
 from .write.writer import Writer
 
@@ -58,6 +59,7 @@ def forget_parent() -> None:
     """Start afresh in a forked child."""
     _open.clear()
     Runtime.process_is_ending = False
+    missed_signals.forget_parent()
 
 
 def _watch_multiprocessing(_: object = None) -> None:
@@ -71,6 +73,18 @@ def watch_signals() -> None:
     if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
         with suppress(ValueError):
             signal.signal(signal.SIGTERM, _on_sigterm)
+    _watch_missed_signals()
+
+
+def _watch_missed_signals(_: object = None) -> None:
+    """A spawned worker has its name, but not yet its parent, while it imports the program."""
+    is_worker = multiprocessing.parent_process() is not None or multiprocessing.current_process().name != "MainProcess"
+    if is_worker and _is_awaited():
+        missed_signals.watch(_is_awaited)
+
+
+def _is_awaited() -> bool:
+    return signal.getsignal(signal.SIGTERM) is _on_sigterm and not Runtime.process_is_ending
 
 
 def _on_sigterm(number: int, _frame: object) -> None:
@@ -115,3 +129,4 @@ def _finish_all(begin: Callable[[Open], list[Waiter[None]]], patience: float) ->
 
 atexit.register(_close_all)
 multiprocessing.util.register_after_fork(_close_all, _watch_multiprocessing)  # a child forgets earlier finalizers
+multiprocessing.util.register_after_fork(_close_all, _watch_missed_signals)
