@@ -126,8 +126,10 @@ class Snapshots(NamedTuple):
             head = await store.head()
             if head is not None and not (activity.outdated or activity.enough):
                 return
+            counted = activity.changes
             if (witness := await _key_if_large(store)) is None:
-                activity.changes, activity.records, activity.outdated, large = 0, 0, False, False
+                activity.changes -= counted  # those that came during the count may be what makes it large
+                activity.records, activity.outdated, large = 0, False, False
                 if head is not None:
                     await store.delete()
                 return
