@@ -5,7 +5,7 @@ before anything is recalled or derived.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._layers import Source, Withholding, Workspace, group_number
 from ._judging import queue_of
@@ -54,13 +54,13 @@ class Forgetter:
             await self.places.withhold(withholding)
         elif noted.fate == "deleted":
             await self.places.chat_at(noted.chat).turns.delete(withholding.turns)
-        await self._drop_queued(space, withholding)
-        sessions = Sessions(space, self.sessions.gate, self.sessions.language)
-        sources: Sequence[Source] = (sessions, *await self.places.memories(), *self.named())
+        memories = await self.places.memories()
+        await self._drop_queued(space, withholding, [queue_of(self.places, each) for each in memories])
+        sources: Sequence[Source] = (replace(self.sessions, space=space), *memories, *self.named())
         for source in sources:
             await source.withhold(withholding)
 
-    async def _drop_queued(self, space: Workspace, withholding: Withholding) -> None:
+    async def _drop_queued(self, space: Workspace, withholding: Withholding, queues: Sequence[str]) -> None:
         """Most entries hold only a turn's key. Those go that hold its text, or the name of an erased group."""
 
         def must_go(queued: Queued) -> bool:
@@ -68,7 +68,7 @@ class Forgetter:
                 return queued.turn in withholding.turns or queued.at >= withholding.since
             return queued.chat is not None and group_number(queued.chat) == withholding.group
 
-        for log in [JOURNAL, REBUILDS, *[queue_of(self.places, each) for each in await self.places.memories()]]:
+        for log in (JOURNAL, REBUILDS, *queues):
             if gone := [
                 at async for at, each in space.log(log).entries() if is_turn(each) and must_go(Queued.of(each))
             ]:

@@ -193,15 +193,18 @@ class Turns:
             record.update({name: first[name] for name in ("dated", "expires") if name in first and name not in record})
         await self._history.delete(self._among(await self._serials_of(earlier.keys)), turn.records, is_withheld)
 
+    async def _withheld(self) -> set[int]:
+        return set((await self._history.head()).get(OMITTED, ()))
+
     async def _all(self) -> AsyncIterator[StoredTurn]:
         """Yield each turn. Messages that the program added itself make turns too, from a user's up to the next."""
-        omitted, turn = set((await self._history.head()).get(OMITTED, ())), None
+        omitted, turn = await self._withheld(), None
         async with self._history.entries() as entries:
             async for _, record in entries:
                 if turn is None or not _continues(turn, record):
                     if turn is not None:
                         yield turn
-                    turn = StoredTurn(record.get("turn") or id_of(record), [], record["serial"] in omitted)
+                    turn = StoredTurn(_key_of(record), [], record["serial"] in omitted)
                 turn.records.append(record)
         if turn is not None:
             yield turn
@@ -234,7 +237,7 @@ class Turns:
     async def read(self, keys: Collection[str], since: float) -> dict[str, StoredTurn]:
         """Return those of some turns that may be shown to a model. It reads back to when the oldest was added."""
         await self.space.catch_up()
-        omitted, cutoff = set((await self._history.head()).get(OMITTED, ())), self._history.cutoff()
+        omitted, cutoff = await self._withheld(), self._history.cutoff()
         found: dict[str, StoredTurn] = {}
         waiting: list[StoredTurn] = []  # for their previous answers
         later: list[Record] = []  # since the last user's message
@@ -248,11 +251,11 @@ class Turns:
                     waiting = []
                 later[:0] = [record] * is_usable
                 if kind_of(record) is Kind.USER:
-                    for key in wanted & {record.get("turn") or id_of(record), copy_id(record["serial"])}:
+                    for key in wanted & {_key_of(record), copy_id(record["serial"])}:
                         wanted.remove(key)
                         if is_usable:
                             own = [each for each in later if each.get("turn") == record.get("turn")]
-                            found[key] = StoredTurn(record.get("turn") or id_of(record), own)
+                            found[key] = StoredTurn(_key_of(record), own)
                             waiting, passed = [*waiting, found[key]], 0
                     later = []
                 if (not wanted or record["at"] < since - _CLOCK_SKEW) and (not waiting or passed >= _LOOK_BACK):
@@ -268,7 +271,7 @@ class Turns:
 
     async def messages(self, start: float, end: float) -> AsyncIterator[Hit]:
         """Yield what users and the model have said between two times, but for the turns that are withheld."""
-        omitted, now = set((await self._history.head()).get(OMITTED, ())), self.space.now()
+        omitted, now = await self._withheld(), self.space.now()
         async for _, record in self._history.live_entries(reverse=False):
             is_gone = record["serial"] in omitted or record.get("expires", inf) <= now
             is_wanted = not is_gone and start <= time_of(record) < end and kind_of(record) is not Kind.SYSTEM
@@ -332,6 +335,11 @@ class Prompter:
             await replace(summariser, history=self._chat.history, shape=shape).keep_up()
 
         self._chat.history.space.later("summary", keep_up)
+
+
+def _key_of(record: Record) -> str:
+    """A message that no agent recorded goes by its id."""
+    return record.get("turn") or id_of(record)
 
 
 def _continues(turn: StoredTurn, record: Record) -> bool:
