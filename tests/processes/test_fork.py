@@ -1,9 +1,11 @@
 import textwrap
+import threading
 
 import pytest
 
 from tests.processes.scripts import output_of
 from tieredmem import TieredMemory
+from tieredmem._stores.sqlite import slots
 
 FORKS = """
 import warnings
@@ -168,3 +170,27 @@ def test_forks_beside_busy_threads_lose_and_repeat_nothing(location):
         assert mem.get("children") == 8
         for name in "ab":
             assert [entry.value for entry in mem.log(name).entries()] == list(range(mem.get(name)))
+
+
+def test_no_connection_can_be_made_while_a_fork_closes_the_others():
+    """Closing a store's last connection deletes its side files, and one that connected just then would miss them."""
+    could_connect = []
+
+    def try_each():
+        for slot in made:
+            if slot.lock.acquire(blocking=False):
+                could_connect.append(slot)
+                slot.lock.release()
+
+    class Connection:
+        def close(self):
+            other = threading.Thread(target=try_each)
+            other.start()
+            other.join()
+
+    made = [slots.Slot(Connection) for _ in range(4)]
+    for slot in made:
+        slot.run(id)
+    with slots.all_closed():
+        assert not any(slot.is_ready for slot in made)
+    assert could_connect == []

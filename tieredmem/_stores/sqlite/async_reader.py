@@ -8,8 +8,8 @@ import asyncio
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import aiosqlite
@@ -61,7 +61,7 @@ class AsyncReader:
 
     def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
         self._connect = connect
-        self._lock = native.make_lock()  # held to lend, make or close the link
+        self.lock = native.make_lock()  # held to lend, make or close the link
         self._link: _Link | None = None
         self._connect_at = 0.0
         self._closed = native.has_greenlets()  # aiosqlite's queue is then no way between threads
@@ -85,9 +85,9 @@ class AsyncReader:
         return rows
 
     def _borrow(self) -> _Link | None:
-        if self._lock.locked():
+        if self.lock.locked():
             return None
-        with self._lock:
+        with self.lock:
             link = self._link
             if link is not None and link.borrower is None:
                 link.borrower = asyncio.get_running_loop()
@@ -99,26 +99,25 @@ class AsyncReader:
         return None
 
     def _reconnect(self) -> None:
-        with self.emptied(), suppress(sqlite3.Error, OSError, StoreError):  # the other connections will say why
+        with self.lock, suppress(sqlite3.Error, OSError, StoreError):  # the other connections will say why
             if not self._closed:
-                self._link = _Link(self._connect)
+                link = _Link(self._connect)  # first, since closing a store's last connection deletes its side files
+                self.empty()
+                self._link = link
 
     def close(self) -> None:
         """It blocks for a moment."""
         self._closed = True
-        with self.emptied():
-            pass
+        with self.lock:
+            self.empty()
 
-    @contextmanager
-    def emptied(self) -> Iterator[None]:
-        with self._lock:
-            link, self._link = self._link, None
-            if link is not None:
-                deadline = time.monotonic() + _TO_ASK
-                while _runs_elsewhere(link.borrower) and time.monotonic() < deadline:
-                    time.sleep(0.001)
-                drive(on_new_thread(link.close))
-            yield
+    def empty(self) -> None:
+        link, self._link = self._link, None
+        if link is not None:
+            deadline = time.monotonic() + _TO_ASK
+            while _runs_elsewhere(link.borrower) and time.monotonic() < deadline:
+                time.sleep(0.001)
+            drive(on_new_thread(link.close))
 
 
 def _runs_elsewhere(loop: asyncio.AbstractEventLoop | None) -> bool:

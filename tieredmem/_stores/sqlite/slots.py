@@ -7,7 +7,7 @@ is made again on its next use.
 
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakSet
 
@@ -21,8 +21,12 @@ T = TypeVar("T")
 class Forkable(Protocol):
     """Holds a connection."""
 
-    def emptied(self) -> Any:
-        """Return a context in which it has no connection. That may give a function, to call once all are closed."""
+    @property
+    def lock(self) -> AbstractContextManager[Any]:
+        """Whoever holds it may use, make or close the connection."""
+
+    def empty(self) -> None:
+        """Close the connection, which is made again when it is next needed. The caller holds the lock."""
 
 
 _registering = native.make_rlock()
@@ -38,9 +42,12 @@ def register(slot: Forkable) -> None:
 def all_closed() -> Iterator[None]:
     """Wait for the statements that are running, and keep every slot of the process empty during the block."""
     with _registering, ExitStack() as stack:
-        for tell in [stack.enter_context(slot.emptied()) for slot in list(_all)]:
-            if tell is not None:
-                tell()
+        every = list(_all)
+        # Closing a store's last connection deletes its side files, which one that connected meanwhile would miss.
+        for slot in every:
+            stack.enter_context(slot.lock)
+        for slot in every:
+            slot.empty()
         yield
 
 
@@ -54,7 +61,7 @@ class Slot(Generic[C]):
         self._connect = connect
         self._lost = lost
         self._in_memory = in_memory
-        self._lock = native.make_rlock()
+        self.lock = native.make_rlock()
         self._db: C | None = None
         self._closed = False
         self.in_use = False
@@ -66,7 +73,7 @@ class Slot(Generic[C]):
 
     def run(self, job: Callable[..., T], *args: Any) -> T:
         """Call `job` with the connection, on this thread."""
-        with self._lock:
+        with self.lock:
             if self._closed:
                 raise closed_meanwhile()
             try:
@@ -83,23 +90,22 @@ class Slot(Generic[C]):
         """Leave that to a thread that is using it, which may be waiting for this in a signal's handler."""
         self._closed = True
         while not self.in_use:
-            if self._lock.acquire(timeout=0.01):
+            if self.lock.acquire(timeout=0.01):
                 try:
                     return self._disconnect()
                 finally:
-                    self._lock.release()
+                    self.lock.release()
 
     def _disconnect(self) -> None:
         db, self._db = self._db, None
         if db is not None:
             db.close()
 
-    @contextmanager
-    def emptied(self) -> Iterator[Callable[[], None] | None]:
-        with self._lock:
-            if not self._in_memory:
-                self._disconnect()
-            yield self._lost
+    def empty(self) -> None:
+        if not self._in_memory:
+            self._disconnect()
+        if self._lost is not None:
+            self._lost()
 
 
 def run_once(connect: Callable[[], C], job: Callable[..., T], *args: Any) -> T:
