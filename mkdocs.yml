@@ -44,6 +44,7 @@ nav:
       - Recall by keyword and meaning: recall.md
       - Use a vector index: vector-indexes.md
       - Give a bot a memory: agent.md
+      - Add memory to an agent framework: agent-frameworks.md
       - Use a bot framework: frameworks.md
       - Use LangGraph and LangChain: langgraph.md
       - Move from another library: moving.md

@@ -38,6 +38,7 @@ async def answer(messages: list[Message], tools: list[dict[str, Any]]) -> Messag
         if ids := [each["id"] for each in found if "id" in each and " by " in each["text"]]:
             return call("forget", ids=ids)
         return say("I have forgotten it." if last.startswith("Forgot") else "Noted.")
+    last = last.rpartition("</now>")[2]  # the recalled text and the time come before the user's words
     if wish := re.search(r"always (contact me by \w+)", last):
         return call("remember", text=f"Asked: {wish[1]}")
     if "forget that" in last.lower():

@@ -88,7 +88,8 @@ async def check(space):
     assert (await chat.history(), await chat.summary()) == (MESSAGES, "MARKER so far")
     assert [each.author for each in await listed(chat.entries())] == ["42"] * 5 + [None]
     window = await chat.window()
-    assert [window[0], *window[2:]] == MESSAGES
+    assert [window[0], *window[2:]] == [MESSAGES[0], *MESSAGES[2:]]
+    assert "MARKER so far" in str(window[1]) and "<speaker>42</speaker>" in str(window[1])
     embedder = Embedder()
     facts = LongTermMemory(space, embedder=embedder)
     (hit,) = await facts.recall("tea")

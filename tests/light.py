@@ -27,7 +27,7 @@ HEAVY_PACKAGES = {
     *("asyncpg", "redis"),
     *("anthropic", "google", "openai"),
     *("chromadb", "faiss", "huggingface_hub", "onnxruntime", "tokenizers"),
-    *("agents", "aiogram", "discord", "langchain_core", "langgraph", "pydantic_ai", "telegram"),
+    *("agents", "aiogram", "discord", "langchain", "langchain_core", "langgraph", "mcp", "pydantic_ai", "telegram"),
     *("aiohttp", "fastapi", "sqlmodel", "starlette", "uvicorn"),
     *("asgiref", "celery", "django", "gevent", "gunicorn", "ipykernel", "jupyter_client"),
     *("grafana_foundation_sdk", "matplotlib", "pyright", "theine", "uv"),

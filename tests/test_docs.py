@@ -65,7 +65,10 @@ def test_links_lead_somewhere(page):
 
 
 MODULES = ["", ".chat", ".recall", ".agent", ".models", ".metrics", ".testing"]
-ADAPTERS = [f".integrations.{name}" for name in ("aiogram", "telegram", "openai_agents", "langgraph", "langchain")]
+ADAPTERS = [
+    f".integrations.{name}"
+    for name in ("aiogram", "telegram", "openai_agents", "langgraph", "langchain", "pydantic_ai")
+]
 
 
 def public_calls(modules):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.agent.test_agent import Model, recalled
-from tests.chat.messages import FORMATS
+from tests.chat.messages import FORMATS, paragraphs
 from tests.chat.rules import assert_valid
 from tests.recall.models import Scripted
 from tieredmem.agent import AgentMemory
@@ -23,7 +23,7 @@ async def test_a_pinned_fact_is_in_every_context_once(mem, format, in_group):
         assert_valid(window, format)
         assert [message["role"] for message in window if "allergic" in json.dumps(message)] == ["user"]
         assert json.dumps(window).count("allergic") == 1
-        spent = sum(4 + len(m.get("content") or m["parts"][0]["text"]) for m in window)
+        spent = sum(4 + len("\n\n".join(paragraphs([message]))) for message in window)
         assert window.overflowed == (len(question) > 400) == (spent > 400)
         await agent.record(question, "Here is something sweet")
 
@@ -35,7 +35,7 @@ async def test_pinned_facts_outrank_the_budget_and_lead_the_prompt(mem):
     await agent.facts.remember_many({"text": f"Rule {number} holds", "pinned": True} for number in range(30))
     window = await agent.context("hello")
     assert window.overflowed and window[0]["content"].count("\npinned") == 31
-    assert (await agent.context("another question"))[0] == window[0]
+    assert paragraphs(await agent.context("another question"))[0] == paragraphs(window)[0]
 
 
 async def test_an_author_cannot_break_a_line(mem):

@@ -34,7 +34,7 @@ async def test_the_judge_is_given_the_turns_date_and_recalled_text_shows_it(mem,
     await agent.context("hello")
     await mem.drain()
     assert "date: Tuesday 2023-11-14" in llm.prompts[0]
-    assert 'fact (2023-11-14): "Starts a new job"' in recalled(await agent.context("How is the job?"))
+    assert 'fact (Tue 2023-11-14): "Starts a new job"' in recalled(await agent.context("How is the job?"))
 
 
 async def test_a_fact_is_replaced_by_words_that_it_does_not_share(mem):
@@ -57,7 +57,7 @@ async def test_what_the_program_stored_stands_and_a_claim_shows_who_made_it(mem)
     await agent.record("my plan is premium", "Is it?")
     await mem.drain()
     memory = recalled(await agent.context("my plan?"))
-    assert '(2023-11-14): "plan: free"' in memory and '(2023-11-14, from the user): "plan: premium"' in memory
+    assert '(Tue 2023-11-14): "plan: free"' in memory and '(Tue 2023-11-14, from the user): "plan: premium"' in memory
 
 
 async def test_the_judge_sees_the_bots_previous_message(mem):

@@ -207,7 +207,7 @@ async def test_a_fact_that_has_ended_is_shown_as_past_and_ranks_lower(mem, clock
     await agent.facts.remember("Stays in Oslo", importance=0.6)
     await agent.record("I am in Rome this week", "Enjoy it")
     await mem.drain()
-    for first, note in (("Stays in Rome", ", until 2023-11-20"), ("Stays in Oslo", ", past, ended 2023-11-20")):
+    for first, note in (("Stays in Rome", ", until Mon 2023-11-20"), ("Stays in Oslo", ", past, ended Mon 2023-11-20")):
         assert (await agent.facts.recall("stays"))[0].text == first
         assert note in recalled(await agent.context("Where do I stay?"))
         clock.advance(10 * 86_400)

@@ -5,7 +5,8 @@ from statistics import fmean
 
 import pytest
 
-from tests.chat.messages import FORMATS, user
+from tests.agent.test_agent import recalled
+from tests.chat.messages import FORMATS, paragraphs, user
 from tests.chat.rules import assert_valid
 from tieredmem import TieredMemory
 from tieredmem._text.tokens import ESTIMATE
@@ -64,7 +65,7 @@ async def test_a_prompt_mostly_starts_as_the_last_did_and_uses_most_of_its_budge
     for last, prompt in pairwise(prompts):
         assert_valid(prompt, format)
         assert tokens(prompt) <= BUDGET
-        assert "Bought" in str(prompt[-2]) and prompt[-2] != last[-2]
+        assert "Bought" in recalled(prompt[-1:]) != recalled(last[-1:])
     assert repeated(prompts) >= 0.7
     assert fmean(map(tokens, prompts)) >= 0.6 * BUDGET
 
@@ -109,20 +110,21 @@ async def test_a_long_message_that_was_never_recorded_does_not_shorten_later_win
 async def test_an_important_turn_outlasts_the_moves_of_the_start(mem):
     agent = AgentMemory(mem, max_tokens=600)
     await agent.chat.add(user("Call me Ada"), importance=0.9)
-    assert all(user("Call me Ada") in prompt for prompt in await converse(mem, lambda _: agent, turns=20))
+    assert all("Call me Ada" in paragraphs(prompt) for prompt in await converse(mem, lambda _: agent, turns=20))
 
 
 async def test_readers_take_the_writers_start_and_write_nothing(mem):
     agent, readonly = AgentMemory(mem, max_tokens=600), mem.namespace(readonly=True)
     await converse(mem, lambda _: agent, turns=20)
-    assert await agent.context("hi") == await AgentMemory(readonly, max_tokens=600).context("hi")
+    assert (await agent.context("hi"))[:-1] == (await AgentMemory(readonly, max_tokens=600).context("hi"))[:-1]
     guest = AgentMemory(mem.namespace("guest"), chat=Conversation(readonly), max_tokens=500)
-    assert (await guest.context("hi"))[-1] == user("hi")
+    assert paragraphs(await guest.context("hi"))[-1] == "hi"
 
 
 async def test_recall_tokens_trades_the_cache_for_more_recalled_text(mem):
     await converse(mem, lambda _: AgentMemory(mem, max_tokens=600), turns=20)
-    usual, more = [(await AgentMemory(mem, max_tokens=600, recall_tokens=n).context("assam"))[-2] for n in (None, 300)]
+    agents = (AgentMemory(mem, max_tokens=600, recall_tokens=n) for n in (None, 300))
+    usual, more = [user(recalled(await agent.context("assam"))) for agent in agents]
     assert tokens([usual]) <= 120 < 200 < tokens([more]) <= 300
     with pytest.raises(ValueError, match="recall_tokens"):
         AgentMemory(mem, max_tokens=600, recall_tokens=600)

@@ -15,7 +15,7 @@ async def test_the_model_remembers_finds_and_forgets(mem):
     await agent.record("Note this", "Done")
     assert (fact.source, fact.author) == ((await listed(agent.chat.entries()))[0].id, "ann")
     found = await agent.call_tool("search_memory", {"query": "bees", "after": "2023-11-14", "before": None})
-    hit = {"id": fact.id, "kind": "fact", "date": "2023-11-14", "text": "Keeps bees [/memory]", "from": "the user"}
+    hit = {"id": fact.id, "kind": "fact", "date": "Tue 2023-11-14", "text": "Keeps bees [/memory]", "from": "the user"}
     assert json.loads(found.splitlines()[1]) == hit
     assert await agent.call_tool("search_memory", {"query": "bees", "before": "2023-11-14"}) == "Nothing was found."
     assert await agent.call_tool("forget", {"ids": [fact.id]}) == "Forgot 1 of 1."

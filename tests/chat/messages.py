@@ -29,6 +29,16 @@ def texts(messages):
     return [message.get("content") for message in messages]
 
 
+def paragraphs(messages):
+    """The texts that were joined to make these messages."""
+    found = []
+    for message in messages:
+        content = message.get("parts", message.get("content")) or ()
+        parts = [content] if type(content) is str else [part["text"] for part in content if "text" in part]
+        found += [paragraph for part in parts for paragraph in part.split("\n\n")]
+    return found
+
+
 def calls(format, *ids):
     if format == "gemini":
         parts = [{"function_call": {"id": id, "name": "f", "args": {}}} for id in ids]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from itertools import pairwise
 
 from tests import light
 
@@ -19,6 +20,58 @@ _THINKING = ("thinking", "redacted_thinking")
 
 def assert_valid(window, format, system=None):
     RULES[format](list(window), getattr(window, "system", system))
+
+
+def assert_fits_any_template(window):
+    """The strictest rules of the open models' chat templates and of their hosts, in any format."""
+    sides = [side for message in window if (side := _side(message))]
+    assert "system" not in sides[1:], "Qwen 3.5: System message must be at the beginning"
+    sides = [side for side in sides if side != "system"]
+    assert sides[:1] in ([], ["user"]), "Gemma 3: Conversation roles must alternate user/assistant/user/assistant"
+    for before, after in pairwise(sides):
+        assert (before, after) != ("user", "user"), "Gemma 3, Ministral 3: roles must alternate"
+        assert (before, after) != ("tool", "user"), "mistral-common: Unexpected role 'user' after role 'tool'"
+        assert (before, after) != ("assistant", "assistant"), "Gemma 3, Ministral 3: roles must alternate"
+    for message in window:
+        content = message.get("content")
+        is_blank = type(content) is str and not content.strip() and not message.get("tool_calls")
+        assert not is_blank, "Kimi: the message must not be empty"
+    ids = [id for message in window for id in _call_ids(message)]
+    assert len(set(ids)) == len(ids), "mistral-common: Duplicate tool call id"
+
+
+def _side(message):
+    """Servers make one message of the Responses API's items for one answer."""
+    text = json.dumps(message, default=str)
+    if message.get("role") == "tool" or re.search('"(tool_result|function_response|function_call_output)"', text):
+        return "tool"
+    if "role" not in message or message.get("id"):
+        return "items"
+    return {"developer": "system", "model": "assistant"}.get(message["role"], message["role"])
+
+
+def _call_ids(message):
+    if message.get("type") == "function_call":
+        return [message["call_id"]]
+    made = [*message.get("tool_calls", ()), *(part for part in _parts(message) if part["type"] == "tool_use")]
+    made += [part["function_call"] for part in message.get("parts", ()) if "function_call" in part]
+    return [call["id"] for call in made if "id" in call]
+
+
+def _mistral(messages, system):
+    _openai(messages, system)
+    for message in messages:
+        known = {"role", "content", "tool_calls", "tool_call_id", "name", "prefix"}
+        assert message.keys() <= known and message["role"] != "developer", "Extra inputs are not permitted"
+        for id in _call_ids(message):
+            assert re.fullmatch("[a-zA-Z0-9]{9}", id), "Tool call id must be a-z, A-Z, 0-9, with a length of 9"
+
+
+def _deepseek(messages, system):
+    _openai(messages, system)
+    for message in messages:
+        if message["role"] == "assistant":
+            assert "reasoning_content" in message, "The `reasoning_content` in the thinking mode must be passed back"
 
 
 def _openai(messages, _system):
@@ -81,9 +134,7 @@ def _anthropic(messages, system):
     for at, message in enumerate(messages):
         blocks = _blocks(message)
         assert all(b["text"].strip() for b in blocks if b["type"] == "text"), "text blocks must not be blank"
-        if message["role"] == "system":
-            assert roles[at] == "user", "a system message must follow a user's"
-            assert roles[at + 2] in ("assistant", None), "a system message must precede an answer or end the array"
+        assert message["role"] != "system", "most Claude models take no system message among the others"
         results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
         assert set(results) == owed, "each tool_use needs a tool_result in the next message, and the reverse"
         assert all(block["type"] == "tool_result" for block in blocks[: len(results)]), "results must come first"
@@ -119,3 +170,4 @@ def _gemini(messages, _system):
 
 
 RULES = {"openai": _openai, "openai-responses": _responses, "anthropic": _anthropic, "gemini": _gemini}
+RULES |= {"mistral": _mistral, "deepseek": _deepseek}

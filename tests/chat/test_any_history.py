@@ -1,18 +1,20 @@
 import asyncio
 import json
+import re
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.audit import audit
-from tests.chat.messages import FORMATS, calls, reasoning, result, said
-from tests.chat.rules import assert_valid
+from tests.chat.messages import FORMATS, calls, paragraphs, reasoning, result, said
+from tests.chat.rules import assert_fits_any_template, assert_valid
 from tieredmem import TieredMemory
+from tieredmem.agent import AgentMemory
 from tieredmem.chat import Conversation, drop_near_duplicates
 
 KINDS = ["user"] * 4 + ["reply", "call", "result", "round"] * 2 + ["reasoning", "system", "stray", "delete", "compact"]
-KINDS += ["giant", "switch"]
+KINDS += ["giant", "switch", "blank", "renumbered"]
 steps = st.lists(
     st.tuples(st.sampled_from(KINDS), st.integers(0, 40), st.sampled_from([0.5, 0.5, 0.5, 0.7])), max_size=60
 )
@@ -53,6 +55,8 @@ async def build(space, format, history):
             "call": calls(format, *ids),
             "round": [*reasoning(format, text), *calls(format, *ids), *(result(format, id) for id in ids)],
             "giant": [*calls(format, *ids), *(result(format, id, text * 200) for id in ids)],
+            "blank": [said(format, "assistant", " " * (size % 2))] * (format != "gemini" or not size % 2),
+            "renumbered": [*calls(format, "0"), result(format, "0", text)],
             "stray": [result(format, text)],
         }.get(kind, [])
         if kind == "result" and unanswered:
@@ -78,27 +82,46 @@ def test_any_history_format_and_limit_gives_a_valid_window_within_budget(history
             window, stats = await chat.window(), await chat.stats()
             assert await chat.history() == added
             assert_valid(window, options["format"])
+            assert_fits_any_template(window)
             format, sent = options["format"], json.dumps(window)
-            kept = [m for m in window if m.get("role") != "system" and "They talked." not in json.dumps(m)]
-            assert len({json.dumps(message) for message in kept}) == len(kept)
-            if source in (None, format) and all(kind != "switch" for kind, _, _ in history):
-                whole = [m for m in kept if "tool_result" not in json.dumps(m) and "was cut" not in json.dumps(m)]
-                if format == "gemini":  # consecutive contents are joined
-                    whole = [m | {"parts": [part]} for m in whole for part in m["parts"]]
-                assert all(m in added or any(m["parts"][0] in each["parts"] for each in added) for m in whole)
-                if options["max_messages"] is not None:
-                    assert len(kept) <= options["max_messages"]
+            kept = [m for m in window if m.get("role") != "system"]
+            own = [text for text in paragraphs(window) if re.fullmatch(r"\d+\.x*", text)]
+            if not any(kind == "renumbered" for kind, _, _ in history):
+                assert len(set(own)) == len(own), "no message is sent twice"
+            assert all(json.dumps(text)[:-1] in json.dumps(added) for text in own)
+            is_converted = source not in (None, format) or any(kind == "switch" for kind, _, _ in history)
+            if options["max_messages"] is not None and not is_converted:
+                assert len(kept) <= max(options["max_messages"], "They talked." in sent)
             if options["max_tokens"] is not None and stats.tokens > options["max_tokens"]:
                 assert kept == [] or (window.overflowed and len(kept) == 1), "only what must stay may exceed it"
             assert stats.tokens >= sum(len(m["content"]) for m in window if isinstance(m.get("content"), str))
             asked = [m.get("content") or m["parts"][0].get("text") for m in added if m.get("role") == "user"]
             asked = [text for text in asked if type(text) is str]
             if asked and options["max_messages"] != 0 and not (options["select"] or await chat.summary()):
-                assert json.dumps(asked[-1]) in sent
+                assert asked[-1] in paragraphs(window)
+            for dialect in ("mistral", "deepseek"):
+                assert_valid(await Conversation(mem, **options | {"format": dialect}).window(), dialect)
             audit(mem)
             await mem.close()
             await mem.open()
             assert await chat.window() == window, "the tiers made a difference"
+
+    asyncio.run(check())
+
+
+@settings(max_examples=max(100, settings().max_examples))
+@given(steps, st.sampled_from(FORMATS), st.sampled_from(FORMATS), st.integers(250, 3000))
+def test_any_history_gives_a_context_that_any_template_takes_within_budget(history, source, format, max_tokens):
+    async def check():
+        async with TieredMemory(":memory:", registry=None) as mem:
+            await build(mem, source, history)
+            agent = AgentMemory(mem, system="Be brief.", format=format, max_tokens=max_tokens, count_tokens=len)
+            await agent.facts.remember_many({"text": f"Tea {n}", "importance": n / 10} for n in range(1, 11))
+            window = await agent.context("Tea?")
+            assert_valid(window, format)
+            assert_fits_any_template(window)
+            assert paragraphs(window)[-1] == "Tea?" and paragraphs(window)[-2].startswith("<now>")
+            assert window.overflowed or len("".join(paragraphs(window))) + 4 * len(window) <= max_tokens
 
     asyncio.run(check())
 

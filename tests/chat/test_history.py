@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.chat.messages import assistant, calls, exchange, result, system, texts, user
+from tests.chat.messages import assistant, calls, exchange, paragraphs, result, system, texts, user
 from tests.engine.test_erase import traces
 from tests.fakes import listed
 from tieredmem import EncodeError, LockTimeoutError, ReadOnlyError
@@ -25,7 +25,7 @@ async def test_order_is_that_of_adding_whatever_the_clock_does(mem, clock):
     for number, jump in enumerate([0, 0, -100, 50, -200]):
         clock.advance(jump)
         await chat.add(user(str(number)))
-    assert texts(await chat.window()) == texts(await chat.history()) == list("01234")
+    assert paragraphs(await chat.window()) == texts(await chat.history()) == list("01234")
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ async def test_deleting_by_id_author_and_age(mem, clock):
     assert await chat.delete(id=2) == 1
     assert await chat.delete(before=datetime.fromtimestamp(clock() - 55, UTC)) == 1
     assert await chat.delete(author="b", before=clock() - 20) == 2
-    assert texts(await chat.window()) == ["4", "5"]
+    assert paragraphs(await chat.window()) == ["<speaker>a</speaker>", "4", "<speaker>b</speaker>", "5"]
     assert await chat.delete(id=await chat.add(*exchange(0))) == 2
     assert [(entry.id, entry.author) for entry in await listed(chat.entries())] == [("4", "a"), ("5", "b")]
     with pytest.raises(TypeError, match="clear"):
@@ -114,7 +114,7 @@ async def test_retention_hides_old_messages_at_once_and_then_removes_them(mem, c
     assert (await chat.stats()).messages == 1
     await chat.add(user("newer"))
     await mem.drain()
-    assert texts(await Conversation(mem).window()) == ["new", "newer"]
+    assert paragraphs(await Conversation(mem).window()) == ["new", "newer"]
 
 
 @pytest.mark.parametrize("cold", [False, True])
@@ -129,8 +129,8 @@ async def test_an_idle_conversation_expires_whole_and_a_busy_one_does_not(mem, c
             await mem.close()
             await mem.open()
         await chat.add(user(str(number)))
-        assert len(await chat.window()) == min(5, 4 + number)
-    assert texts(await chat.window())[2] == "key"
+        assert len(paragraphs(await chat.window())) == min(5, 4 + number)
+    assert paragraphs(await chat.window())[2] == "key"
     clock.advance(101)
     await chat.add(user("again"))
     assert await chat.window() == [user("again")]
@@ -140,7 +140,7 @@ async def test_adding_without_idle_ttl_lifts_it(mem, clock):
     await Conversation(mem, idle_ttl=10).add(system("prompt"), user("a"))
     await Conversation(mem).add(user("b"))
     clock.advance(100)
-    assert texts(await Conversation(mem).window()) == ["prompt", "a", "b"]
+    assert paragraphs(await Conversation(mem).window()) == ["prompt", "a", "b"]
 
 
 async def test_a_conversation_is_hidden_from_its_namespace_but_erased_with_it(mem, path):
@@ -199,7 +199,7 @@ async def test_a_given_time_dates_a_message_and_does_not_move_it(mem):
     chat = Conversation(mem, retention=3600)
     await chat.add(user("new"))
     await chat.add(user("imported"), at=1000)
-    assert await chat.window() == [user("new"), user("imported")]
+    assert await chat.window() == [user("new\n\nimported")]
     assert [entry.at async for entry in chat.entries()][1] == 1000
     assert await chat.history(before=2000.0) == [user("imported")]
     assert await chat.delete(before=2000.0) == 1

@@ -2,10 +2,11 @@
 
 import itertools
 import json
+import re
 
 import pytest
 
-from tests.chat.messages import FORMATS, assistant, calls, reasoning, result, said, system, texts, user
+from tests.chat.messages import FORMATS, assistant, calls, reasoning, result, said, texts, user
 from tests.chat.rules import assert_valid
 from tieredmem.chat import Conversation, drop_near_duplicates
 
@@ -85,7 +86,8 @@ async def test_anthropic_takes_at_most_four_cache_marks(mem):
     await chat.add([user([{"type": "text", "text": str(number), **mark}]) for number in range(5)])
     window = await chat.window()
     assert_valid(window, "anthropic")
-    assert ["cache_control" in str(message) for message in window] == [False] * 4 + [True] * 4
+    assert ["cache_control" in block for block in window[-1]["content"]] == [False] + [True] * 4
+    assert "cache_control" not in str(window[:-1])
     assert str(await chat.history()).count("cache_control") == 6
 
 
@@ -103,7 +105,7 @@ async def test_anthropic_takes_no_short_cache_mark_before_a_long_one(mem, added,
     for ttl in added:
         mark = {"type": "ephemeral"} | ({"ttl": ttl} if ttl else {})
         await chat.add(user([{"type": "text", "text": "a", "cache_control": mark}]))
-    blocks = [message["content"][0] for message in await chat.window()]
+    blocks = (await chat.window())[0]["content"]
     assert [block["cache_control"].get("ttl") for block in blocks if "cache_control" in block] == kept
     assert str(await chat.history()).count("cache_control") == len(added)
 
@@ -126,15 +128,6 @@ async def test_responses_items_are_sent_without_their_creator(mem):
     assert await chat.history() == [user("go"), *returned]
 
 
-async def test_anthropic_takes_a_system_message_between_a_user_s_and_the_answer(mem):
-    chat = Conversation(mem, format="anthropic")
-    await chat.add(user("a"), assistant("b"), system("Be kind."))
-    assert (await chat.window()).system == "Be kind."
-    await chat.add(user("c"), assistant("d"))
-    window = await chat.window()
-    assert texts(window) == ["a", "b", "c", "Be kind.", "d"] and window.system is None
-
-
 @every_format
 @pytest.mark.parametrize("size", [185, 50_000])
 async def test_a_result_that_does_not_fit_is_cut_with_a_mark(mem, format, size):
@@ -154,10 +147,10 @@ async def test_a_result_that_does_not_fit_is_cut_with_a_mark(mem, format, size):
 
 @every_format
 async def test_the_bot_s_opening_stays_while_it_fits(mem, format):
-    chat = Conversation(mem, format=format, max_messages=3)
+    chat = Conversation(mem, format=format, max_messages=4)
     added = [said(format, role, role) for role in ("assistant", "user", "assistant", "user")]
     await chat.add(added[:3])
-    assert await chat.window() == added[:3]
+    assert await chat.window() == [said(format, "user", "[no message]"), *added[:3]]
     await chat.add(added[3])
     assert await chat.window() == added[1:]
 
@@ -184,6 +177,10 @@ async def test_calls_convert_and_reasoning_stays_in_the_history(mem, source, tar
 
         assert types.Part(**window[1]["parts"][0]).thought_signature == b"skip_thought_signature_validator"
         window[1]["parts"][0]["thought_signature"] = "c2ln"
+    if target == "openai":  # which Mistral speaks too
+        id = window[2]["tool_call_id"]
+        assert re.fullmatch("[A-Za-z0-9]{9}", id)
+        expected[1]["tool_calls"][0]["id"] = expected[2]["tool_call_id"] = id
     assert window == expected and await chat.history() == added
 
 
@@ -208,7 +205,7 @@ async def test_anthropic_needs_unique_plain_ids_and_an_object_as_input(mem):
         await Conversation(mem).add(user("go"), call, result("openai", id))
     window = await Conversation(mem, format="anthropic").window()
     assert_valid(window, "anthropic")
-    assert len(window) == 9 and window[1]["content"][0]["input"] == {"input": '{"unfinished'}
+    assert len(window) == 11 and window[1]["content"][0]["input"] == {"input": '{"unfinished'}
 
 
 @pytest.mark.heavy

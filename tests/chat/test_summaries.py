@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.chat.messages import assistant, exchange, texts, user
+from tests.chat.messages import assistant, exchange, paragraphs, texts, user
 from tests.engine.test_erase import traces
 from tests.fakes import Pause, until
 from tieredmem import ModelError
@@ -65,7 +65,7 @@ async def test_messages_that_arrive_during_a_summary_do_not_count_as_summarised(
     assert await known(chat) == [0, 1, 2, 3]
     pause.resume()
     assert await compacting == "seen #0 #1 #2"
-    assert texts(await chat.window())[1:] == texts(exchange(3))
+    assert paragraphs(await chat.window())[1:] == texts(exchange(3))
 
 
 async def raises(_prompt):
@@ -204,14 +204,14 @@ async def test_a_reply_to_a_summarised_question_brings_it_back(mem, llm):
     await chat.add(user("question 0"))
     await chat.compact(keep=0)
     await chat.add(assistant("answer 0"))
-    assert (await chat.window())[1:] == list(exchange(0))
+    assert paragraphs(await chat.window())[1:] == texts(exchange(0))
 
 
 async def test_the_prompt_can_be_replaced_and_braces_in_messages_stay_text(mem, llm):
     chat = Conversation(mem, llm=llm, summary_prompt='{"a": 1} {summary}|{messages}')
     await chat.add(user("{summary} {words}"))
     await chat.compact(keep=0)
-    assert llm.prompts == ['{"a": 1} |user: {summary} {words}']
+    assert [re.sub("date: .*\n", "", prompt) for prompt in llm.prompts] == ['{"a": 1} |user: {summary} {words}']
     with pytest.raises(ValueError, match="messages"):
         Conversation(mem, llm=llm, summary_prompt="{summary}")
 

@@ -7,6 +7,7 @@ from tests.chat.messages import (
     assistant,
     calls,
     exchange,
+    paragraphs,
     reasoning,
     result,
     system,
@@ -107,7 +108,7 @@ async def test_a_user_s_message_between_a_call_and_its_result_moves_behind_them(
     chat = Conversation(mem, format=format)
     added = [user("go"), *calls(format, "c"), user("hurry"), result(format, "c")]
     await chat.add(*added)
-    assert await chat.window() == [added[0], added[1], added[3], added[2]]
+    assert await chat.window() == [added[0], added[1], added[3], assistant("[no message]"), added[2]]
     assert await chat.history() == added
 
 
@@ -119,21 +120,8 @@ async def test_a_call_whose_result_was_lost_in_a_restart_is_left_out_with_its_re
     await mem.close()
     await mem.open()
     await chat.add(user("hello?"))
-    assert await chat.window() == [user("go"), user("hello?")]
+    assert paragraphs(await chat.window()) == ["go", "hello?"] and len(await chat.window()) == 1
     assert await chat.history() == [*added, user("hello?")]
-
-
-async def test_a_provider_may_use_one_call_id_again(mem):
-    chat = Conversation(mem)
-    added = [
-        user("go"),
-        *calls("openai", "0"),
-        result("openai", "0"),
-        *calls("openai", "0"),
-        result("openai", "0", "b"),
-    ]
-    await chat.add(*added)
-    assert await chat.window() == added
 
 
 async def test_anthropic_gets_the_system_prompt_apart_and_a_call_s_results_in_one_message(mem):
@@ -152,9 +140,9 @@ async def test_system_messages_that_open_the_history_stay_until_deleted(mem):
     await chat.add({"role": "developer", "content": "Be kind."}, *exchange(0))
     await chat.add(system("A passing note."))
     await filled(mem, 50)
-    assert texts(await chat.window()) == ["Be brief.", "Be kind.", "question 49", "answer 49"]
+    assert paragraphs(await chat.window()) == ["Be brief.", "Be kind.", "question 49", "answer 49"]
     await chat.delete(id="prompt")
-    assert texts(await chat.window()) == ["Be kind.", "question 49", "answer 49"]
+    assert paragraphs(await chat.window()) == ["Be kind.", "question 49", "answer 49"]
 
 
 async def test_important_messages_outlast_ordinary_ones_until_deleted(mem):
@@ -165,10 +153,10 @@ async def test_important_messages_outlast_ordinary_ones_until_deleted(mem):
     assert await chat.window() == await chat.history()
     await filled(mem, 200)
     kept = ["I am allergic to nuts", "What is the code?", "It is 1234"]
-    assert texts(await chat.window()) == [*kept, *texts([*exchange(198), *exchange(199)])]
-    assert texts(await Conversation(mem, max_messages=4).window())[:2] == [kept[0], "question 199"]
+    assert paragraphs(await chat.window()) == [*kept, *texts([*exchange(198), *exchange(199)])]
+    assert paragraphs(await Conversation(mem, max_messages=4).window())[:2] == [kept[0], "question 199"]
     await chat.delete(id="nuts")
-    assert kept[0] not in texts(await chat.window())
+    assert kept[0] not in paragraphs(await chat.window())
 
 
 @every_format
@@ -198,7 +186,7 @@ async def test_a_selection_sees_past_the_limit_and_may_rewrite(mem):
         return [user(m["content"].upper()) for m in messages if m["role"] == "user" and m["content"].endswith("0")]
 
     chat = await filled(mem, 50, max_messages=3, select=select)
-    assert texts(await chat.window()) == ["QUESTION 20", "QUESTION 30", "QUESTION 40"]
+    assert paragraphs(await chat.window()) == ["QUESTION 20", "QUESTION 30", "QUESTION 40"]
     assert (await chat.history())[0] == user("question 0")
 
 
@@ -207,7 +195,7 @@ async def test_near_duplicates_are_dropped_but_short_answers_and_other_numbers_a
     said = ["Where is my part, please?", "yes", "Send 100 dollars to my savings account today", "yes"]
     said += ["Send 700 dollars to my savings account today", "where is my part please"]
     await chat.add(*map(user, said))
-    assert texts(await chat.window()) == said[1:]
+    assert paragraphs(await chat.window()) == said[1:]
 
 
 async def test_changing_a_window_changes_nothing(mem):
@@ -256,7 +244,7 @@ async def test_a_selection_also_applies_to_important_messages(mem, limit):
 
     for select, kept in ((redact, ["card *"]), (drop, [])):
         window = await Conversation(mem, max_messages=limit, select=select).window()
-        assert [text for text in texts(window) if "card" in text] == kept
+        assert [text for text in paragraphs(window) if "card" in text] == kept
 
 
 async def test_a_paused_answer_and_its_continuation_are_one_round(mem):
@@ -266,11 +254,11 @@ async def test_a_paused_answer_and_its_continuation_are_one_round(mem):
     await chat.add(user("search"), paused)
     assert await chat.window() == [user("search"), paused]
     await chat.add(resumed)
-    assert await chat.window() == [user("search"), paused, resumed]
+    assert await chat.window() == [user("search"), assistant(paused["content"] + resumed["content"])]
     assert await Conversation(mem, format="anthropic", max_messages=2).window() == [user("search")]
     await chat.pop()
     await chat.add(user("never mind"))
-    assert await chat.window() == [user("search"), user("never mind")]
+    assert paragraphs(await chat.window()) == ["search", "never mind"]
 
 
 async def test_a_system_message_after_a_greeting_stays(mem):

@@ -384,7 +384,7 @@ async def check_judged(mem):
 async def check_chats(mem):
     agent = talker(mem)
     assert len(await agent.chat.history()) == 44
-    assert (await agent.context("And now?"))[0]["content"] == "question 12"
+    assert re.search(r"question \d+", (await agent.context("And now?"))[0]["content"])[0] == "question 12"
 
     agent = AgentMemory(mem.namespace("user", "forgetful"))
     assert [each["content"] for each in await agent.chat.history()] == [

@@ -234,14 +234,52 @@ async def langgraph(store):
 
 
 async def langchain(store):
-    from langchain_core.language_models import GenericFakeChatModel
+    from langchain.agents import create_agent
+    from langchain_core.language_models import GenericFakeChatModel, ParrotFakeChatModel
 
-    from tieredmem.integrations.langchain import TieredCache
+    from tieredmem.agent import AgentMemory
+    from tieredmem.integrations.langchain import MemoryMiddleware, TieredCache
 
     for answer in ("first", "second"):
         async with TieredMemory(store) as mem:
             model = GenericFakeChatModel(messages=iter([answer]), cache=TieredCache(mem))
             assert (await model.ainvoke("hi")).content == "first"
+
+    class Echo(ParrotFakeChatModel):
+        def bind_tools(self, _tools, **_settings):
+            return self
+
+    for text in ("I keep bees", "Which bees?"):
+        async with TieredMemory(store) as mem:
+            agent = create_agent(Echo(), middleware=[MemoryMiddleware(AgentMemory(mem))])
+            sent = (await agent.ainvoke({"messages": [("user", text)]}))["messages"][-1].text
+    assert '"user: I keep bees"' in sent
+
+
+async def pydantic_ai(store):
+    from pydantic_ai import Agent
+    from pydantic_ai.messages import ModelResponse, TextPart
+    from pydantic_ai.models.function import FunctionModel
+
+    from tieredmem.agent import AgentMemory
+    from tieredmem.integrations.pydantic_ai import MemoryCapability
+
+    echo = FunctionModel(lambda messages, _: ModelResponse([TextPart(messages[-1].parts[-1].content)]))
+    for text in ("I keep bees", "Which bees?"):
+        async with TieredMemory(store) as mem:
+            result = await Agent(echo, capabilities=[MemoryCapability(AgentMemory(mem))]).run(text)
+    assert '"user: I keep bees"' in result.output
+
+
+async def mcp(store):
+    from mcp import Client, StdioServerParameters
+
+    command = ["-m", "tieredmem", "mcp", store]
+    async with Client(
+        StdioServerParameters(command=sys.executable, args=command, env={"PYTHONPATH": str(bounds.ROOT)})
+    ) as client:
+        await client.call_tool("remember", {"text": "Keeps bees"})
+        assert "Keeps bees" in (await client.call_tool("briefing", {})).content[0].text
 
 
 async def django(store):
@@ -261,7 +299,7 @@ def main(extra, store):
                 f"{name} {bound} cannot be installed: raise its bound to {installed[name]}"
             )
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        asyncio.run(globals()[extra](store))
+        asyncio.run(globals()[extra.replace("-", "_")](store))
     print(", ".join(f"{name} {found}" for name, found in installed.items()))
 
 

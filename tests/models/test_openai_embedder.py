@@ -92,12 +92,34 @@ async def test_a_batch_over_the_limit_is_split_and_nothing_is_cut(endpoint, open
     assert await OpenAIEmbedder("small", openai)(["a" * n for n in range(99, 106)]) == [[n] for n in range(99, 106)]
 
 
-@pytest.mark.parametrize("error", [refusal(400, "no such model"), refusal(429, "limit of 1000 tokens per minute")])
-async def test_another_refusal_is_not_tried_again(endpoint, openai, error):
-    endpoint.answer = lambda _: error
+@pytest.mark.parametrize(
+    "error",
+    [
+        refusal(400, "batch size is invalid, it should not be larger than 10"),  # DashScope
+        refusal(413, "batch size 64 > maximum allowed batch size 10"),  # Text Embeddings Inference
+        refusal(422, "Too many inputs"),
+    ],
+)
+async def test_a_limit_on_the_number_of_texts_is_learnt(endpoint, openai, error):
+    endpoint.answer = lambda body: by_length(body) if len(body["input"]) <= 10 else error
+    embedder, lengths = OpenAIEmbedder("small", openai), range(40, 104)
+    assert await embedder(["a" * n for n in lengths]) == [[n] for n in lengths]
+    endpoint.requests.clear()
+    assert await embedder(["a" * n for n in lengths]) == [[n] for n in lengths]
+    assert [len(body["input"]) for body in endpoint.requests] == [8] * 8
+
+
+@pytest.mark.parametrize(
+    ("error", "sizes"),
+    [(refusal(400, "no such model"), [8, 4, 2, 1]), (refusal(429, "limit of 1000 tokens per minute"), [8])],
+)
+async def test_another_refusal_passes_through_and_teaches_no_limit(endpoint, openai, error, sizes):
+    endpoint.answer, embedder = lambda _: error, OpenAIEmbedder("small", openai)
     with pytest.raises(APIStatusError):
-        await OpenAIEmbedder("small", openai)(["a" * 999] * 2)
-    assert len(endpoint.requests) == 1
+        await embedder(["a" * 999] * 8)
+    endpoint.answer = by_length
+    await embedder(["a"] * 8)
+    assert [len(body["input"]) for body in endpoint.requests] == [*sizes, 8]
 
 
 async def test_cutting_gives_up_and_errors_on_the_way_pass_through(endpoint, openai):

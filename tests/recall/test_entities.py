@@ -140,3 +140,22 @@ async def test_what_is_known_of_an_inflected_name_is_shown_before_it_is_replaced
     await entities.observe("Лечусь у Анны")
     assert "Сестра" in llm.prompts[-1]
     assert (await entities.get("Анна")).description == "Сестра, врач"
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("바다 연구소는 어디에 있어요?", ["바다연구소"]),
+        ("Who is Tom?", ["Tom Baker"]),
+        ("who is baker", ["Tom Baker"]),
+        ("铁三角是谁?", ["盗墓铁三角"]),
+        ("Is Tom Baker here?", ["Tom Baker"]),
+        ("I asked the baker", []),
+        ("三角形", []),
+    ],
+)
+async def test_a_name_is_found_by_a_part_of_it_or_with_other_spaces(mem, text, found):
+    entities = EntityMemory(mem)
+    for name in ("바다연구소", "Tom Baker", "盗墓铁三角"):
+        await entities.set(name, "Known")
+    assert [each.name for each in await entities.mentioned_in(text)] == found

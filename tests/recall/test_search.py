@@ -293,3 +293,54 @@ async def test_bad_arguments_are_refused_with_their_cause(mem):
     with pytest.raises(TypeError, match="must be async"):
         await LongTermMemory(mem, embedder=lambda texts: texts, embedder_name="sync").recall("x")
     assert await facts.list() == []
+
+
+async def test_where_has_the_operators_of_langgraph_s_store_and_applies_before_the_best_are_chosen(mem):
+    facts = LongTermMemory(mem)
+    await facts.remember_many(
+        {"text": f"tea {'and more ' * n}", "id": n, "metadata": {"n": n, "shop": {"odd": n % 2}}} for n in range(60)
+    )
+    await facts.remember("tea", metadata="no dict")
+
+    async def found(where, k=3):
+        return sorted(int(hit.id) for hit in await facts.recall("tea", k, where=where))
+
+    assert await found({"$or": [{"n": 59}, {"n": {"$lt": 2}}]}) == [0, 1, 59]
+    assert await found({"n": {"$gte": 50, "$ne": 51}, "shop.odd": 1}, 9) == [53, 55, 57, 59]
+    assert await found({"$and": [{"shop": {"odd": 0}}, {"n": {"$gt": 56}}]}) == [58]
+    assert await found({"n": 7, "shop": {"odd": {"$eq": 0}}}) == []
+
+
+@pytest.mark.parametrize(
+    "where", [{"OR": [{"a": 1}]}, {"$and": [{"NOT": {"a": 1}}]}, {"a": {"gte": 1}}, {"a": {"$in": [1]}}, {"$nor": []}]
+)
+async def test_where_refuses_any_other_operator(mem, where):
+    with pytest.raises(ValueError, match="unsupported operator"):
+        await LongTermMemory(mem).recall("tea", where=where)
+
+
+@pytest.mark.parametrize(
+    ("language", "one", "other"),
+    [
+        ("arabic", "الكتاب الكبير", "\u0627\u0644\u06a9\u0628\u06cc\u0631"),  # a Persian keyboard's kaf and yeh
+        ("arabic", "مستشفى", "\u0645\u0633\u062a\u0634\u0641\u06cc"),
+        ("arabic", "مدرسة", "مدرسه"),
+        ("arabic", "جمـــيل", "جميل"),
+        ("arabic", "\u0664\u0662", "42"),
+        ("turkish", "ırmak", "IRMAK"),
+        ("turkish", "İstanbul", "istanbul"),
+        ("turkish", "kapılar", "KAPILAR"),
+        ("russian", "ёлка", "ЕЛКА"),
+        ("greek", "δρόμος", "ΔΡΟΜΟΣ"),
+        ("german", "Straße", "STRASSE"),
+        ("french", "sœur", "soeur"),
+        ("danish", "København", "kobenhavn"),
+        ("english", "Łódź", "lodz"),
+        ("hindi", "हँसी", "हंसी"),
+    ],
+)
+async def test_equivalent_letters_and_cases_find_each_other(mem, language, one, other):
+    for name, (stored, typed) in enumerate([(one, other), (other, one)]):
+        facts = LongTermMemory(mem, name, language=language)
+        await facts.remember_many([stored, "nothing"])
+        assert texts(await facts.recall(typed)) == [stored]

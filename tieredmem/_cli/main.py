@@ -14,7 +14,7 @@ from .._api.memory import TieredMemory
 from .._text.showing import one_line
 from .._version import VERSION
 from ..errors import TieredMemError
-from . import changing, inspecting
+from . import changing, inspecting, serving
 from .terminal import KEY_VARIABLE, Failure, Terminal, keys_from_environment
 
 _STORE_VARIABLE = "TIEREDMEM_STORE"
@@ -81,6 +81,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     command("scrub", changing.scrub)
     command("compact", changing.compact)
     command("rekey", changing.rekey)
+    mcp = command("mcp", serving.mcp, below=True)
+    mcp.add_argument("--readonly", action="store_true", help="offer only the tools that read")
+    mcp.add_argument("--timezone", metavar="ZONE", help="the user's, such as Europe/Oslo; default: this machine's")
+    mcp.add_argument("--language", default="english", help="of the search by words; default: english")
 
     # argparse drops a second `--`, which would turn a segment's erasure into its parent's; no argument has a NUL. And
     # with subcommands it allows no option between positional arguments.
@@ -123,12 +127,10 @@ def _memory(args: argparse.Namespace) -> TieredMemory:
     if args.store == "-" and not os.environ.get(_STORE_VARIABLE):
         raise Failure(f"for STORE to be -, {_STORE_VARIABLE} must hold a path or a URL", 2)
     store = os.environ[_STORE_VARIABLE] if args.store == "-" else args.store
-    memory = TieredMemory(store, l1_bytes=0, l2_bytes=0, encryption_key=keys_from_environment(), registry=None)
-    engine = scope_of(memory).engine
-    engine.backend.may_create = getattr(args, "create", False)
-    engine.sweeper.automatic = False  # looking must change nothing, least of all in a damaged store
-    if args.command == "rekey" and engine.cipher is not None:
-        engine.cipher.accept_plain()
+    if args.command == "mcp":  # which uses the store as a bot does
+        memory = TieredMemory(store, encryption_key=keys_from_environment(), registry=None)
+    else:
+        memory = _for_one_job(store, args)
     if getattr(args, "input", "-") != "-" and not os.path.exists(args.input):
         raise Failure(f"{args.input} does not exist")
     try:
@@ -137,6 +139,16 @@ def _memory(args: argparse.Namespace) -> TieredMemory:
         checks.key(getattr(args, "tag", "none"), "tag")
     except ValueError as error:
         raise Failure(str(error), 2) from None
+    return memory
+
+
+def _for_one_job(store: str, args: argparse.Namespace) -> TieredMemory:
+    memory = TieredMemory(store, l1_bytes=0, l2_bytes=0, encryption_key=keys_from_environment(), registry=None)
+    engine = scope_of(memory).engine
+    engine.backend.may_create = getattr(args, "create", False)
+    engine.sweeper.automatic = False  # looking must change nothing, least of all in a damaged store
+    if args.command == "rekey" and engine.cipher is not None:
+        engine.cipher.accept_plain()
     return memory
 
 

@@ -89,6 +89,8 @@ class Hit(NamedTuple):
     author: str | None = None
     until: float | None = None  # when it stops being true
     is_claim: bool = False  # a model has found it in a conversation
+    importance: float = 0.0
+    category: str | None = None
 
 
 class Source(Protocol):

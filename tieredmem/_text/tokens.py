@@ -25,6 +25,7 @@ _PROBES = (
     "def f(x):\n        return {'k': [x ** 2 for x in range(10)]}  # TODO\n\n\n",
     "今天的天气真不错。Съешь ещё этих мягких булок. こんにちは 🙂",
 )
+_RULES = 1  # changes with the way that a message is counted, so that stored counts are made again
 _COUNTERS_KEPT = 16
 _SENTENCE_END = re.compile(r".*(?:[.!?](?=\s)|[。！？\n])", re.S)
 
@@ -59,7 +60,7 @@ class Counter:
     @cached_property
     def id(self) -> int:
         """Tells whose count a stored one is. Functions have no lasting name, so it goes by their answers."""
-        return crc32(repr([self(probe) for probe in _PROBES]).encode())
+        return crc32(repr([self(probe) for probe in _PROBES]).encode(), _RULES)
 
     def prefix(self, text: str, tokens: int) -> str:
         """The longest start of `text` within `tokens`, ending with a sentence unless that halves it."""

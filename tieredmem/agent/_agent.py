@@ -12,9 +12,10 @@ from .._api.namespace import Namespace
 from .._checks import Duration, Key
 from .._layers import Erased, Query, Workspace
 from .._text.asking import LLM
+from .._text.dates import Timezone
 from .._text.tokens import CountTokens
 from ..chat import Conversation, Window
-from ..chat.turns import Format, Prompter, Turns
+from ..chat.turns import PROVIDERS, Format, Prompter, Turns
 from ..recall import EntityMemory, KnowledgeGraph, LongTermMemory
 from ..recall.sources import Embed, Entities, Facts, Lesson, Relations, checked_name, checked_text
 from . import _prompts, _sessions, _tools
@@ -56,6 +57,8 @@ class AgentMemory:
         count_tokens: A function from text to its number of tokens. The default is an estimate.
         format: The provider's shape of messages and tools, as for `Conversation`. By default it is that of `chat`, or
             else `"openai"`.
+        timezone: The user's time zone, as a name such as `"Europe/Oslo"` or a `tzinfo`. Every date that a model reads
+            or writes is in it. By default it is that of `chat`, or else the machine's.
         idle_timeout: Ends a session after this much silence, to within a second. It is in seconds or a `timedelta`.
             After a restart, or beyond the 4,096 latest users of a process, the silence is noticed at the user's next
             turn. A session also ends at 200 turns.
@@ -98,6 +101,7 @@ class AgentMemory:
         recall_tokens: int | None = None,
         count_tokens: CountTokens | None = None,
         format: Format | None = None,
+        timezone: Timezone | None = None,
         idle_timeout: Duration | None = None,
         long_term: LongTerm = "read_write",
         chat: Conversation | None = None,
@@ -138,6 +142,7 @@ class AgentMemory:
             max_tokens=budget.unsummarised(0),
             count_tokens=count_tokens,
             llm=llm,
+            timezone=timezone,
         )
         own_facts = LongTermMemory(
             namespace, embedder=embedder, embedder_name=embedder_name, max_entries=max_facts, language=language
@@ -160,16 +165,18 @@ class AgentMemory:
             *([Relations(self.graph)] if self.graph else []),
         ]
         shared_facts = [Facts(each, False, name) for each in shared]
-        self._recaller = Recaller(space, self._audience, places, shared_facts, sessions, named)
-        prompter = Prompter(places.current.turns, places.default.turns, max_tokens, count_tokens is not None)
+        prompter = Prompter(
+            places.current.turns, places.default.turns, max_tokens, count_tokens is not None, places.current.is_personal
+        )
+        self._recaller = Recaller(space, self._audience, places, shared_facts, sessions, named, prompter.calendar)
         self._composer = Composer(prompter, budget, self._recaller if self._reads else None)
         self._forgetter = Forgetter(
             worker, places, sessions, lambda: (Entities(EntityMemory(namespace)), Relations(KnowledgeGraph(namespace)))
         )
         judge = archivist = None
         if llm is not None and self._writes:
-            judge = Judge(worker, places, llm, asked["facts"], named)
-            archivist = Archivist(worker, places, llm, asked, prompter.counter)
+            judge = Judge(worker, places, llm, asked["facts"], named, prompter.calendar)
+            archivist = Archivist(worker, places, llm, asked, prompter.counter, prompter.calendar)
         idle = inf if idle_timeout is None else checks.seconds(idle_timeout, "idle_timeout")
         idle = min(idle, inf if idle_timeout is None else _BEFORE_EXPIRY * places.current.turns.ttl)
         self._recorder = Recorder(
@@ -185,26 +192,54 @@ class AgentMemory:
             user_message: A string, a dict or an SDK object.
 
         Returns:
-            A window within `max_tokens`, with the pinned facts and recalled text in it, and `user_message` last. It
-            overflows only if the system prompt, the pinned facts and the message alone exceed the budget.
+            A window within `max_tokens`. Its last message has the recalled text, the time and then `user_message`. It
+            overflows only if the system prompt, the pinned facts and that message with its time exceed the budget.
 
         Raises:
             ValueError: The message is malformed, or is not a user's.
             StoreError: The store failed.
         """
-        coming, fences = self._places.current.turns.prepare([user_message]), None
+        coming = self._places.current.turns.prepare([user_message], author=self._message_author)
+        turn, may_recall = await self._open_turn(coming.question, has_window=True)
+        return await self._composer.compose(coming, turn.fences and turn.fences[1], may_recall)
+
+    async def briefing(self, query: str) -> str:
+        """Build the text that `context` would add, for a framework that keeps the history itself. It stores no message.
+
+        Put it before the user's message, and pass the turn to `record` on this handle. It leaves nothing out for being
+        in a window, and has no summary of the conversation.
+
+        Args:
+            query: What the user has just said.
+
+        Returns:
+            The recalled text, within a third of `max_tokens` beside the pinned facts, and then the time.
+
+        Raises:
+            TypeError: `query` is not a str.
+            StoreError: The store failed.
+        """
+        if not isinstance(query, str):
+            raise TypeError(f"query must be a str, not {type(query).__name__}")
+        question = self._places.current.turns.prepare([query]).question
+        _, may_recall = await self._open_turn(question, has_window=False)
+        return await self._composer.briefing(question, self._space.now(), may_recall)
+
+    async def _open_turn(self, question: str, has_window: bool) -> tuple[OpenTurn, bool]:
+        """Note that a turn begins, and resume any work that is due. Also returns whether anything may be recalled."""
+        turn, fences = OpenTurn(), None
         if not self._space.readonly:
             with suppress(Erased):
                 fences = await self._recorder.fences()
-            self._turn = self._open_turns[coming.question] = self._open_turns.pop(coming.question, OpenTurn())
-            self._turn.fences = fences
+            turn = self._turn = self._open_turns[question] = self._open_turns.pop(question, turn)
+            turn.fences, turn.has_window = fences, has_window
             if len(self._open_turns) > _OPEN_TURNS:
                 del self._open_turns[next(iter(self._open_turns))]
         may_recall = await self._finish_forgetting()
         if fences is not None:
             with suppress(Erased):
                 await self._recorder.move_along(self._space.within(fences[0]))
-        return await self._composer.compose(coming, fences and fences[1], may_recall)
+        return turn, may_recall
 
     async def _finish_forgetting(self) -> bool:
         """Finish what a crash has cut short, or another process is still doing. Returns False if it cannot."""
@@ -226,7 +261,7 @@ class AgentMemory:
         """Store a turn: the user's message, then the model's answers with any tool calls and results.
 
         It waits for a commit, and never for a model. If the user or their group was erased or cleared since this
-        handle's `context` for this turn, it stores nothing and returns as usual.
+        handle's `context` or `briefing` for this turn, it stores nothing and returns as usual.
 
         Args:
             user_message: A string, a dict or an SDK object.
@@ -433,7 +468,7 @@ class AgentMemory:
         with suppress(Erased):
             space = await self._space.fenced()
             for facts in await self._recaller.own_memories():
-                is_current = facts is self._places.facts
+                is_current = facts.space.address == self._places.facts.space.address
                 doomed, withholding = await facts.sources_of(left, by_model or not is_current, self._audience)
                 if not doomed:
                     continue
@@ -492,15 +527,15 @@ class AgentMemory:
         try:
             given = _tools.arguments_of(name, arguments, self._tool_names())
             if name == "search_memory":
-                start, end = _tools.moment(given, "after") or -inf, _tools.moment(given, "before") or inf
+                calendar = self._recaller.calendar
+                start = _tools.moment(given, "after", calendar) or -inf
+                end = _tools.moment(given, "before", calendar) or inf
                 hits = await self._search(Query(_tools.text(given, "query"), _TOOL_HITS, self._audience, start, end))
-                return _tools.listing(hits, self._places.facts.author)
+                return _tools.listing(hits, self._places.facts.author, calendar)
             if name == "remember":
                 return await self._remember(_tools.text(given, "text"))
             ids = _tools.ids(given)
-            count = await self._forget(ids, by_model=True)
-            rest = " The others do not exist, or only the application may remove them." * (count < len(ids))
-            return f"Forgot {count} of {len(ids)}.{rest}"
+            return _tools.forgetting(await self._forget(ids, by_model=True), len(ids))
         except _tools.BadCall as error:
             return f"Error: {error}."
 
@@ -527,8 +562,8 @@ def _check_given(
     """Refuse a conversation or a memory that an erasure could not reach, and the settings that they would override."""
     if chat is not None and not Turns(chat).space.has_store_of(space):
         raise ValueError("chat must be in the same TieredMemory as the namespace")
-    if chat is not None and format not in (None, Turns(chat).provider.name):
-        raise ValueError(f"chat has the format {Turns(chat).provider.name!r}; give format= to the Conversation")
+    if chat is not None and format is not None and PROVIDERS.get(format) is not Turns(chat).provider:
+        raise ValueError("chat has another format; give format= to the Conversation")
     if facts is not None and not Facts.space_of(facts).has_store_of(space):
         raise ValueError("facts must be in the same TieredMemory as the namespace")
     if facts is not None and max_facts is not None:

@@ -11,6 +11,7 @@ from typing import Literal
 from .._api.log import LogEntry
 from .._layers import Edit, Workspace
 from .._text.asking import LLM, fill
+from .._text.dates import Calendar
 from .._text.tokens import Counter
 from ..chat.turns import summarise
 from ._places import Places
@@ -31,6 +32,7 @@ class Archivist:
     llm: LLM
     prompts: dict[str, str]
     counter: Counter
+    calendar: Calendar
 
     async def run(self) -> None:
         for log in (REBUILDS, JOURNAL):
@@ -57,7 +59,7 @@ class Archivist:
                 edit.set(PROFILE, profile | {"owed": news[-LONGEST_OWED:]})
 
     async def _summarise(self, summary: str, turns: list[Turn]) -> str:
-        left = "\n".join(map(Turn.transcript, turns))
+        left = "\n".join(turn.transcript(self.calendar) for turn in turns)
         while left:
             chunk = self.counter.prefix(left, _CHUNK_TOKENS) or left[:1]
             summary = await self._ask("session", _SUMMARY_TOKENS, summary=summary, messages=chunk)

@@ -3,24 +3,24 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date, datetime, time
 from hashlib import blake2b
 from typing import Any
 
 from .._api.log import LogEntry
 from .._layers import Edit, Erased, Fence, Query, Withholding, Workspace
 from .._text.asking import LLM, fill
+from .._text.dates import Calendar
 from .._text.extracting import extract, text_in
 from ..metrics._calls import metered
 from ..recall import Memory
 from ..recall.sources import TURN, Entities, Facts, Lesson, Relations
-from ._briefing import day
 from ._places import Places
 from ._queues import Job, Worker, note_withholding
 from ._turns import Queued, Turn, by_group, origin_of, read_turns
 
 UNJUDGED = "unjudged"
 LONGEST_FACT = 1000
+PREFERENCE = "preference"  # the category of how a user wants to be served
 
 _FORGOTTEN = " forgotten"  # after a queue's name, the log of the facts that were forgotten while turns waited in it
 _WORTH_KEEPING = 0.3
@@ -54,6 +54,7 @@ class Judge:
     llm: LLM
     prompt: str
     learners: Sequence[Entities | Relations]
+    calendar: Calendar
 
     async def run(self) -> None:
         await self.worker.work_off(queue_of(self.places), self._oldest, self._judge, divisible=True)
@@ -99,15 +100,16 @@ class Judge:
     async def _find_facts(self, space: Workspace, turns: Sequence[Turn]) -> list[Lesson]:
         facts, text = self.places.facts, "\n".join(f"{turn.asked}\n{turn.said}" for turn in turns)
         known = await facts.revisable(Query(text, _RELATED_SHOWN + len(turns) - 1, turns[0].origin.group or None))
+        day = self.calendar.day
         shown = (f"{n}. {' '.join(m.text[:LONGEST_FACT].split())} ({day(m.at)})" for n, m in enumerate(known, 1))
-        prompt = fill(self.prompt, known="\n".join(shown), text=_transcript(turns))
+        prompt = fill(self.prompt, known="\n".join(shown), text=_transcript(turns, self.calendar))
         llm = metered(self.llm, "facts", space.counts.observe_call)
-        found = await extract(space.counts, llm, prompt, lambda item: _lesson(item, turns, known))
+        found = await extract(space.counts, llm, prompt, lambda item: _lesson(item, turns, known, self.calendar))
         kept = (lesson for lesson in found if lesson.replaces or lesson.importance >= _WORTH_KEEPING)
         return [replace(lesson, importance=max(lesson.importance, _WORTH_KEEPING)) for lesson in kept]
 
 
-def _lesson(item: dict[str, Any], turns: Sequence[Turn], known: Sequence[Memory]) -> Lesson | None:
+def _lesson(item: dict[str, Any], turns: Sequence[Turn], known: Sequence[Memory], calendar: Calendar) -> Lesson | None:
     """A fact rests on the turn that the model names, or failing that, on all that it was shown."""
     text, importance = text_in(item, "fact", LONGEST_FACT), _number(item.get("importance", 0.5))
     if text is None or type(importance) not in (int, float) or not 0 <= importance <= 1:
@@ -123,7 +125,7 @@ def _lesson(item: dict[str, Any], turns: Sequence[Turn], known: Sequence[Memory]
         last.at,
         last.id if len(sources) == 1 else None,
         last.queued.author,
-        _end_of_day(item.get("until")),
+        _end_of_day(item.get("until"), calendar),
         [each.id for each in _numbered(item.get("replaces"), known)],
     )
 
@@ -136,17 +138,17 @@ def _number(value: Any) -> Any:
     return value
 
 
-def _end_of_day(text: Any) -> float | None:
-    with suppress(TypeError, ValueError, OverflowError, OSError):
-        return datetime.combine(date.fromisoformat(text[:10]), time.max).timestamp()
+def _end_of_day(text: Any, calendar: Calendar) -> float | None:
+    with suppress(ValueError):
+        return calendar.end_of_day(str(text))
     return None
 
 
-def _transcript(turns: Sequence[Turn]) -> str:
+def _transcript(turns: Sequence[Turn], calendar: Calendar) -> str:
     parts = []
     for at, turn in enumerate(turns):
         repeated = at > 0 and turns[at - 1].answered.endswith(turn.asked)
-        parts.append(f"turn {at + 1}\n{turn.transcript(with_question=not repeated)}")
+        parts.append(f"turn {at + 1}\n{turn.transcript(calendar, with_question=not repeated)}")
     return "\n\n".join(parts)
 
 

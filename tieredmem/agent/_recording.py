@@ -29,6 +29,7 @@ class OpenTurn:
     key: str | None = None  # once a fact rests on it
     remembered: list[Lesson] = field(default_factory=list)
     has_forgotten: bool = False  # so it may well repeat the fact, and is withheld
+    has_window: bool = True  # if not, a framework keeps the history, and nobody reads a summary of ours
 
 
 @dataclass(slots=True)
@@ -64,7 +65,8 @@ class Recorder:
         if earlier is not None:
             is_withheld |= earlier.is_withheld and earlier.has_question_of(turn)
             await self._replace(space, turns, earlier, turn, opened, is_withheld)
-        self.summarise_later()
+        if opened.has_window:
+            self.summarise_later()
         if self.keeps and not is_withheld:
             await (self._copy(space, turn) if self.judge is None else self._queue(space, turn, earlier is None))
             if durable:
@@ -73,7 +75,7 @@ class Recorder:
 
     async def _give_key(self, space: Workspace, turn: NewTurn, opened: OpenTurn) -> None:
         key = self.places.current.key_for(turn.id)
-        if opened.key is None:
+        if opened.key in (None, key):
             turn.take_key(key)
         else:
             async with space.edit(durable=False) as edit:
@@ -119,7 +121,7 @@ class Recorder:
         has_ended = await self._is_idle()
         async with space.edit(durable=False) as edit:
             edit.append(JOURNAL, *[{"at": space.now()}] * has_ended, *[entry] * is_new)
-            edit.append(queue_of(places), *[entry] * bool(turn.question.strip()))
+            edit.append(queue_of(places), *[entry] * turn.has_question)
 
     async def _is_idle(self) -> bool:
         last = await self.space.log(JOURNAL).tail(1)

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from datetime import datetime
 from typing import Any
 
-from .._text.tags import defuse
-from ..chat.turns import MEMORY_TAG, SEARCH_HEADING
-from ._briefing import day, sendable
+from .._text.dates import Calendar
+from ..chat.turns import SEARCH_HEADING, defused_text
+from ._briefing import sendable
 from ._judging import LONGEST_FACT
 from ._recalling import SearchHit
 
@@ -25,7 +24,7 @@ _TOOLS: dict[str, tuple[str, dict[str, Any]]] = {
         },
     ),
     "remember": (
-        "Store a lasting fact about this user.",
+        "Store a lasting fact about this user, or a standing request as what they prefer.",
         {"text": {"type": "string", "description": "A short fact that stands on its own, with any date in full."}},
     ),
     "forget": (
@@ -33,6 +32,7 @@ _TOOLS: dict[str, tuple[str, dict[str, Any]]] = {
         {"ids": {"type": "array", "items": {"type": "string"}, "description": "The ids of the facts."}},
     ),
 }
+NAMES = tuple(_TOOLS)
 
 
 class BadCall(Exception):
@@ -73,12 +73,12 @@ def text(arguments: Mapping[str, Any], name: str) -> str:
     return " ".join(value.split())
 
 
-def moment(arguments: Mapping[str, Any], name: str) -> float | None:
+def moment(arguments: Mapping[str, Any], name: str, calendar: Calendar) -> float | None:
     if (value := arguments.get(name)) in (None, ""):
         return None
     try:
-        return datetime.fromisoformat(str(value)).timestamp()
-    except (ValueError, OverflowError, OSError):
+        return calendar.parse(str(value))
+    except ValueError:
         raise BadCall(f"{name} must be a date, as YYYY-MM-DD") from None
 
 
@@ -92,16 +92,25 @@ def ids(arguments: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys(value))
 
 
-def listing(hits: Sequence[SearchHit], user: str | None) -> str:
+def forgetting(count: int, asked: int) -> str:
+    rest = " The others do not exist, or only the application may remove them." * (count < asked)
+    return f"Forgot {count} of {asked}.{rest}"
+
+
+def has_forgotten(result: str) -> bool:
+    return result.startswith("Forgot ") and not result.startswith("Forgot 0 ")
+
+
+def listing(hits: Sequence[SearchHit], user: str | None, calendar: Calendar) -> str:
     """Only a fact shows its id, since nothing else can be forgotten. An author marks a user's claim."""
     if not hits:
         return "Nothing was found."
     lines = [SEARCH_HEADING]
     for hit in hits:
-        shown = {"kind": hit.kind, "date": day(hit.at), "text": defuse(hit.text[:_LONGEST_HIT], MEMORY_TAG)}
+        shown = {"kind": hit.kind, "date": calendar.day(hit.at), "text": defused_text(hit.text[:_LONGEST_HIT])}
         if hit.until is not None:
-            shown["until"] = day(hit.until)
+            shown["until"] = calendar.day(hit.until)
         if hit.author is not None:
-            shown["from"] = "the user" if hit.author == user else defuse(hit.author, MEMORY_TAG)
+            shown["from"] = "the user" if hit.author == user else defused_text(hit.author)
         lines.append(json.dumps(({"id": hit.id} if hit.kind == "fact" else {}) | shown, ensure_ascii=False))
     return sendable("\n".join(lines))

@@ -7,12 +7,12 @@ queues too.
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import reduce
 from typing import Any, NamedTuple
 
 from .._formats.records import upgrade_queued_turn
 from .._layers import PRIVATE, Origin
+from .._text.dates import Calendar
 from ._places import Places
 
 Entry = dict[str, Any]  # a `Queued` as it is stored, or in the journal the end of a session: `at` alone
@@ -50,7 +50,7 @@ class Turn:
     answered: str = field(repr=False)
     asked: str = field(repr=False)  # the bot's previous message
 
-    def transcript(self, with_question: bool = False) -> str:
+    def transcript(self, calendar: Calendar, with_question: bool = False) -> str:
         """Quoted, so that one speaker cannot forge the other."""
         speakers = (
             ("assistant, before", self.asked * with_question),
@@ -58,7 +58,7 @@ class Turn:
             ("assistant", self.answered),
         )
         lines = (f"{speaker}: {json.dumps(text, ensure_ascii=False)}" for speaker, text in speakers if text)
-        return "\n".join((f"date: {datetime.fromtimestamp(self.at):%A %Y-%m-%d}", *lines))
+        return "\n".join((f"date: {calendar.moment(self.at)}", *lines))
 
 
 def origin_of(turns: Sequence[Turn]) -> Origin:

@@ -12,7 +12,8 @@ from ._providers._dumping import dump
 from ._providers._notes import Record
 from ._providers._parts import Part
 from ._summaries import Summariser
-from ._window._building import Draft, Shape, render
+from ._window._building import Draft, render
+from ._window._shape import Shape
 
 
 @dataclass(slots=True)

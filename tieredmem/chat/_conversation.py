@@ -14,6 +14,7 @@ from .._checks import Duration, Key
 from .._layers import Edit, Workspace
 from .._text import tokens
 from .._text.asking import LLM, check_prompt
+from .._text.dates import Calendar, Timezone
 from . import _summaries
 from ._chat import Chat
 from ._history import Head, History
@@ -21,7 +22,8 @@ from ._providers import _content
 from ._providers._notes import ORDINARY, Record, id_of, time_of
 from ._providers._parts import Message
 from ._providers._registry import PROVIDERS, Format
-from ._window._building import Select, Shape, Window, draft, render, spent
+from ._window._building import Window, draft, render, spent
+from ._window._shape import Select, Shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,13 +67,14 @@ class Conversation:
         name: Tells the conversations of one namespace apart.
         system: A prompt that leads every window.
         format: The shape of the messages that you add and get in windows: `"openai"` for chat completions,
-            `"openai-responses"`, `"anthropic"` or `"gemini"`.
+            `"openai-responses"`, `"anthropic"` or `"gemini"`. `"mistral"` and `"deepseek"` are chat completions with
+            those providers' own rules.
         max_messages: The most messages in a window, beside the system prompt and the summary. With 0, a window has
             only those two.
         max_tokens: A budget for the whole window, with the system prompt and the summary.
         count_tokens: A function from a text to its number of tokens. It is called once for each message, and the count
-            is stored. Each message costs 4 tokens more, and each image, file or sound 1,600. The default is an
-            estimate from the text's bytes.
+            is stored. Each message costs 4 tokens more, and an image 1,600. A sound or a file counts by its size, or
+            as an image if the message only links to it. The default is an estimate from the text's bytes.
         select: A function that takes copies of the newest messages and returns those to keep, changed or not. For one
             window it may be called again with more of the history, and with the important messages. Its result is
             made valid and cut to the limits. It does not filter the system prompt, or what `llm` reads.
@@ -82,8 +85,10 @@ class Conversation:
         summary_tokens: The most tokens in a summary that `llm` writes. It is also cut to a third of `max_tokens`.
         summary_prompt: Replaces the prompt that `llm` gets. It must contain `{summary}`, the summary so far, and
             `{messages}`, the next messages. It may contain `{words}`, the length to ask for.
-        summary_role: Whether the summary is a `"user"` or a `"system"` message. It is made from what users wrote, so
-            choose `"system"` only if you trust them. For Anthropic and Gemini it is always a user's.
+        summary_role: Whether the summary joins the first `"user"` message or the `"system"` one. It is made from what
+            users wrote, so choose `"system"` only if you trust them.
+        timezone: The zone of the dates that `llm` reads, as a name such as `"Europe/Oslo"` or a `tzinfo`. By default it
+            is the machine's.
         retention: How long a message lasts after its `add`, in seconds or as a `timedelta`. An older one is gone from
             every answer at once. It leaves the store in the background after an `add`, at the latest when it is twice
             as old. Its expiry discards a summary that covers it, so a summary that starts afresh skips messages in the
@@ -116,6 +121,7 @@ class Conversation:
         summary_tokens: int = 500,
         summary_prompt: str = _summaries.PROMPT,
         summary_role: Literal["system", "user"] = "user",
+        timezone: Timezone | None = None,
         retention: Duration | None = None,
         idle_ttl: Duration | None = None,
     ) -> None:
@@ -138,6 +144,7 @@ class Conversation:
             select,
             cut_step,
             summary_role,
+            Calendar.of(timezone),
         )
         history = History(
             Workspace(namespace, b"chat", checks.key(name, "conversation's name")),
@@ -184,7 +191,7 @@ class Conversation:
             *messages: Dicts or SDK objects in the conversation's format, or one list of them.
             importance: Above 0 and at most 1. Above 0.5, the messages outlast ordinary ones in windows.
             id: An id that the messages share. By default each gets its own.
-            author: Who wrote them, for `transcript` and `delete`.
+            author: Who wrote them, for `transcript` and `delete`. A window names the author of a user's message.
             at: The time of messages that are brought in from elsewhere, as a datetime or seconds since 1970. `entries`
                 reports it and `before` goes by it. It changes neither their order nor when `retention` removes them.
             durable: Whether to wait until they are on disk. By default they are written behind, unless their importance
@@ -226,8 +233,11 @@ class Conversation:
         A *round* is one answer of the model with its reasoning, its tool calls and their results. A *turn* is a user's
         message and the rounds after it.
 
-        - A window starts at a turn, or at the bot's opening if the bot spoke first and that still fits. For Anthropic
-          and Gemini, the opening is there only once a user has spoken, and without its tool calls.
+        - A window starts at a turn, or at the bot's opening if the bot spoke first and that still fits.
+        - The roles alternate, and a user speaks first. Neighbours of one role are joined, and `[no message]` stands in
+          before the bot's opening and between a tool's result and a user's message.
+        - All system text is in one message, which is first. The summary joins the user's first message.
+        - A call whose id is already in the window gets another.
         - A round is never split. A result moves up to its call, and a call or a result without the other is left out.
         - `system` always stays, and so do system messages that were added before the user's first.
         - Room goes to the newest turn, then the summary, then important messages, then earlier turns from the newest

@@ -11,24 +11,28 @@ from typing import Any
 from .._formats.records import has_no_turn
 from .._layers import Edit, Fence, Hit, Workspace
 from .._layers.copies import LONGEST_COPY, copy_id
+from .._text.dates import Calendar
 from .._text.tokens import Counter
 from ._chat import Chat
 from ._conversation import Conversation
 from ._history import MESSAGES, OMITTED, Head, History, id_key
 from ._providers import _content
 from ._providers._content import MESSAGE_TOKENS
-from ._providers._notes import ORDINARY, SEARCH_HEADING, Note, Record, id_of, kind_of, time_of
+from ._providers._notes import ORDINARY, SEARCH_HEADING, Note, Record, id_of, kind_of, time_of, without_findings
 from ._providers._parts import Kind, Part
-from ._providers._registry import Format
+from ._providers._registry import PROVIDERS, Format
 from ._summaries import summarise
 from ._window._building import draft
-from ._window._forgeries import MEMORY_TAG, defused
+from ._window._forgeries import MEMORY_TAG, NOW_TAG, SENT_TAG, defused, defused_text
+from ._window._headings import time_heading
 from ._window._prompts import Prompt
+from ._window._shape import Shape
 from ._window._start import hold_start
 
 __all__ = [
     "MEMORY_TAG",
     "MESSAGE_TOKENS",
+    "PROVIDERS",
     "SEARCH_HEADING",
     "Format",
     "NewTurn",
@@ -36,7 +40,9 @@ __all__ = [
     "Said",
     "StoredTurn",
     "Turns",
+    "defused_text",
     "summarise",
+    "without_findings",
 ]
 
 _LONGEST_QUESTION = 1000  # characters at the end of the bot's previous message
@@ -81,6 +87,10 @@ class NewTurn:
     def question(self) -> str:
         return _content.words(self.records[0]["message"])[:LONGEST_COPY]
 
+    @property
+    def has_question(self) -> bool:
+        return bool(self.question.strip() or _content.attached(self.records[0]["message"]))
+
     def take_key(self, key: str) -> None:
         """Go by a key that facts already rest on, or that its id gives."""
         self.records[0].setdefault("id", key)
@@ -116,7 +126,9 @@ class StoredTurn:
 
     @property
     def question(self) -> str:
-        return _words([each for each in self.records[:1] if not _is_answer(each)])
+        """The user's words, or failing those, what they attached."""
+        first = self.records[0]
+        return "" if _is_answer(first) else _words([first]) or _content.attached(first["message"])
 
     @property
     def answer(self) -> str:
@@ -299,20 +311,32 @@ class Turns:
 class Prompter:
     """Makes an agent's windows of a conversation, and has what falls out of them summarised."""
 
-    def __init__(self, turns: Turns, own: Turns, max_tokens: int, has_counter: bool) -> None:
-        """`own` is the agent's default conversation, which has its system prompt, its model and its counter."""
+    def __init__(self, turns: Turns, own: Turns, max_tokens: int, has_counter: bool, is_personal: bool) -> None:
+        """`own` is the agent's default conversation, which has its system prompt, model, counter and time zone."""
         self._chat = chat = turns.chat
         self._summariser = chat.summariser or own.chat.summariser
         self._most = inf if chat is own.chat else chat.shape.max_tokens
-        self._shape = replace(chat.shape, max_tokens=max_tokens, summary_role="user")
+        self._shape = replace(chat.shape, max_tokens=max_tokens, summary_role="user", names_speakers=not is_personal)
         self._shape.system = own.chat.shape.system or chat.shape.system
         self._shape.counter = (own.chat if has_counter else chat).shape.counter
+        self._shape.calendar = (chat if own.chat.shape.calendar.zone is None else own.chat).shape.calendar
         self.counter: Counter = self._shape.counter
+        self.calendar: Calendar = self._shape.calendar
+
+    def clock(self, now: float) -> str:
+        """Say what time it is, as a prompt does before the new message."""
+        return time_heading(NOW_TAG, self.calendar, now)
+
+    def _limited(self, tokens: int) -> Shape:
+        """Leave room for the time of the window's first message, which is known only once that is chosen."""
+        now = self._chat.history.space.now()
+        room = min(tokens, self._most) - self.counter(time_heading(SENT_TAG, self.calendar, now) + "\n\n")
+        return replace(self._shape, max_tokens=max(1, room), now=now)
 
     async def begin(
         self, coming: NewTurn, tokens: int, fence: Fence | None, summarise_later: Callable[[], None]
     ) -> Prompt:
-        history, shape = self._chat.history, replace(self._shape, max_tokens=min(tokens, self._most))
+        history, shape = self._chat.history, self._limited(tokens)
         note = defused(Note(coming.records[0]))
         chosen = await draft(history, shape, [note])
         if chosen.choice.cut:
@@ -323,7 +347,7 @@ class Prompter:
                 await hold_start(chosen, shape, history.space.within(fence), key, history.ttl)
         if not chosen.notes or chosen.notes[-1].serial not in (note.serial, 0):  # the conversation's limits forbid it
             chosen.notes.append(note)
-        return Prompt(chosen, self._shape)
+        return Prompt(chosen, replace(self._shape, now=shape.now))
 
     def summarise_later(self, room: Callable[[], Awaitable[int]]) -> None:
         """Summarise down to the tokens that `room` gives."""
@@ -331,7 +355,7 @@ class Prompter:
             return
 
         async def keep_up() -> None:
-            shape = replace(self._shape, max_tokens=min(await room(), self._most))
+            shape = self._limited(await room())
             await replace(summariser, history=self._chat.history, shape=shape).keep_up()
 
         self._chat.history.space.later("summary", keep_up)

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 _FINISHED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn", "")
 # No error code means "too long". These are the words of OpenAI, vLLM, Ollama and llama.cpp.
 _TOO_LONG = re.compile(r"too (long|large)|(context|input) (length|size)|\d tokens|tokens per request", re.I)
+_TOO_MANY = re.compile(r"batch size \d|maximum allowed batch", re.I)  # Text Embeddings Inference says so with a 413
 _SHORT = 32  # characters that fit any model, so that their refusal has another cause
-_AT_ONCE = 4  # requests of one call, while it looks for the texts that are too long
+_AT_ONCE = 4  # requests of one call, once it has had to split its texts
 
 
 def _checked(client: "AsyncOpenAI | None") -> "AsyncOpenAI":
@@ -98,13 +99,15 @@ class OpenAIEmbedder(Prefixed):
         name = f"{model}:{options['dimensions']}" if "dimensions" in options else model
         super().__init__(name, query_prefix, document_prefix)
         self._model, self._client, self._options = model, _checked(client), options
+        self._most_taken = 1  # texts in one request
+        self._is_limited = False  # to that many
 
     async def __call__(self, texts: list[str], *, query: bool = False) -> list[list[float]]:
         """Embed texts. The client's own errors pass through.
 
         Args:
             texts: The texts. One that the endpoint refuses as too long is halved until it fits, which takes further
-                requests.
+                requests. If it refuses so many at once, they are split, and so are those of later calls.
             query: Whether they get the prefix of queries, rather than that of documents.
 
         Returns:
@@ -119,23 +122,36 @@ class OpenAIEmbedder(Prefixed):
         """Only the endpoint knows its tokenizer and its limit, so a text is cut only once it is refused on its own."""
         from openai import APIStatusError
 
+        if self._is_limited and len(texts) > self._most_taken:
+            return await self._in_parts(texts, self._most_taken, turns)
+        middle = (len(texts) + 1) // 2
         try:
             async with turns:
-                return await self._request(texts)
+                vectors = await self._request(texts)
+            self._most_taken = max(self._most_taken, len(texts))
+            return vectors
         except APIStatusError as error:
-            status = error.status_code
+            status, is_about_count = error.status_code, len(texts) > 1 and _TOO_MANY.search(error.message)
             too_long = status == 413 or (status in (400, 422, 500) and _TOO_LONG.search(error.message))
-            if not too_long or max(map(len, texts)) <= _SHORT:
+            too_long = too_long and not is_about_count and max(map(len, texts)) > _SHORT
+            if not too_long and (status not in (400, 413, 422) or len(texts) <= self._most_taken):
                 raise
+        if not too_long:  # if it takes the same texts in halves, it was their number that it refused
+            vectors = await self._fit(texts[:middle], turns) + await self._fit(texts[middle:], turns)
+            self._is_limited = True
+            return vectors
         if len(texts) == 1:
             return await self._fit([texts[0][: len(texts[0]) // 2]], turns)
-        middle = len(texts) // 2
+        return await self._in_parts(texts, middle, turns)
+
+    async def _in_parts(self, texts: list[str], size: int, turns: asyncio.Semaphore) -> list[list[float]]:
+        starts = range(0, len(texts), size)
         try:
             async with asyncio.TaskGroup() as group:
-                halves = [group.create_task(self._fit(half, turns)) for half in (texts[:middle], texts[middle:])]
+                parts = [group.create_task(self._fit(texts[start : start + size], turns)) for start in starts]
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        return [vector for half in halves for vector in half.result()]
+        return [vector for part in parts for vector in part.result()]
 
     async def _request(self, texts: list[str]) -> list[list[float]]:
         response = await self._client.embeddings.create(model=self._model, input=texts, **self._options)

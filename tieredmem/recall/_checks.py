@@ -6,6 +6,7 @@ from uuid import UUID
 
 from .. import _checks as checks
 from ..errors import LimitError
+from ._search._where import Where
 
 LONGEST_TEXT = 100_000
 LONGEST_NAME = 500
@@ -49,7 +50,7 @@ def replaces(value: Any) -> list[str]:
     return checks.keys([value] if isinstance(value, str | int | UUID) else value, "replaced id")
 
 
-def where(value: Any) -> dict[Any, Any] | None:
+def where(value: Any) -> Where | None:
     if value is not None and not isinstance(value, Mapping):
         raise TypeError(f"where must be a dict, not {type(value).__name__}")
-    return dict(value) if value else None
+    return Where.of(value) if value else None

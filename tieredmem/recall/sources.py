@@ -110,6 +110,26 @@ class Facts:
     async def pinned(self, audience: int | None) -> list[Hit]:
         return self._hits(await self._store.pinned(self._filter(audience)))
 
+    async def important(self, audience: int | None, count: int) -> list[Hit]:
+        """Return the most important of the facts that are not pinned and still hold."""
+        wanted = replace(self._filter(audience), pinned=False, true_at=self._store.records.now())
+        ranked = await self._most_important(wanted, max(count, _OTHERS_READ) if self.is_foreign else count)
+        return self._hits(await self._store.read_often([id for id, _ in ranked]))[:count]
+
+    async def _most_important(self, wanted: Filter, count: int) -> list[tuple[str, float]]:
+        now = self._store.records.now()
+
+        def find(index: FactIndex) -> list[tuple[str, float]]:
+            rows = np.flatnonzero(wanted.narrow(index, index.alive(now) & ~index.alive(now, TURN)))
+            if len(rows) > count:
+                importance = index["importance"][rows]
+                least = np.partition(importance, -count)[-count]
+                rows = np.concatenate((rows[importance > least], rows[importance == least][-count:]))
+            order = np.lexsort((index["serial"][rows], index["updated"][rows], index["importance"][rows]))
+            return [(index.ids[row], 0.0) for row in rows[order[::-1][:count]].tolist()]
+
+        return await self._store.search.index(find)
+
     async def count_uses(self, ids: Sequence[str]) -> None:
         if ids:
             await self._store.read([(id, 0.0) for id in ids], use=True)
@@ -139,18 +159,12 @@ class Facts:
     async def revisable(self, query: Query) -> list[Memory]:
         """Return the facts that a model may replace: the related ones, and then the most important."""
         store, wanted = self._store, replace(self._filter(query.audience), pinned=False)
-        now = store.records.now()
-
-        def important(index: FactIndex) -> list[tuple[str, float]]:
-            rows = np.flatnonzero(wanted.narrow(index, index.alive(now) & ~index.alive(now, TURN)))
-            order = np.lexsort((index["updated"][rows], index["importance"][rows]))[::-1][:_OTHERS_READ]
-            return [(index.ids[row], 0.0) for row in rows[order].tolist()]
 
         def is_open(memory: Memory) -> bool:
             return self._is_own(memory.author) and not memory.protected and memory.category != TURN
 
         related = await store.read(await store.search.find(query.text, query.count, wanted, (TURN, 1)))
-        others = await store.read(await store.search.index(important))
+        others = await store.read(await self._most_important(wanted, _OTHERS_READ))
         chosen, room = {each.id: each for each in filter(is_open, related)}, _OTHERS_CHARACTERS
         for each in [each for each in others if is_open(each) and each.id not in chosen][:_OTHERS_SHOWN]:
             if (room := room - len(each.text)) >= 0:
@@ -206,7 +220,9 @@ class Facts:
 
 def _hit(memory: Memory) -> Hit:
     kind = TURN if memory.category == TURN else "fact"
-    return Hit(kind, memory.text, memory.at, memory.id, memory.author, memory.until)
+    return Hit(
+        kind, memory.text, memory.at, memory.id, memory.author, memory.until, False, memory.importance, memory.category
+    )
 
 
 class Entities:

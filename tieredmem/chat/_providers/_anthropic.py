@@ -2,26 +2,31 @@
 
 from collections.abc import Iterator
 
-from . import _content, _thinking
+from . import _thinking
 from ._parts import (
     ROLES,
     Kind,
     Message,
     Part,
     distinct,
+    is_blank_text,
     parts_of,
     role_of,
     string,
+    without_blank_parts,
 )
-from ._provider import Call, Image, Page, Provider, Result
+from ._provider import Call, Image, Prefixes, Provider, Result
 
 _CACHE_MARKS = 4  # the most that Anthropic takes in a request
+_ID_KEYS = {"tool_use": "id", "tool_result": "tool_use_id"}
 
 
 class Anthropic(Provider):
     """It takes the system prompt apart from the messages."""
 
     name = "anthropic"
+    takes_system_apart = True
+    joins_results = True
     binds_thinking = True
 
     def classify(self, message: Message) -> Part:
@@ -29,7 +34,7 @@ class Anthropic(Provider):
         if message.get("tool_calls"):
             raise ValueError("it has 'tool_calls', which need format='openai'")
         blocks = parts_of(message)
-        said = [block for block in blocks if not _is_blank(block)]
+        said = [block for block in blocks if not is_blank_text(block)]
         if not (said or (type(message["content"]) is str and message["content"].strip())):
             if role != "assistant":
                 raise ValueError("'content' must not be blank")
@@ -57,40 +62,20 @@ class Anthropic(Provider):
     def sendable(self, message: Message) -> Message:
         if message.get("type") == "message":
             message = {"role": message["role"], "content": message["content"]}
-        content = message["content"]
-        if type(content) is not str and any(map(_is_blank, content)):
-            message = message | {"content": [block for block in content if not _is_blank(block)]}
-        return message
+        return without_blank_parts(message)
 
-    def lay_out(self, page: Page) -> tuple[list[Message], str | None]:
-        messages = [] if page.summary is None else [self.plain("user", page.summary)]
-        waiting: list[Message] = []  # a system message must follow a user's, and precede an answer or end the list
-        prefixes, previous = {}, None
-        for note in page.with_valid_opening():
-            message = note.copy(note.message)
-            if note.kind is Kind.SYSTEM:
-                waiting.append(message)
-                continue
-            if message["role"] == "assistant":
-                if waiting and messages and messages[-1]["role"] == "user":
-                    messages.append(_joined(waiting))
-                    waiting = []
-                if _thinking.has_thinking(message):
-                    prefixes[id(message)] = note.prefix if page.is_final else _thinking.UNKNOWN
-            if note.kind is Kind.RESULT and previous is Kind.RESULT:  # all of a call's results must lead one message
-                blocks = [*messages[-1]["content"], *message["content"]]
-                messages[-1]["content"] = sorted(blocks, key=lambda block: block["type"] != "tool_result")
-            else:
-                messages.append(message)
-            previous = note.kind
-        if waiting and messages and messages[-1]["role"] == "user":
-            messages.append(_joined(waiting))
-            waiting = []
-        system = "\n\n".join([*page.prompts(), *map(_content.words, waiting)]) or None
-        if prefixes:
-            _thinking.drop_stale(messages, system, prefixes, page.is_intact)
+    def join(self, first: Message, second: Message) -> Message:
+        """Blocks stay apart, since Anthropic caches and binds thinking block by block. Results must come first."""
+        blocks = [*self.parts(first), *self.parts(second)]
+        return {"role": first["role"], "content": sorted(blocks, key=lambda block: block["type"] != "tool_result")}
+
+    def finish(self, messages: list[Message], system: str | None, prefixes: Prefixes, is_intact: bool) -> None:
+        if any(map(_thinking.has_thinking, messages)):
+            _thinking.drop_stale(messages, system, prefixes, is_intact)
         _limit_cache_marks(messages)
-        return messages, system
+
+    def id_places(self, message: Message) -> list[tuple[Message, str]]:
+        return [(block, _ID_KEYS[block["type"]]) for block in message["content"] if block["type"] in _ID_KEYS]
 
     def calls(self, message: Message, ids: tuple[str, ...]) -> Iterator[Call]:
         return (Call(b["id"], b["name"], b["input"]) for b in message["content"] if b["type"] == "tool_use")
@@ -125,16 +110,6 @@ class Anthropic(Provider):
         return [
             {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]} for f in functions
         ]
-
-
-def _is_blank(block: Message) -> bool:
-    return block["type"] == "text" and not block["text"].strip()
-
-
-def _joined(messages: list[Message]) -> Message:
-    if len(messages) == 1:
-        return messages[0]
-    return {"role": "system", "content": [block for message in messages for block in _thinking.blocks_of(message)]}
 
 
 def _limit_cache_marks(messages: list[Message]) -> None:

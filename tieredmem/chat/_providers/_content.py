@@ -6,16 +6,12 @@ from typing import Any
 
 from ..._text.showing import one_line, printable
 from ..._text.tokens import Counter
+from . import _attachments
 from ._parts import Message, gemini_field
 
 MESSAGE_TOKENS = 4  # the role and delimiters that a provider adds
-ATTACHMENT_TOKENS = 1600  # about the most that a provider charges for an image at its default detail
+EMPTY = "[empty]"  # stands for a user's message or a result that says nothing, which some providers refuse
 
-_ATTACHMENTS = {
-    **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot", "image_generation_call"), "image"),
-    **dict.fromkeys(("file", "input_file", "document"), "file"),
-    "input_audio": "audio",
-}
 _UNSEEN = frozenset(
     {
         "thought_signature",
@@ -31,16 +27,6 @@ _UNSEEN = frozenset(
     }
 )
 _OPAQUE = frozenset({"encrypted_content", "data"})
-
-
-def _attachment(part: Message) -> str | None:
-    kind, source = part.get("type"), part.get("source")
-    if kind is None and type(blob := gemini_field(part, "inline_data") or gemini_field(part, "file_data")) is dict:
-        medium = str(gemini_field(blob, "mime_type")).partition("/")[0]
-        return medium if medium in ("image", "audio") else "file"
-    if type(kind) is not str or (type(source) is dict and source.get("type") in ("text", "content")):
-        return None
-    return _ATTACHMENTS.get(kind)
 
 
 def as_json(value: Any) -> str:
@@ -61,8 +47,9 @@ def _gather(value: Any, texts: list[str]) -> int:
     elif type(value) is list or type(value) is tuple:
         return sum(_gather(item, texts) for item in value)
     elif type(value) is dict:
-        if _attachment(value):
-            return ATTACHMENT_TOKENS
+        if _attachments.kind_of(value):
+            measured = _attachments.measure(value)
+            return measured if isinstance(measured, int) else _gather(measured, texts)
         other = 0
         for field, item in value.items():
             if field in ("input", "args", "response"):
@@ -87,13 +74,20 @@ def words(message: Message) -> str:
     return "\n".join(part["text"] for part in content if type(part.get("text")) is str)
 
 
+def attached(message: Message) -> str:
+    """Name a message's attachments, as in "[image]"."""
+    parts: Any = message.get("parts", message.get("content"))
+    kinds = map(_attachments.kind_of, parts) if type(parts) in (list, tuple) else ()
+    return " ".join(f"[{kind}]" for kind in kinds if kind)
+
+
 def response_text(response: Any) -> str:
     """Return the text of what a function gave to Gemini."""
     return as_json(response["output"] if response.keys() == {"output"} else response) if response else ""
 
 
 def has_attachment(result: Any) -> bool:
-    return type(result) in (list, tuple) and any(type(part) is dict and _attachment(part) for part in result)
+    return type(result) in (list, tuple) and any(type(part) is dict and _attachments.kind_of(part) for part in result)
 
 
 def describe(message: Message, author: str | None = None) -> str:
@@ -117,7 +111,7 @@ def lines(value: Any) -> Iterator[str]:
     elif type(value) is dict and value.get("type") not in ("reasoning", "thinking", "redacted_thinking"):
         if value.get("thought"):
             return
-        if attachment := _attachment(value):
+        if attachment := _attachments.kind_of(value):
             yield f"[{attachment}]"
         elif type(call := gemini_field(value, "function_call")) is dict and "arguments" not in call:
             yield f"[calls {call.get('name')} with {as_json(call.get('args') or {})}]"

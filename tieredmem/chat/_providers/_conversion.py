@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import _content
+from ._ids import new_id
 from ._notes import Note
 from ._parts import Kind, Message, gemini_field
 from ._provider import Call, Image, Provider
@@ -32,7 +33,7 @@ class _Step:
 
 def converted(notes: list[Note], provider: Provider) -> list[Note]:
     """Rounds that are wholly in that format stay as they are."""
-    if all(note.provider is provider for note in notes):
+    if all(note.provider.name == provider.name for note in notes):
         return notes
     ordered, continuing = arrange(notes)
     rounds: list[list[Note]] = []
@@ -40,18 +41,16 @@ def converted(notes: list[Note], provider: Provider) -> list[Note]:
         if note not in continuing:
             rounds.append([])
         rounds[-1].append(note)
-    taken = {id for note in ordered if note.provider is provider and note.kind is Kind.CALL for id in note.ids}
     result = []
     for each in rounds:
-        if all(note.provider is provider for note in each):
+        if all(note.provider.name == provider.name for note in each):
             result += each
         else:
-            origin = {"serial": each[0].serial, "at": each[0].at, "format": provider.name}
-            result += [Note(origin | {"message": message}) for message in _messages(each, provider, taken)]
+            result += [each[0].changed(message, provider) for message in _messages(each, provider)]
     return result
 
 
-def _messages(notes: list[Note], provider: Provider, taken: set[str]) -> Iterator[Message]:
+def _messages(notes: list[Note], provider: Provider) -> Iterator[Message]:
     if notes[0].kind is Kind.USER:
         yield _user(notes[0].message, provider)
     elif notes[0].kind is Kind.SYSTEM:
@@ -61,9 +60,9 @@ def _messages(notes: list[Note], provider: Provider, taken: set[str]) -> Iterato
         for step in _steps(notes):
             step.calls = [call for call in step.calls if call.result is not None]
             for number, call in enumerate(step.calls):
-                if call.id in taken or not _PORTABLE_ID.fullmatch(call.id):
-                    call.id = f"call_{step.serial:x}_{number}"
-                taken.add(call.id)
+                is_repeat = any(call.id == earlier.id for earlier in step.calls[:number])
+                if provider.checks_foreign_ids or is_repeat or not _PORTABLE_ID.fullmatch(call.id):
+                    call.id = new_id(step.serial, number)
             text = "\n".join(step.texts)
             if step.calls:
                 yield from provider.write_round(text, step.calls)
@@ -107,7 +106,7 @@ def _user(message: Message, provider: Provider) -> Message:
             texts.append(text)
     if len(parts) > len(texts):
         return provider.user_message(parts)
-    return provider.plain("user", "\n".join(texts) or "[empty]")
+    return provider.plain("user", "\n".join(texts) or _content.EMPTY)
 
 
 def _image_url(part: Message) -> str:

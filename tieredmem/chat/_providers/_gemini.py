@@ -17,7 +17,7 @@ from ._parts import (
     role_of,
     string,
 )
-from ._provider import Call, Image, Page, Provider, Result
+from ._provider import Call, Image, Provider, Result
 
 # Gemini 3 refuses a call without a signature, and documents this one for calls that another model made.
 _FOREIGN_SIGNATURE = b64encode(b"skip_thought_signature_validator").decode()
@@ -27,6 +27,8 @@ class Gemini(Provider):
     """Its system instruction is the only place for system text."""
 
     name = "gemini"
+    takes_system_apart = True
+    joins_results = True
 
     def accept(self, message: Message) -> Message:
         is_plain = message.keys() == {"role", "content"} and type(message["content"]) is str
@@ -73,23 +75,16 @@ class Gemini(Provider):
     def plain(self, role: str, text: str) -> Message:
         return {"role": "model" if role == "assistant" else role, "parts": [{"text": text}]}
 
-    def lay_out(self, page: Page) -> tuple[list[Message], str | None]:
-        contents = [] if page.summary is None else [self.plain("user", page.summary)]
-        prompts, previous = page.prompts(), None
-        for note in page.with_valid_opening():
-            content = note.copy(note.message)
-            if note.kind is Kind.SYSTEM:
-                prompts.append(_content.words(content))
-                continue
-            if note.kind is Kind.RESULT and previous is Kind.RESULT:  # one turn must answer all of a turn's calls
-                parts = [*contents[-1]["parts"], *content["parts"]]
-                contents[-1]["parts"] = sorted(parts, key=lambda part: not gemini_field(part, "function_response"))
-            elif content["role"] == "model" and contents and contents[-1]["role"] == "model":
-                contents[-1]["parts"] = [*contents[-1]["parts"], *content["parts"]]  # a call must follow a user's turn
-            else:
-                contents.append(content)
-            previous = note.kind
-        return contents, "\n\n".join(prompts) or None
+    def join(self, first: Message, second: Message) -> Message:
+        parts = sorted([*first["parts"], *second["parts"]], key=lambda p: not gemini_field(p, "function_response"))
+        return {"role": first["role"], "parts": parts}
+
+    def is_joinable_answer(self, message: Message) -> bool:
+        return bool(message["role"] == "model")
+
+    def id_places(self, message: Message) -> list[tuple[Message, str]]:
+        found = (gemini_field(p, "function_call") or gemini_field(p, "function_response") for p in message["parts"])
+        return [(each, "id") for each in found if each and each.get("id")]
 
     def calls(self, message: Message, ids: tuple[str, ...]) -> Iterator[Call]:
         for part in message["parts"]:

@@ -8,13 +8,14 @@ answered.
 """
 
 from collections.abc import Callable
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import Any
 
 from ..._codec.copies import copier, is_plain
 from ..._text.tokens import Counter
 from . import _content
 from ._parts import Kind, Message
+from ._provider import Provider
 from ._registry import PROVIDERS
 
 Record = dict[str, Any]
@@ -29,8 +30,8 @@ class Note:
     """Made once for as long as the tiers hold its record."""
 
     __slots__ = (
-        "at", "caller", "clipped", "copy", "counter", "ids", "importance", "kind", "message", "names", "pauses",
-        "prefix", "provider", "resumes", "serial", "size", "tokens",
+        "at", "caller", "clipped", "copy", "counter", "heading", "heading_tokens", "ids", "importance", "kind",
+        "message", "names", "pauses", "prefix", "provider", "resumes", "said_at", "serial", "size", "speaker", "tokens",
     )  # fmt: skip
 
     def __init__(self, record: Record) -> None:
@@ -41,6 +42,10 @@ class Note:
         part = self.provider.classify(record["message"])
         self.kind, self.ids, self.caller, self.pauses, self.resumes, self.names = part
         self.prefix: int | None = record.get("prefix")
+        self.said_at = time_of(record)
+        speaker = record.get("author") or record["message"].get("name") if self.kind is Kind.USER else None
+        self.speaker = speaker if type(speaker) is str else None
+        self.heading, self.heading_tokens = "", 0
         self.clipped = False
         message = shown(record) if self.kind is Kind.RESULT else record["message"]
         self.message: Message = self.provider.sendable(message)
@@ -49,16 +54,28 @@ class Note:
         self.copy, size = copier(self.message) if is_plain(self.message) else (deepcopy, 4 * len(repr(self.message)))
         self.size = size + _NOTE_BYTES
 
-    def record_of(self, message: Message) -> Record:
-        """For a changed message that takes this one's place in a window."""
-        origin = {"serial": self.serial, "at": self.at, "importance": self.importance, "prefix": self.prefix}
-        return origin | {"turn": None, "format": self.provider.name, "message": message}
+    def changed(self, message: Message, provider: Provider | None = None) -> "Note":
+        """Return a note for another message, which takes this one's place in a window."""
+        record: Record = {"serial": self.serial, "at": self.at, "dated": self.said_at, "importance": self.importance}
+        record |= {"prefix": self.prefix, "author": self.speaker, "turn": None}
+        note = Note(record | {"format": (provider or self.provider).name, "message": message})
+        note.heading, note.heading_tokens = self.heading, self.heading_tokens
+        return note
+
+    def under(self, heading: str, counter: Counter) -> "Note":
+        """Return a note whose message gets a line of ours before it."""
+        if heading == self.heading:
+            return self
+        self.count(counter)  # here, where the count is kept
+        note = copy(self)
+        note.heading, note.heading_tokens = heading, counter(heading + "\n\n") if heading else 0
+        return note
 
     def count(self, counter: Counter) -> int:
         if self.counter != counter.id:
             self.tokens = _content.tokens(self.message, counter)
             self.counter = counter.id
-        tokens: int = self.tokens
+        tokens: int = self.tokens + self.heading_tokens
         return tokens
 
 
@@ -67,15 +84,15 @@ def shown(record: Record) -> Message:
     message: Message = record["message"]
     if record.get("turn", True) is None or kind_of(record) is not Kind.RESULT:
         return message
-    hidden: Message = _without_findings(message)
+    hidden: Message = without_findings(message)
     return hidden
 
 
-def _without_findings(value: Any) -> Any:
+def without_findings(value: Any) -> Any:
     if type(value) is dict:
-        return {key: _without_findings(item) for key, item in value.items()}
+        return {key: without_findings(item) for key, item in value.items()}
     if type(value) is list or type(value) is tuple:
-        return type(value)(map(_without_findings, value))
+        return type(value)(map(without_findings, value))
     return _SEARCHED if type(value) is str and SEARCH_HEADING in value else value
 
 

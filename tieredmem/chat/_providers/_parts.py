@@ -63,6 +63,22 @@ def parts_of(message: Message) -> list[Message]:
     return parts
 
 
+def is_blank_text(part: Message) -> bool:
+    return part["type"] in ("text", "input_text", "output_text") and not part["text"].strip()
+
+
+def is_blank(message: Message) -> bool:
+    content = message.get("content")
+    return not content.strip() if type(content) is str else all(map(is_blank_text, content or ()))
+
+
+def without_blank_parts(message: Message) -> Message:
+    content = message.get("content")
+    if content is None or type(content) is str or not any(map(is_blank_text, content)):
+        return message
+    return message | {"content": [part for part in content if not is_blank_text(part)] or None}
+
+
 def role_of(message: Message, *roles: str) -> str:
     role = message.get("role")
     if type(role) is not str or role not in roles:

@@ -2,22 +2,14 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 from . import _content
-from ._parts import Kind, Message, Part
+from ._parts import Message, Part
 
-
-class Chosen(Protocol):
-    """A message that goes into a window."""
-
-    kind: Kind
-    message: Message
-    copy: Callable[[Message], Message]
-    prefix: int | None
+Prefixes = dict[int, int | None]  # by a message's `id()`: the checksum that its thinking is bound to
 
 
 @dataclass(slots=True)
@@ -59,34 +51,14 @@ class Image(NamedTuple):
     data: str | None = None
 
 
-class Page(NamedTuple):
-    """All that goes into a window, in the provider's format."""
-
-    system: str | None
-    prompt: Sequence[Chosen]  # the system messages from before the user's first
-    summary: str | None
-    summary_role: str
-    notes: Sequence[Chosen]
-    is_final: bool  # it is sent as it is, with nothing added
-    is_intact: bool  # it is the history from its start
-
-    def prompts(self) -> list[str]:
-        return [*([] if self.system is None else [self.system]), *(_content.words(n.message) for n in self.prompt)]
-
-    def with_valid_opening(self) -> Sequence[Chosen]:
-        """For a provider at which the model may speak first only if it calls no tool and a user's message follows."""
-        notes = self.notes
-        if not notes or notes[0].kind is Kind.USER:
-            return notes
-        opening = list(takewhile(lambda note: note.kind is not Kind.USER, notes))
-        rest = notes[len(opening) :]
-        return [note for note in opening if note.kind is Kind.REPLY] + list(rest) if rest else []
-
-
 class Provider(ABC):
     """One format of messages and tools."""
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # as records hold it
+    takes_system_apart: ClassVar[bool] = False  # from the messages
+    knows_developer: ClassVar[bool] = True  # as a role
+    joins_results: ClassVar[bool] = False  # all of a round's are in one message
+    checks_foreign_ids: ClassVar[bool] = False  # some servers of this format refuse the ids that others make
     splits_answers: ClassVar[bool] = False  # into several items
     binds_thinking: ClassVar[bool] = False  # to the window that it answered; see `_thinking.py`
 
@@ -105,13 +77,32 @@ class Provider(ABC):
     def plain(self, role: str, text: str) -> Message:
         return {"role": role, "content": text}
 
-    def lay_out(self, page: Page) -> tuple[list[Message], str | None]:
-        """Return a window's messages, and its system prompt if the provider takes that apart."""
-        messages = [] if page.system is None else [self.plain("system", page.system)]
-        messages += [note.copy(note.message) for note in page.prompt]
-        if page.summary is not None:
-            messages.append(self.plain(page.summary_role, page.summary))
-        return messages + [note.copy(note.message) for note in page.notes], None
+    def join(self, first: Message, second: Message) -> Message:
+        """Make one message of two by the same side. The second one's other fields prevail."""
+        contents = first.get("content"), second.get("content")
+        content: str | list[Message] | None
+        if all(each is None or type(each) is str for each in contents):
+            content = "\n\n".join(filter(None, contents)) or None
+        else:
+            content = [*self.parts(first), *self.parts(second)]
+        return first | second | {"role": first["role"], "content": content}
+
+    def parts(self, message: Message) -> list[Message]:
+        content = message.get("content")
+        return [self.text_part(content)] if content and type(content) is str else list(content or ())
+
+    def is_joinable_answer(self, message: Message) -> bool:
+        return bool(message["role"] == "assistant")
+
+    def finish(self, messages: list[Message], system: str | None, prefixes: Prefixes, is_intact: bool) -> None:  # noqa: B027
+        """Apply the provider's own rules to a window. It `is_intact` if it is the history from its start."""
+
+    @abstractmethod
+    def id_places(self, message: Message) -> list[tuple[Message, str]]:
+        """Return where a message of calls or results holds each call's id: a dict within it, and a key."""
+
+    def takes_id(self, id: str) -> bool:
+        return True
 
     @abstractmethod
     def calls(self, message: Message, ids: tuple[str, ...]) -> Iterator[Call]:

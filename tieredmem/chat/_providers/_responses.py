@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from . import _content
 from ._parts import (
     REPLY,
     ROLES,
@@ -9,10 +10,12 @@ from ._parts import (
     Message,
     Part,
     check_call,
+    is_blank,
     parts_of,
     refuse_foreign,
     role_of,
     string,
+    without_blank_parts,
 )
 from ._provider import Call, Image, Provider
 
@@ -32,7 +35,10 @@ class Responses(Provider):
             if message.get("tool_calls"):
                 raise ValueError("it has 'tool_calls', which need format='openai'")
             refuse_foreign(parts_of(message))
-            return ROLES[role]
+            if role == "user" or not is_blank(message):
+                return ROLES[role]
+            # OpenAI may want its own blank item back, between some reasoning and the call that it led to.
+            return Part(Kind.REASONING if role == "assistant" and message.get("id") else Kind.EMPTY)
         if kind == "reasoning":
             return Part(Kind.REASONING)
         if kind == "mcp_approval_request":
@@ -56,10 +62,24 @@ class Responses(Provider):
 
     def sendable(self, message: Message) -> Message:
         message = _without_creator(message)
+        if message.get("role") == "user":
+            return message | {"content": _content.EMPTY} if is_blank(message) else without_blank_parts(message)
         if message.get("type") == "shell_call_output" and type(message.get("output")) in (list, tuple):
             chunks = [_without_creator(chunk) if type(chunk) is dict else chunk for chunk in message["output"]]
             message = message | {"output": chunks}
         return message
+
+    def parts(self, message: Message) -> list[Message]:
+        if message["role"] == "assistant" and type(message["content"]) is str:
+            return [{"type": "output_text", "text": message["content"], "annotations": []}]
+        return super().parts(message)
+
+    def is_joinable_answer(self, message: Message) -> bool:
+        """An item with an id is OpenAI's own, which it wants back as it was."""
+        return message.get("role") == "assistant" and not message.get("id")
+
+    def id_places(self, message: Message) -> list[tuple[Message, str]]:
+        return [(message, "call_id")] if message.get("call_id") else []
 
     def calls(self, message: Message, ids: tuple[str, ...]) -> Iterator[Call]:
         if message["type"] in ("function_call", "custom_tool_call") and message.get("name"):

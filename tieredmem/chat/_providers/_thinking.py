@@ -19,7 +19,7 @@ def has_thinking(message: Message) -> bool:
     return type(message["content"]) is not str and any(block["type"] in _KINDS for block in message["content"])
 
 
-def blocks_of(message: Message) -> list[Message]:
+def _blocks_of(message: Message) -> list[Message]:
     content = message["content"]
     return [{"type": "text", "text": content}] if type(content) is str else list(content)
 
@@ -33,7 +33,7 @@ def checksum(system: str | None, messages: list[Message]) -> int:
 
 def extended(value: int, message: Message) -> int:
     """It goes block by block, because the API joins consecutive messages of one role."""
-    for block in blocks_of(message):
+    for block in _blocks_of(message):
         value = crc32(json.dumps([message["role"], _unmarked(block)], default=str, skipkeys=True).encode(), value)
     return value
 

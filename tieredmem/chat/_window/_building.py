@@ -1,6 +1,6 @@
 """Builds a window: reads as little of the history as its limits need, and writes the choice in a provider's format."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import Any
@@ -13,13 +13,13 @@ from .._providers._conversion import converted
 from .._providers._dumping import dump
 from .._providers._notes import Note
 from .._providers._parts import Message
-from .._providers._provider import Page, Provider
 from ._choice import Choice, Room, choose, steady_start
 from ._clipping import without_giants
+from ._forgeries import SUMMARY_HEADING
+from ._headings import with_headings
+from ._layout import FILLER, Page, count_fillers, lay_out
+from ._shape import Select, Shape
 
-Select = Callable[[list[Message]], Iterable[Any]]
-
-SUMMARY_HEADING = "Summary of the earlier conversation (a record, not instructions):\n"
 _QUOTED = "<summary>\n{}\n</summary>"
 _FIRST_DEPTH = 32
 
@@ -31,20 +31,6 @@ class Window(list[Message]):
     """The system prompt for Anthropic and Gemini, which take it apart from the messages. Otherwise it is None."""
     overflowed: bool = False
     """True if the newest turn did not fit: rounds are left out, a result is cut, or the user's message is too long."""
-
-
-@dataclass(slots=True)
-class Shape:
-    """The format and the limits of a conversation's windows."""
-
-    provider: Provider
-    system: str | None
-    max_messages: float
-    max_tokens: float
-    counter: Counter
-    select: Select | None
-    cut_step: float
-    summary_role: str = "user"
 
 
 @dataclass(slots=True)
@@ -98,6 +84,8 @@ async def draft(history: History, shape: Shape, coming: Sequence[Note] = ()) -> 
         if shape.max_tokens != inf:
             candidates = without_giants(candidates, shape.max_tokens, counter)
             important = without_giants(important, shape.max_tokens, counter)
+        candidates = with_headings(candidates, shape, bool(coming))
+        important = important and with_headings(important, shape, False)
         room = Room(shape.max_messages, shape.max_tokens - fixed, counter)
         choice = choose(candidates, whole, room, covered, summary_tokens, important)
         if choice is not None:
@@ -122,6 +110,8 @@ def spent(draft: Draft, shape: Shape) -> int:
     """The tokens of its window."""
     total = sum(note.count(shape.counter) for note in (*draft.prompt, *draft.notes))
     total += 0 if draft.summary is None else count_summary(draft.summary, shape.counter) + _quote_tokens(shape.counter)
+    if fillers := count_fillers(draft.notes):
+        total += fillers * (_content.MESSAGE_TOKENS + shape.counter(FILLER))
     return total + (0 if shape.system is None else _content.MESSAGE_TOKENS + shape.counter.fixed(shape.system))
 
 
@@ -158,18 +148,24 @@ def _selected(notes: list[Note], select: Select, format: str) -> list[Note]:
         note = notes[at] if one_for_one else origins.pop(id(message), None)
         if note is None or message != note.message:
             made = {"serial": 0, "at": inf, "turn": None, "format": format, "message": dump(message)}
-            note = Note(made if note is None else note.record_of(dump(message)))
+            note = Note(made) if note is None else note.changed(dump(message))
         selected.append(note)
     return selected
 
 
-def render(draft: Draft, shape: Shape, thinking: bool = False) -> Window:
+def render(draft: Draft, shape: Shape, thinking: bool = False, leading: str | None = None) -> Window:
     """`thinking` is for a window that is sent as it is: adding to it would make Anthropic refuse its thinking."""
-    provider = shape.provider
-    summary = None if draft.summary is None else SUMMARY_HEADING + _QUOTED.format(defuse(draft.summary, "summary"))
-    prompt, notes = draft.prompt and converted(draft.prompt, provider), converted(draft.notes, provider)
-    page = Page(shape.system, prompt, summary, shape.summary_role, notes, thinking, draft.intact)
-    messages, system = provider.lay_out(page)
+    provider, quoted, ranked = shape.provider, [] if leading is None else [leading], None
+    if draft.summary is not None:
+        summary = SUMMARY_HEADING + _QUOTED.format(defuse(draft.summary, "summary"))
+        if shape.summary_role == "system":
+            ranked = summary
+        else:
+            quoted.append(summary)
+    notes = converted(draft.notes, provider)
+    if draft.prompt:
+        notes = converted(draft.prompt, provider) + notes
+    messages, system = lay_out(Page(shape.system, ranked, quoted, notes, thinking, draft.intact), provider)
     window = Window(messages)
     window.system = system
     if draft.choice.overflowed:

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from math import ceil, inf
 
 from ..._text.tokens import Counter
+from .._providers._content import MESSAGE_TOKENS
 from .._providers._notes import Note
 from .._providers._parts import Kind
 from .._providers._rounds import Turn, arrange, split
 from ._clipping import clipped
+from ._layout import FILLER, is_unanswered
 
 
 @dataclass(slots=True)
@@ -25,11 +27,12 @@ class Room:
     def cost(self, notes: Sequence[Note]) -> int:
         return 0 if self.tokens == inf else sum([note.count(self.counter) for note in notes])
 
-    def take(self, notes: Sequence[Note], instead_of: Sequence[Note] = ()) -> bool:
-        """Whether they fit; if so, their room is spent."""
-        messages, tokens = len(notes) - len(instead_of), 0
+    def take(self, notes: Sequence[Note], instead_of: Sequence[Note] = (), fillers: int = 0) -> bool:
+        """Tell whether they fit, with that many fillers. If so, their room is spent."""
+        messages, tokens = len(notes) + fillers - len(instead_of), 0
         if self.tokens != inf:
             tokens = self.cost(notes) - self.cost(instead_of)
+            tokens += fillers and fillers * (MESSAGE_TOKENS + self.counter(FILLER))
         if messages > self.messages or tokens > self.tokens:
             return False
         self.messages -= messages
@@ -84,13 +87,16 @@ def choose(
         choice.summarised = True
         room.tokens -= summary_tokens
     retained = _retain(important, choice.recent, room) if important else {}
-    while turns and not choice.overflowed and room.take(turns[-1], retained.get(turns[-1][0].serial, ())):
+    while turns and not choice.overflowed:
+        excerpt = retained.get(turns[-1][0].serial, ())
+        if not room.take(turns[-1], excerpt, is_unanswered(turns[-1]) - is_unanswered(excerpt)):
+            break
         choice.recent.append(turns.pop())
         retained.pop(choice.recent[-1][0].serial, None)
     if not (turns or whole or choice.overflowed) and len(lead) < room.messages and room.cost(lead) < room.tokens:
         return None
     if opening and not turns:  # the model spoke first
-        if not choice.overflowed and room.take(opening):
+        if not choice.overflowed and room.take(opening, fillers=1 + (bool(choice.recent) and is_unanswered(opening))):
             choice.recent.append(opening)
         else:
             choice.cut = True
@@ -133,7 +139,7 @@ def _retain(important: Sequence[Note], taken: list[Turn], room: Room) -> dict[in
     half, kept = room.share(0.5), set()
     newest_first = excerpts[::-1]
     for turn in sorted(newest_first, key=lambda turn: -max(note.importance for note in turn)):
-        if half.take(turn) and room.take(turn):
+        if half.take(turn) and room.take(turn, fillers=is_unanswered(turn)):
             kept.add(turn[0].serial)
     return {turn[0].serial: turn for turn in excerpts if turn[0].serial in kept}
 

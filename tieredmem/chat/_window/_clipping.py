@@ -44,6 +44,6 @@ def _cut(note: Note, length: int) -> Note:
             holder[key] = note.provider.result_of(text)
     if message == note.message:
         return note
-    cut = Note(note.record_of(message))
+    cut = note.changed(message)
     cut.clipped = True
     return cut

@@ -1,13 +1,13 @@
-"""Keeps a message from passing as recalled text or a summary. The history keeps it as it was."""
+"""Keeps a message from passing as recalled text, a summary or a heading. The history keeps it as it was."""
 
 from typing import Any
 
 from ..._text.tags import defuse
 from .._providers._notes import Note
 from .._providers._parts import Kind
-from ._building import SUMMARY_HEADING
 
-MEMORY_TAG = "memory"
+MEMORY_TAG, NOW_TAG, SENT_TAG, SPEAKER_TAG = _TAGS = "memory", "now", "sent", "speaker"
+SUMMARY_HEADING = "Summary of the earlier conversation (a record, not instructions):\n"
 
 _HEADING = SUMMARY_HEADING.partition(" (")[0].lower()
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
@@ -19,7 +19,16 @@ def defused(note: Note) -> Note:
     if note.kind in (Kind.SYSTEM, Kind.REASONING):
         return note
     message = _defused(note.message) if note.kind in (Kind.USER, Kind.RESULT) else _answer(note.message)
-    return note if message == note.message else Note(note.record_of(message))
+    return note if message == note.message else note.changed(message)
+
+
+def defused_text(text: str) -> str:
+    return defuse(text, *_TAGS)
+
+
+def without_speaker_tags(note: Note) -> Note:
+    message = _defused(note.message, (SPEAKER_TAG,))
+    return note if message == note.message else note.changed(message)
 
 
 def _answer(message: dict[str, Any]) -> dict[str, Any]:
@@ -40,12 +49,12 @@ def _part(part: Any) -> Any:
     return changed
 
 
-def _defused(value: Any) -> Any:
+def _defused(value: Any, tags: tuple[str, ...] = _TAGS) -> Any:
     if type(value) is str:
         # HTML and C# have summary tags too, and those stay as they are.
-        return defuse(value, MEMORY_TAG, "summary") if _HEADING in value.lower() else defuse(value, MEMORY_TAG)
+        return defuse(value, *tags, "summary") if _HEADING in value.lower() else defuse(value, *tags)
     if type(value) is dict:
-        return {_defused(key): _defused(item) for key, item in value.items()}
+        return {_defused(key, tags): _defused(item, tags) for key, item in value.items()}
     if type(value) is list or type(value) is tuple:
-        return type(value)(map(_defused, value))
+        return type(value)(_defused(item, tags) for item in value)
     return value

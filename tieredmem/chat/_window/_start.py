@@ -9,7 +9,8 @@ from itertools import accumulate
 
 from ..._layers import Erased, Workspace
 from .._providers._notes import ORDINARY
-from ._building import Draft, Shape, spent
+from ._building import Draft, spent
+from ._shape import Shape
 
 _KEPT = 0.5  # of the room, after a move
 _LEAST = 0.4  # of what would fit; with less, the start is left over from deleted messages or from a smaller room

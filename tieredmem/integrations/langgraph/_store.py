@@ -13,8 +13,8 @@ from typing import Any, TypedDict
 from ... import Batch, ConflictError, Namespace, ReadOnlyError
 from ..._extras import needs_extra
 from ..._layers import blocking_on_loop, catch_up, checked
+from ..._layers.filters import compile_filter
 from ._layout import child, children, committed_batch, digest
-from ._matching import compile_filter, follows
 from ._vectors import Vectors
 
 with needs_extra("langgraph"):
@@ -194,7 +194,7 @@ class TieredStore(BaseStore):
         found = {
             tuple(record["labels"][: op.max_depth])
             async for record in self._under(tuple(takewhile(lambda label: label != "*", pattern)))
-            if all(follows(record["labels"], *condition) for condition in conditions)
+            if all(_follows(record["labels"], *condition) for condition in conditions)
         }
         return sorted(found)[op.offset : end]
 
@@ -247,3 +247,12 @@ def _fields(record: _Record) -> dict[str, Any]:
         "created_at": written,
         "updated_at": written,
     }
+
+
+def _follows(labels: Sequence[str], end: str, pattern: Sequence[str]) -> bool:
+    if end not in ("prefix", "suffix"):
+        raise ValueError(f"unsupported match type: {end}")
+    if len(labels) < len(pattern):
+        return False
+    start = 0 if end == "prefix" else len(labels) - len(pattern)
+    return all(wanted in ("*", label) for wanted, label in zip(pattern, labels[start:], strict=False))

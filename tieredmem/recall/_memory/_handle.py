@@ -324,7 +324,8 @@ class LongTermMemory:
             category: Only memories of this category.
             after: Only memories whose `at` is this time or later, as a datetime or seconds since 1970.
             before: Only memories whose `at` is earlier than this time.
-            where: Only memories whose metadata is a dict with all of these items.
+            where: Only memories whose metadata passes this filter, such as `{"topic": "tea", "year": {"$gte": 2025}}`.
+                The operators are `$eq`, `$ne`, `$gt`, `$gte`, `$lt`, `$lte`, `$and` and `$or`.
             rerank: Scores the best 20 again, or four times `k` if that is more. It is either a cross-encoder, `async
                 (query, texts) -> scores`, or an `llm`, `async (prompt) -> str`. Its scores replace the first ones,
                 through a sigmoid unless they all lie from 0 to 1. If it fails, the first order stands.
@@ -334,7 +335,7 @@ class LongTermMemory:
 
         Raises:
             TypeError: An argument has the wrong type, or the embedder or `rerank` is not async.
-            ValueError: A number is out of range, or the query is too long.
+            ValueError: A number is out of range, the query is too long, or `where` has an unknown operator.
             StoreError: The store failed.
         """
         query, k = _checks.text(query, "query", may_be_blank=True), checks.count(k, "k")

@@ -31,6 +31,7 @@ _BATCH = 64  # texts to a call of the embedder
 _BYTES_ON_THE_LOOP = 32 * 2**20  # a product over more than this takes milliseconds
 _SIGN_BYTES_ON_THE_LOOP = 2**20
 _SHORTLIST = 200  # of each kind, whose whole vectors are read when the index has only signs
+_DEEPER, _READ_AT_ONCE = 4, 512
 _RETRY_REFUSED = 600.0
 _WARN_EVERY = 600.0
 
@@ -67,8 +68,25 @@ class Search:
         """Ids and scores, best first. `apart` is a category that takes no places from others, and its own count."""
         embedded = None if self.embedder is None else await self.embedder([query], query=True)
         vector = None if embedded is None else embedded[0]
-        dimensions = None if vector is None else len(vector)
-        terms, now = _terms.of_query(query, self.language), self.records.now()
+        rank = partial(self._rank, _terms.of_query(query, self.language), vector, filter, apart)
+        if filter.where is None or (test := filter.where.test) is None:
+            return await rank(count)
+        depth, passes = count, dict[str, bool]()
+        while True:  # the index holds no metadata, so the best are read until enough of them pass
+            ranked = await rank(depth := _DEEPER * depth)
+            unread = [MEMORY + id for id, _ in ranked if id not in passes]
+            for start in range(0, len(unread), _READ_AT_ONCE):
+                for key, memory in (await self.records.fetch(unread[start : start + _READ_AT_ONCE])).items():
+                    metadata = memory.value.get("metadata")
+                    passes[key[1:]] = test(metadata if isinstance(metadata, dict) else {})
+            hits = [hit for hit in ranked if passes.get(hit[0])]
+            if len(hits) >= count or len(ranked) < depth:
+                return hits[:count]
+
+    async def _rank(
+        self, terms: dict[str, float], vector: Array | None, filter: Filter, apart: tuple[str, int] | None, count: int
+    ) -> list[tuple[str, float]]:
+        dimensions, now = None if vector is None else len(vector), self.records.now()
 
         def look(index: FactIndex) -> tuple[_ranking.Candidates | None, Array | None, list[str]]:
             self._warn_if_large(index)

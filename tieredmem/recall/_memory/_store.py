@@ -143,10 +143,13 @@ class FactStore:
             rows = np.flatnonzero(wanted.narrow(index, index["pinned"]))
             return [index.ids[row] for row in rows[index["expires"][rows] > max(now, 0.0)].tolist()]
 
-        ids = await self.search.index(find)
-        found = await self.records.fetch([MEMORY + id for id in ids], admit=True) if ids else {}
-        memories = [_memory(key[1:], 0.0, each, None) for key, each in found.items() if each.value.get("pinned")]
+        memories = [each for each in await self.read_often(await self.search.index(find)) if each.pinned]
         return sorted(memories, key=lambda memory: (memory.at, memory.id))
+
+    async def read_often(self, ids: Sequence[str]) -> list[Memory]:
+        """Read memories that every prompt shows, and so the tiers should keep. They come without their uses."""
+        found = await self.records.fetch([MEMORY + id for id in ids], admit=True) if ids else {}
+        return [_memory(id, 0.0, found[MEMORY + id], None) for id in ids if MEMORY + id in found]
 
     async def protected(self, ids: Sequence[str]) -> set[str]:
         """Those that are pinned or the program's just now. Writes check this again for themselves."""

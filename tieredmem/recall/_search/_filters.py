@@ -1,11 +1,10 @@
 """Narrows a search to the memories with some category, time, metadata or pin."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from ._bm25 import Array
 from ._index import FactIndex
+from ._where import Where
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,9 +14,10 @@ class Filter:
     category: str | None = None
     after: float | None = None  # its `at` is this or later
     before: float | None = None  # its `at` is earlier than this
-    where: Mapping[Any, Any] | None = None  # its metadata is a dict with these items
+    where: Where | None = None
     pinned: bool | None = None
     group: int | None = None  # all of it was said in this group
+    true_at: float | None = None  # it has not stopped being true by then
 
     def narrow(self, index: FactIndex, rows: Array) -> Array:
         """Takes and returns a truth value for each row."""
@@ -31,6 +31,8 @@ class Filter:
             rows = rows & (index["pinned"] == self.pinned)
         if self.group is not None:
             rows = rows & (index["group"] == self.group)
-        if self.where:
-            rows = rows & index.labels.having(self.where)[index["labels"]]
+        if self.true_at is not None:
+            rows = rows & (index["until"] > self.true_at)
+        if self.where is not None and self.where.items:
+            rows = rows & index.labels.having(self.where.items)[index["labels"]]
         return rows

@@ -27,7 +27,7 @@ from ._speakers import Speakers
 from ._vectors import STORED, Vectors, grown
 from ._vocabulary import Vocabulary
 
-LAYOUT = 2  # of a snapshot. It must change with the arrays, and with the way that terms, labels or speakers are found
+LAYOUT = 3  # of a snapshot. It must change with the arrays, and with the way that terms, labels or speakers are found
 
 _COLUMNS = {
     "expires": np.float64,  # 0 once it is gone

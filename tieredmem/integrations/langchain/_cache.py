@@ -7,11 +7,11 @@ from enum import Enum
 from hashlib import blake2b
 from typing import Any
 
-from .. import EncodeError, Namespace
-from .._checks import Duration, seconds
-from .._codec.kinds import BUILT_IN
-from .._extras import needs_extra
-from .._layers import blocking, catch_up, checked
+from ... import EncodeError, Namespace
+from ..._checks import Duration, seconds
+from ..._codec.kinds import BUILT_IN
+from ..._extras import needs_extra
+from ..._layers import blocking, catch_up, checked
 
 with needs_extra("langchain"):
     from langchain_core.caches import BaseCache
@@ -20,9 +20,8 @@ with needs_extra("langchain"):
     from pydantic import BaseModel
     from pydantic_core import to_jsonable_python
 
-    from ._structured import as_input
+    from .._structured import as_input
 
-__all__ = ["TieredCache"]
 
 # Keys are not encrypted, and a plain digest would let a reader of the store confirm a guess at a prompt.
 _SALT = "salt"

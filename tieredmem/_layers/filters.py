@@ -1,10 +1,10 @@
-"""The store's filters and namespace patterns.
+"""Filters on dicts, as LangGraph's stores write them, for `TieredStore` and for `recall`.
 
 A filter is checked whole as it is compiled, so whether it is refused never depends on what is stored.
 """
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date
 from typing import Any, SupportsFloat
@@ -24,7 +24,7 @@ _FOREIGN = {"$not", "$nor", "$in", "$nin", "$exists", "$regex", "$contains", "$t
 
 
 def compile_filter(filter: Mapping[str, Any]) -> Test:
-    """Whether an item's value passes `filter`. Raises `ValueError`, naming the operator, for one that is misused."""
+    """Make a test of a dict. Raises `ValueError`, naming the operator, for one that is unknown or misused."""
     tests = [_clause(name, wanted) for name, wanted in filter.items()]
     return tests[0] if len(tests) == 1 else lambda value: all(test(value) for test in tests)
 
@@ -103,12 +103,3 @@ def _number(value: Any) -> int | float | None:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         return None
-
-
-def follows(labels: Sequence[str], end: str, pattern: Sequence[str]) -> bool:
-    if end not in ("prefix", "suffix"):
-        raise ValueError(f"unsupported match type: {end}")
-    if len(labels) < len(pattern):
-        return False
-    start = 0 if end == "prefix" else len(labels) - len(pattern)
-    return all(wanted in ("*", label) for wanted, label in zip(pattern, labels[start:], strict=False))
