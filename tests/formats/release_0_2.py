@@ -8,6 +8,7 @@ records are from `tests/integrations/test_released_formats.py`.
 """
 
 import enum
+import re
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
