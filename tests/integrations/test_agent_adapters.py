@@ -6,12 +6,14 @@ import re
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
-from langchain_core.language_models import BaseChatModel
+from langchain.agents.middleware import HumanInTheLoopMiddleware, SummarizationMiddleware
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.language_models import BaseChatModel, FakeListChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from pydantic import BaseModel
 from pydantic_ai import Agent, DeferredToolRequests, Tool
 from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
@@ -36,7 +38,7 @@ class Bot:
     def __init__(self, mem):
         self.mem, self.settings = mem, {}
         self.script, self.prompts, self.tools = [], [], None
-        self.threads = {}
+        self.threads, self.middleware, self.output = {}, [], None
 
     def memory(self, user):
         return AgentMemory(self.mem.namespace("user", user), **self.settings)
@@ -75,7 +77,8 @@ class LangChainBot(Bot):
 
         middleware = [MemoryMiddleware(lambda run: self.memory(run.context)), HumanInTheLoopMiddleware({"pay": True})]
         saver = self.threads.setdefault("saver", InMemorySaver())
-        return create_agent(Scripted(), [pay], middleware=middleware, checkpointer=saver, context_schema=str)
+        options = {"checkpointer": saver, "response_format": self.output and ToolStrategy(self.output)}
+        return create_agent(Scripted(), [pay], middleware=middleware + self.middleware, context_schema=str, **options)
 
     async def say(self, text, *script, user="ann", thread=1):
         self.script += script
@@ -100,7 +103,7 @@ class PydanticBot(Bot):
         return Agent(
             FunctionModel(model),
             deps_type=str,
-            output_type=[str, DeferredToolRequests],
+            output_type=[self.output or str, DeferredToolRequests],
             tools=[Tool(pay, requires_approval=True)],
             capabilities=[MemoryCapability(lambda ctx: self.memory(ctx.deps))],
         )
@@ -231,6 +234,36 @@ async def test_runs_that_share_one_handle_do_not_share_a_turn(bot, mem):
 
     await bot.say("I like tea", meanwhile)
     assert (await shared.search("tea"))[0].text == "user: I like tea"
+
+
+class Dish(BaseModel):
+    name: str
+
+
+async def test_a_structured_answer_is_recorded(bot):
+    bot.output = Dish
+    await bot.say("Dinner?", ("Dish" if type(bot) is LangChainBot else "final_result", {"name": "risotto"}))
+    assert await history(bot) == ["Dinner?", '{"name":"risotto"}']
+
+
+async def test_messages_that_come_together_are_recorded_apart_from_one_that_a_failed_run_left(mem):
+    bot, thread = LangChainBot(mem), {"configurable": {"thread_id": 1}}
+    with pytest.raises(IndexError):
+        await bot.say("A secret")
+    bot.script.append("Nice")
+    parts = [{"type": "text", "text": text} for text in ("I live in Lima", "Bees are my hobby")]
+    await bot.agent().ainvoke({"messages": [("user", "Hi"), ("user", parts)]}, thread, context="ann")
+    assert await history(bot) == ["Hi\nI live in Lima\nBees are my hobby", "Nice"]
+
+
+async def test_the_briefing_outlasts_a_summary_of_the_users_message(mem):
+    bot = LangChainBot(mem)
+    summariser = FakeListChatModel(responses=["They talked."])
+    bot.middleware = [SummarizationMiddleware(summariser, trigger=("messages", 4), keep=("messages", 2))]
+    await bot.memory("ann").facts.remember("Is allergic to nuts", pinned=True)
+    await bot.say("A dessert?", *[("search_memory", {"query": "dessert"})] * 2, "Sorbet")
+    assert "They talked." in bot.prompts[-1][0] and "allergic" in bot.prompts[-1][0]
+    assert await history(bot) == ["A dessert?", "Sorbet"]
 
 
 @pytest.mark.parametrize("adapter", [MemoryMiddleware, MemoryCapability])

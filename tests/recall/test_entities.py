@@ -151,11 +151,16 @@ async def test_what_is_known_of_an_inflected_name_is_shown_before_it_is_replaced
         ("铁三角是谁?", ["盗墓铁三角"]),
         ("Is Tom Baker here?", ["Tom Baker"]),
         ("I asked the baker", []),
+        ("Ask Tom", ["Tom Baker"]),
+        ("Tom Hanks called", []),
+        ("I met Mary Baker", []),
+        ("anything new?", []),
+        ("Lopez", ["Ana López"]),
         ("三角形", []),
     ],
 )
 async def test_a_name_is_found_by_a_part_of_it_or_with_other_spaces(mem, text, found):
     entities = EntityMemory(mem)
-    for name in ("바다연구소", "Tom Baker", "盗墓铁三角"):
+    for name in ("바다연구소", "Tom Baker", "盗墓铁三角", "New York", "Ana López"):
         await entities.set(name, "Known")
     assert [each.name for each in await entities.mentioned_in(text)] == found

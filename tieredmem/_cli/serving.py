@@ -55,6 +55,8 @@ async def mcp(memory: TieredMemory, args: Arguments, _terminal: Terminal) -> Non
     ]
 
     async def answer(name: str, arguments: dict[str, Any]) -> str:
+        if name not in (names := [tool.name for tool in tools]):
+            return f"Error: there is no such tool. The memory tools are: {', '.join(names)}."
         if name != "briefing":
             return await agent().call_tool(name, arguments)
         if arguments.keys() - {"query"} or not isinstance(query := arguments.get("query", ""), str):

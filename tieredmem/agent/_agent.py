@@ -221,9 +221,9 @@ class AgentMemory:
         """
         if not isinstance(query, str):
             raise TypeError(f"query must be a str, not {type(query).__name__}")
-        question = self._places.current.turns.prepare([query]).question
-        _, may_recall = await self._open_turn(question, has_window=False)
-        return await self._composer.briefing(question, self._space.now(), may_recall)
+        coming = self._places.current.turns.prepare([query], author=self._message_author)
+        _, may_recall = await self._open_turn(coming.question, has_window=False)
+        return await self._composer.briefing(coming, may_recall)
 
     async def _open_turn(self, question: str, has_window: bool) -> tuple[OpenTurn, bool]:
         """Note that a turn begins, and resume any work that is due. Also returns whether anything may be recalled."""

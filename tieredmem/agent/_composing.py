@@ -37,16 +37,16 @@ class Composer:
         window.overflowed = fixed > left
         return window
 
-    async def briefing(self, query: str, now: float, may_recall: bool) -> str:
+    async def briefing(self, coming: NewTurn, may_recall: bool) -> str:
         """Return all that a prompt would add to its messages, as one text."""
-        counter, clock = self.prompter.counter, self.prompter.clock(now)
+        counter, heading = self.prompter.counter, self.prompter.heading(coming)
         if self.recaller is None or not may_recall:
-            return clock
+            return heading
         background = await self.recaller.background(counter, self.budget.memory, 0)
-        found = await self.recaller.about(query, (), background.sessions)
-        room = self.budget.memory - counter(clock)
+        found = await self.recaller.about(coming.question, (), background.sessions)
+        room = self.budget.memory - counter(heading)
         recalled = await self._recall(self.recaller, found, background, room, background.pinned)
-        return clock if recalled is None else f"{recalled}\n\n{clock}"
+        return heading if recalled is None else f"{recalled}\n\n{heading}"
 
     async def _recall(
         self, recaller: Recaller, found: list[list[Item]], background: Background, room: int, pinned: Sequence[Item]

@@ -23,8 +23,8 @@ from ._providers._parts import Kind, Part
 from ._providers._registry import PROVIDERS, Format
 from ._summaries import summarise
 from ._window._building import draft
-from ._window._forgeries import MEMORY_TAG, NOW_TAG, SENT_TAG, defused, defused_text
-from ._window._headings import time_heading
+from ._window._forgeries import MEMORY_TAG, SENT_TAG, defused, defused_text
+from ._window._headings import time_heading, with_headings
 from ._window._prompts import Prompt
 from ._window._shape import Shape
 from ._window._start import hold_start
@@ -323,9 +323,10 @@ class Prompter:
         self.counter: Counter = self._shape.counter
         self.calendar: Calendar = self._shape.calendar
 
-    def clock(self, now: float) -> str:
-        """Say what time it is, as a prompt does before the new message."""
-        return time_heading(NOW_TAG, self.calendar, now)
+    def heading(self, coming: NewTurn) -> str:
+        """Say what time it is, and in a group who speaks, as a prompt does before the new message."""
+        shape = replace(self._shape, now=self._chat.history.space.now())
+        return with_headings([Note(coming.records[0])], shape, ends_now=True)[0].heading
 
     def _limited(self, tokens: int) -> Shape:
         """Leave room for the time of the window's first message, which is known only once that is chosen."""

@@ -23,6 +23,7 @@ with needs_extra("pydantic-ai"):
         UserPromptPart,
     )
     from pydantic_ai.models import ModelRequestContext
+    from pydantic_core import to_json
 
 __all__ = ["MemoryCapability"]
 
@@ -84,7 +85,7 @@ class _Turn(AbstractCapability[Any]):
         if self.run is None and (start := _start(messages)) is not None:
             request = messages[start]
             id, mark = (request.metadata or {}).get(_NOTE) or (request.run_id or uuid4().hex, None)
-            run = self.run = Run(self.agent, id, _words(_prompts(request)[-1]), mark)
+            run = self.run = Run(self.agent, id, "\n".join(map(_words, _prompts(request))), mark)
             await run.briefing()
             request.metadata = (request.metadata or {}) | {_NOTE: [id, run.mark]}
         return self.run
@@ -107,7 +108,10 @@ class _Turn(AbstractCapability[Any]):
         if self.run is not None and has_ended and not isinstance(result.output, DeferredToolRequests):
             parts = [part for message in turn for part in message.parts]
             results = [(part.tool_name, part.content) for part in parts if isinstance(part, ToolReturnPart)]
-            await self.run.record([response.text or "" for response in responses], results)
+            answers = [response.text or "" for response in responses]
+            if isinstance(turn[-1], ModelRequest):  # the output came as a tool's arguments
+                answers.append(to_json(result.output, fallback=str).decode())
+            await self.run.record(answers, results)
         return result
 
 

@@ -1,6 +1,7 @@
 """Long-term memory for an agent from LangChain's `create_agent`."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import takewhile
 from typing import Annotated, Any, NotRequired
 from uuid import uuid4
 
@@ -17,6 +18,7 @@ with needs_extra("langchain"):
     from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
     from langgraph.runtime import Runtime, get_runtime
     from langgraph.types import Command
+    from pydantic_core import to_json
 
 _RUNS_KEPT, _RUN_SECONDS = 1024, 600  # one that is no longer here is made again from the state
 _THINKING = ("thinking", "redacted_thinking")
@@ -56,11 +58,15 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
         self._lock = native.make_lock()
 
     def _begin(self, state: _State, runtime: Runtime[Any]) -> tuple[dict[str, Any], Run | None]:
-        if (question := _question(state["messages"])) is None:
+        messages, earlier = state["messages"], state.get("tieredmem_run") or {}
+        if (start := _start(messages)) is None:
             return {}, None
-        earlier = state.get("tieredmem_run") or {}
-        mark = earlier.get("mark") if earlier.get("id") == question.id else None
-        noted = {"run": uuid4().hex, "id": question.id, "mark": mark}
+        noted = earlier
+        if earlier.get("id") != messages[start].id:
+            # Several may come at once. One that an earlier run left unanswered may be from before an erasure.
+            new = takewhile(lambda each: _is_users(each) and each.id != earlier.get("id"), messages[start::-1])
+            noted = {"id": messages[start].id, "question": "\n".join(map(_words, [*new][::-1])), "mark": None}
+        noted = noted | {"run": uuid4().hex}
         return noted, self._run({**state, "tieredmem_run": noted}, runtime)
 
     def _run(self, state: Any, runtime: Runtime[Any]) -> Run | None:
@@ -68,8 +74,8 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
             return None
         with self._lock:
             run = self._runs.get(noted["run"])
-        if run is None and (question := _question(state["messages"])) is not None:
-            run = Run(handle_from(self._memory, runtime), noted["id"], _words(question), noted["mark"])
+        if run is None:
+            run = Run(handle_from(self._memory, runtime), noted["id"], noted["question"], noted["mark"])
             with self._lock:
                 run = self._runs.setdefault(noted["run"], run)
         return run
@@ -126,37 +132,42 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def after_agent(self, state: _State, runtime: Runtime[Any]) -> None:
         if (run := self._end(state, runtime)) is not None:
-            run.blocking(run.record, *_outcome(state["messages"]))
+            run.blocking(run.record, *_outcome(state))
 
     async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> None:
         if (run := self._end(state, runtime)) is not None:
-            await run.record(*_outcome(state["messages"]))
+            await run.record(*_outcome(state))
 
 
-def _start(messages: Sequence[AnyMessage]) -> int | None:
-    """Return the place of the user's last message. A summary that LangChain wrote in the user's role is not one."""
-    for at in range(len(messages) - 1, -1, -1):
-        if isinstance(message := messages[at], HumanMessage) and "lc_source" not in message.additional_kwargs:
-            return at
-    return None
+def _is_users(message: AnyMessage) -> bool:
+    """A summary that LangChain wrote in the user's role is not."""
+    return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
 
 
-def _question(messages: Sequence[AnyMessage]) -> AnyMessage | None:
-    return None if (start := _start(messages)) is None else messages[start]
+def _start(messages: Sequence[AnyMessage], is_wanted: Callable[[AnyMessage], bool] = _is_users) -> int | None:
+    """Return the place of the user's last message."""
+    return next((at for at in reversed(range(len(messages))) if is_wanted(messages[at])), None)
+
+
+def _text(message: AnyMessage) -> str:
+    return "\n".join(block["text"] for block in message.content_blocks if block["type"] == "text")
 
 
 def _words(message: AnyMessage) -> str:
-    return str(message.text) or " ".join(f"[{block['type']}]" for block in message.content_blocks)
+    return _text(message) or " ".join(f"[{block['type']}]" for block in message.content_blocks)
 
 
-def _outcome(messages: Sequence[AnyMessage]) -> tuple[list[str], list[tuple[str | None, object]]]:
-    turn = messages[_start(messages) or 0 :]
-    answers = [str(message.text) for message in turn if isinstance(message, AIMessage)]
+def _outcome(state: _State) -> tuple[list[str], list[tuple[str | None, object]]]:
+    turn = state["messages"][_start(state["messages"]) or 0 :]
+    answers = [_text(message) for message in turn if isinstance(message, AIMessage)]
+    if isinstance(turn[-1], ToolMessage) and (output := state.get("structured_response")) is not None:
+        answers.append(to_json(output, fallback=str).decode())
     return answers, [(message.name, message.content) for message in turn if isinstance(message, ToolMessage)]
 
 
 def _briefed(request: ModelRequest[Any], run: Run, briefing: str) -> ModelRequest[Any]:
-    start = _start(request.messages)
+    if (start := _start(request.messages)) is None:  # a summary has taken its place
+        start = _start(request.messages, lambda message: isinstance(message, HumanMessage))
     messages = [_sent(message, start is not None and at < start) for at, message in enumerate(request.messages)]
     if start is not None:
         said = messages[start].content

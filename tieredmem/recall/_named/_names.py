@@ -2,13 +2,17 @@
 
 import re
 
-from ..._text.words import folded, is_unspaced, squeezed, units
+from ..._text.words import folded, is_unspaced, squeezed, unaccented, units
 
 NAME_BYTES = 900
 _PREFIX = 3  # units by which names are filed
 _SHORTEST_WORD, _SHORTEST_RUN, _LONGEST_RUN = 3, 2, 8  # letters or characters that may stand for a longer name
-_ARTICLES = frozenset({"the", "der", "die", "das", "los", "las", "les"})
+# They begin or end too many names to stand for one.
+_COMMON = frozenset(
+    "the der die das los las les new old big great little north south east west san saint united city inc ltd".split()  # noqa: SIM905
+)
 _WORD = re.compile(r"\w+")
+_NEIGHBOURS = re.compile(r"\b(?=(\w{2,}) (\w{2,}))")
 
 Units = tuple[str, ...]
 
@@ -47,16 +51,18 @@ class Names:
                         found[name] = None
                         taken.update(range(at, at + len(own)))
         if in_part and self._by_short_form:
-            found |= self._shortened_in(parts, taken, _ordinary_words(text))
+            found |= self._shortened_in(parts, taken, _other_words(text))
         return list(found)
 
-    def _shortened_in(self, parts: Units, taken: set[int], ordinary: set[str]) -> dict[str, None]:
+    def _shortened_in(self, parts: Units, taken: set[int], others: set[str]) -> dict[str, None]:
         found: dict[str, None] = {}
         for at, first in enumerate(parts):
-            if first not in ordinary:
+            if first not in others:
                 for end in range(at + 1, min(len(parts), at + (_LONGEST_RUN if is_unspaced(first) else 1)) + 1):
                     if taken.isdisjoint(range(at, end)):
-                        found |= self._by_short_form.get(parts[at:end], {})
+                        found |= self._by_short_form.get(
+                            parts[at:end] if is_unspaced(first) else (unaccented(first),), {}
+                        )
         return found
 
 
@@ -67,16 +73,21 @@ def _short_forms(parts: Units) -> set[Units]:
     if all(map(is_unspaced, parts)):
         lengths = range(max(_SHORTEST_RUN, len(parts) // 2 + 1), min(len(parts), _LONGEST_RUN + 1))
         return {form for length in lengths for form in (parts[:length], parts[-length:])}
-    words = (word for word in (parts[0], parts[-1]) if word not in _ARTICLES and not word.isdigit())
-    return {(word,) for word in words if len(word) >= _SHORTEST_WORD}
+    words = (word for word in (parts[0], parts[-1]) if word not in _COMMON and not word.isdigit())
+    return {(unaccented(word),) for word in words if len(word) >= _SHORTEST_WORD}
 
 
-def _ordinary_words(text: str) -> set[str]:
-    """Return those that are no names, since the text uses capitals and gives them none."""
+def _other_words(text: str) -> set[str]:
+    """Return those that, going by its capitals, are no names or are part of a longer one."""
     if text.islower():
         return set()
     words = _WORD.findall(text)
-    return {folded(word) for word in words if word.islower()} - {folded(word) for word in words if not word.islower()}
+    found = {folded(word) for word in words if word.islower()} - {folded(word) for word in words if not word.islower()}
+    for pair in _NEIGHBOURS.finditer(text):
+        if pair[1].istitle() and pair[2].istitle():
+            starts_sentence = text[max(0, pair.start() - 2) : pair.start()].strip() in ("", ".", "?", "!")
+            found.update(map(folded, pair.groups()[: 1 if starts_sentence else 2]))
+    return found
 
 
 def mentions(text: str, name: str) -> bool:
