@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 NEW_SQLITE := 3.54
 
-.PHONY: docs demo test test-all lint lowest newest bench pgvector
+.PHONY: docs demo test test-all lint lowest newest newest-servers bench pgvector
 
 demo: $(VENV)/.core
 	@$(BIN)/python examples/demo.py
@@ -47,6 +47,15 @@ require_new = @build/conda/python$(1)/bin/python -c 'import sqlite3, sys; \
 	new(sys.version_info, "$(1)") and new(sqlite3.sqlite_version_info, "$(NEW_SQLITE)") \
 	or sys.exit("Python $(1) and SQLite $(NEW_SQLITE), or newer, are needed: delete build/conda/python$(1)")'
 
+# The stores' contract on the newest servers. The tests find a server on PATH first.
+CONTRACT := -m pytest $(PARALLEL) tests/stores/test_contract.py tests/servers/test_large_deletions.py
+ON_REDIS := $(CONTRACT) tests/servers/test_redis_syncs.py -k 'redis or cluster'
+
+newest-servers: $(VENV)/.with-test-all build/conda/valkey/.made build/conda/redis8/.made build/conda/pgvector/.made
+	PATH="$$(cd build/conda/valkey/bin && pwd -P):$$PATH" $(BIN)/python $(ON_REDIS) $(ARGS)
+	PATH="$$(cd build/conda/redis8/bin && pwd -P):$$PATH" $(BIN)/python $(ON_REDIS) $(ARGS)
+	PATH="$$(cd build/conda/pgvector/bin && pwd -P):$$PATH" $(BIN)/python $(CONTRACT) -k postgres $(ARGS)
+
 bench: $(VENV)/.with-bench
 	$(BIN)/python -m bench suite $(ARGS)
 
@@ -68,7 +77,9 @@ $(VENV)/.with-%: pyproject.toml $(VENV)/.made
 	@touch $@
 
 # A program from conda-forge gets a folder of its own. To add one, list its packages here and depend on its `.made`.
-CONDA_pgvector := postgresql 'pgvector>=0.8'
+CONDA_pgvector := 'postgresql>=18' 'pgvector>=0.8'
+CONDA_valkey := 'valkey-server>=9'
+CONDA_redis8 := 'redis-server>=8'
 CONDA_python3.14 := python=3.14 'libsqlite>=$(NEW_SQLITE)' 'pip>=25.1'
 CONDA_python3.15 := python=3.15 'libsqlite>=$(NEW_SQLITE)' 'pip>=25.1'
 

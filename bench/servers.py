@@ -156,13 +156,13 @@ class Pooler(Server):
 
 class Redis(Server):
     def __init__(self, **settings: object) -> None:
-        program = find("valkey-server", "redis-server")
+        program = find("redis-server", "valkey-server")
         super().__init__()
         self.url = f"redis://:{_IN_URL}@127.0.0.1:{self.port}"
         settings = {"appendonly": "yes", "appendfsync": "always", "save": "", "requirepass": PASSWORD, **settings}
         self.command = [program, "--bind", "127.0.0.1", "--port", str(self.port)]
         for name, value in settings.items():
-            self.command += [f"--{name.replace('_', '-')}", str(value)]
+            self.command += [f"--{name.replace('_', '-')}", *(str(value).split() or [""])]
 
     def ask(self, *command: object) -> Any:
         """The bare reply."""

@@ -59,7 +59,7 @@ def pytest_itemcollected(item):
 def pytest_generate_tests(metafunc):
     """A test that uses `make`, `mem` or `location` runs on every kind of store, unless it also takes `path`."""
     chosen = metafunc.definition.iter_markers("parametrize")
-    if "kind" in metafunc.fixturenames and not any(mark.args[0] == "kind" for mark in chosen):
+    if "kind" in metafunc.fixturenames and not any("kind" in (mark.args[0], *mark.args[0]) for mark in chosen):
         one_file = "path" in inspect.signature(metafunc.function).parameters
         marked = metafunc.definition.get_closest_marker("sqlite_only")
         metafunc.parametrize("kind", ["sqlite"] if one_file or marked else ["sqlite", *SERVERS])

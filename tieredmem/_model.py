@@ -54,6 +54,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=versions.reseed)
 
 
+class StoreClock(Protocol):
+    """The time by a store that is on another machine."""
+
+    correction: float | None  # what its first reading has added to this machine's time, once there has been one
+
+    def __call__(self) -> float: ...
+
+
 class Guard(Protocol):
     """Makes a loader's result, or its renewal, give way to any other process's change to its key or tags."""
 
@@ -253,6 +261,7 @@ class Committed(NamedTuple):
 
     positions: Sequence[int]  # of the first item of each Append, in order
     feed: tuple[int, int] | None  # the feed's position before and after, if this writer has nothing to read there
+    receipt: object = None  # from a store that was asked to sync it, and does so only in a `sync` of its own
 
 
 class Conflict(NamedTuple):

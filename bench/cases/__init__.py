@@ -47,4 +47,6 @@ CASES = (
     "server_trips",
     "server_commits",
     "server_erase",
+    "server_scripts",
+    "server_followers",
 )

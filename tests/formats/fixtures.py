@@ -97,7 +97,7 @@ def raw_rows(kind, location, server=None):
         addresses = server.ask(f"""SELECT encode(part || rest, 'hex') FROM "{prefix}".entries""").split()
         return list(map(bytes.fromhex, addresses)), int(server.ask(f'SELECT count(*) FROM "{prefix}".items'))
     nodes = getattr(server, "nodes", [server])
-    patterns = f"{prefix}:*:data", f"{prefix}:*:rows"  # before and after the migration
+    patterns = f"{prefix}:*:data", f"{prefix}:*:values:*"  # before and after the migration
     keys = [(node, key) for node in nodes for pattern in patterns for key in node.ask("KEYS", pattern)]
     fields = [field for node, key in keys if node.ask("TYPE", key) == b"hash" for field in node.ask("HKEYS", key)]
     return [field[1:] for field in fields if field[:1] == b"e"], sum(field[:1] == b"i" for field in fields)

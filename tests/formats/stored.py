@@ -6,7 +6,7 @@ from contextlib import closing
 from tests.formats.fixtures import prefix_of, server_of
 
 # Who is connected is no part of what a store holds: a worker that leaves may take itself off these.
-_PRESENCE = ("readers", "follows", "sweeper")
+_PRESENCE = ("readers", "follows", "inbox", "sweeper", "totals")
 
 
 class Stored:

@@ -9,6 +9,7 @@ class Proxy:
         self._target = port
         self._tasks = set()
         self.cuts = lambda request: False
+        self.alters = bytes  # what a request becomes on its way
         self.cut = 0
         self.silent = False
 
@@ -19,10 +20,13 @@ class Proxy:
 
     async def __aexit__(self, *_):
         self._server.close()
-        for task in self._tasks:
-            task.cancel()
+        self.cut_all()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._server.wait_closed()
+
+    def cut_all(self):
+        for task in self._tasks:
+            task.cancel()
 
     def url(self, direct):
         return direct.replace(f":{self._target}", f":{self.port}")
@@ -36,7 +40,7 @@ class Proxy:
             while request := await client_reader.read(2**16):
                 doomed = doomed or self.cuts(request)
                 if not self.silent:
-                    server.write(request)
+                    server.write(self.alters(request))
 
         async def downstream():
             while reply := await server_reader.read(2**16):

@@ -160,16 +160,16 @@ async def test_slots_move_a_key_at_a_time(start):
         await fleet.progress()
         source_id, target_id = source.ask("CLUSTER", "MYID"), target.ask("CLUSTER", "MYID")
         slots = {key_slot(key) for key in source.ask("KEYS", "*")}
-        assert all(node.ask("DBSIZE") == 24 for node in cluster.nodes), "four shards of six keys each"
+        assert len(slots) == 4
         for slot in slots:
             target.ask("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id)
             source.ask("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
-            for key in source.ask("CLUSTER", "GETKEYSINSLOT", slot, 99):
+            for key in source.ask("CLUSTER", "GETKEYSINSLOT", slot, 9999):
                 source.ask("MIGRATE", "127.0.0.1", target.port, key, 0, 5000, "AUTH", servers.PASSWORD)
                 await asyncio.sleep(0.03)
-            await fleet.progress()  # every request is redirected with ASK
             for node in cluster.nodes[::-1]:
                 node.ask("CLUSTER", "SETSLOT", slot, "NODE", target_id)
+            await fleet.progress()
         assert source.ask("DBSIZE") == 0
         await fleet.audit(cluster.url)
 

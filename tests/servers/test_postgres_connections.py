@@ -15,7 +15,7 @@ from tests.servers.proxy import Proxy
 from tests.servers.test_opening import works
 from tieredmem import OutcomeUnknownError, StoreError, TieredMemory
 from tieredmem._model import NEVER, Commit, Put, Record
-from tieredmem._stores.postgres import pool
+from tieredmem._stores.servers import pool
 
 __all__ = ["db"]
 
@@ -101,7 +101,7 @@ async def test_a_connection_that_dies_without_a_reset_is_replaced_within_the_tim
         await mem.incr("n")
 
         def swallow_one_commit(request):
-            proxy.silent = b"apply_commit" in request and not swallowed
+            proxy.silent = b"commit_at_once" in request and not swallowed
             swallowed.extend([request] * proxy.silent)
 
         swallowed, proxy.cuts = [], swallow_one_commit

@@ -44,9 +44,9 @@ class Store:
 
 
 def stored(redis, location):
-    """The fields of data, and all of names, without what an empty shard has."""
-    data, names = (redis.ask("KEYS", f"{location.rpartition('=')[2]}:*:{key}")[0] for key in ("rows", "index"))
-    return redis.ask("HLEN", data) - 1, redis.ask("ZLEXCOUNT", names, "[e", "(m")
+    """How many rows its pages have, and how many names."""
+    values, names = (redis.ask("KEYS", f"{location.rpartition('=')[2]}:*:{kind}:*") for kind in ("values", "names"))
+    return sum(redis.ask("HLEN", key) - 1 for key in values), sum(redis.ask("ZCARD", key) for key in names) - 1
 
 
 async def test_a_large_erasure_is_unreadable_at_once_and_what_follows_it_survives(redis, location):

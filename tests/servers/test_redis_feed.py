@@ -119,13 +119,13 @@ async def test_a_slice_is_still_heard_after_an_erasure_has_rewritten_its_record(
 @on_one
 async def test_closing_deletes_the_set_and_the_inbox(pair, redis, keys):
     await pair.write(1)
-    before = redis.ask("ZCARD", keys["index"])
+    before = redis.ask("ZCARD", keys["lists"])
     await pair.hear(True, added=[user(n) for n in range(2500)])
     await pair.write(1)
-    assert b"user" not in b"".join(redis.ask("ZRANGE", keys["index"], "[f", "+", "BYLEX"))
+    assert b"user" not in b"".join(redis.ask("ZRANGE", keys["lists"], "[f", "+", "BYLEX"))
     await pair.reader.close()
-    assert redis.ask("ZCARD", keys["index"]) == before
-    assert not [field for field in redis.ask("HKEYS", keys["meta"]) if field[:1] in b"pw"]
+    assert redis.ask("ZCARD", keys["lists"]) == before
+    assert not [field for field in redis.ask("HKEYS", keys["meta"]) if field[:1] in b"pw" and field != b"pages"]
 
 
 @on_one

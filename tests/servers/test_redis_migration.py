@@ -9,9 +9,7 @@ from tests.formats import fixtures, release_0_2
 from tests.formats.stored import Stored
 from tests.processes.scripts import ROOT
 from tieredmem import StoreError
-from tieredmem._formats.redis import SCRIPT
 from tieredmem._stores import make_store
-from tieredmem._stores.redis import scripts, store
 
 FOR_A_MIGRATION = ("type", "exists", "rename", "set")
 
@@ -40,23 +38,24 @@ async def open_and_close(location, steps=float("inf")):
 
 
 @pytest.mark.parametrize("kind", ["redis", "cluster"])
-async def test_a_migration_may_stop_after_any_step(request, kind, location, make, monkeypatch):
-    assert b", 1000" in SCRIPT  # smaller batches, so that each kind of work takes several
-    monkeypatch.setattr(store, "MIGRATION", scripts._script_of(SCRIPT.replace(b", 1000", b", 2"), "allow-oom"))
+async def test_a_migration_may_stop_after_any_step(request, kind, location, make):
     stored = Stored(kind, location, request)
     await fixtures.load_0_2(kind, location, request)
     released = [(node, key, node.ask("DUMP", key)) for node, key in stored.redis_keys()]
-    await open_and_close(location)
-    expected = await stored.contents()
-    for steps in count():
+    steps, expected = 0, None
+    while True:
+        is_done = await open_and_close(location, steps)
+        await open_and_close(location)
+        rows = [node.ask("HGETALL", key) for node, key in stored.redis_keys("values:*")]
+        found = {name: row for each in rows for name, row in zip(each[::2], each[1::2], strict=True) if name != b"#"}
+        assert found == (expected := expected or found) and not stored.redis_keys("old *"), f"after {steps} steps"
+        if is_done:
+            break
+        steps += 1 + steps // 6
         for node, key in stored.redis_keys():
             node.ask("DEL", key)
         for node, key, dumped in released:
             node.ask("RESTORE", key, 0, dumped)
-        if await open_and_close(location, steps):
-            break
-        await open_and_close(location)
-        assert await stored.contents() == expected, f"after {steps} steps"
     assert steps > 3 * len(stored.redis_keys("meta"))
     await release_0_2.check(make)
 

@@ -20,7 +20,7 @@ from tests.servers.shards import user_on
 from tieredmem import EncryptionKeyError, OutcomeUnknownError, StoreError, TieredMemory
 from tieredmem._model import NEVER, Commit, Committed, Put, Record
 from tieredmem._stores import make_store
-from tieredmem._stores.redis import pool
+from tieredmem._stores.servers import pool
 
 KEY = bytes(range(32))
 
@@ -216,25 +216,26 @@ async def test_a_commit_that_was_cut_off_stays_in_doubt_when_its_second_try_is_r
 @pytest.mark.parametrize("queued", [False, True])
 async def test_a_full_server_frees_itself_of_what_has_expired(queued):
     with started(servers.Redis) as server:
-        ahead = 0
-        async with memory(server.url, clock=lambda: time.time() + ahead) as mem:
+        behind = 2000
+        async with memory(server.url, clock=lambda: time.time() - behind) as mem:
             await mem.set_many(dict.fromkeys(range(2000), bytes(2000)), ttl=600, durable=True)
             used = int(re.search(rb"used_memory:(\d+)", server.ask("INFO", "memory"))[1])
             server.ask("CONFIG", "SET", "maxmemory", used - 2**21)
             if queued:
                 with pytest.raises(StoreError, match="maxmemory"):
                     await mem.set("queued", 1, durable=True)
-            ahead = 1000
+            behind = 0
             if queued:  # the store learns the time from the sweeper, which rests while commits fail
-                await mem._engine.backend.survey(time.time() + ahead)
+                await mem._engine.backend.survey(time.time())
 
             async def swept():
-                return server.ask("HLEN", *server.ask("KEYS", "*:rows")) < 1100 and not mem.stats().pending_writes
+                rows = sum(server.ask("HLEN", key) for key in server.ask("KEYS", "*:values:*"))
+                return rows < 1100 and not mem.stats().pending_writes
 
             await eventually(swept)
 
 
-@pytest.mark.parametrize("evicted", ["meta", "rows", "index", "expiries", "ranks", "commits"])
+@pytest.mark.parametrize("evicted", ["meta", "lists", "commits", "bounds", "page-ids", "names:2", "values:2"])
 @pytest.mark.parametrize("kind", ["redis"])
 async def test_an_erasure_is_whole_after_a_key_has_been_evicted(redis, location, evicted):
     async with memory(location + "&allow_eviction=1") as mem:
@@ -254,7 +255,7 @@ async def test_a_store_that_has_lost_a_key_without_leave_is_refused_and_kept(red
     store = make_store(location, None)
     await store.open()
     await store.commit(put(1))
-    redis.ask("DEL", *redis.ask("KEYS", location.rpartition("=")[2] + ":*:index"))
+    redis.ask("DEL", *redis.ask("KEYS", location.rpartition("=")[2] + ":*:bounds"))
     with pytest.raises(StoreError, match="deleted or evicted"):
         await store.commit(put(2))
     assert (await store.read([(b"", "k")]))[b"", "k"].data == b"1"

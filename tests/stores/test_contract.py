@@ -93,7 +93,7 @@ async def test_an_erased_name_is_left_nowhere_on_a_server_and_damage_shows(reque
         left = [
             server.ask(*(("HGETALL", k) if server.ask("TYPE", k) == b"hash" else ("ZRANGE", k, 0, -1))) for k in keys
         ]
-        (data,) = (key for key in keys if key.endswith(b"rows"))
+        (data,) = (key for key in keys if b":values:" in key)
         server.ask("HSET", data, b"e\0kept", server.ask("HGET", data, b"e\0kept") + b"x")
     assert "intact" in repr(left) and "MARKER" not in repr(left)
     with pytest.raises(DecodeError, match="checksum"):

@@ -437,13 +437,15 @@ class Calls(Handle):
             StoreError: The store failed. Only after an `OutcomeUnknownError` may the call have taken effect.
         """
         put, now = self._make_put(key, value, ttl, jitter, importance, tags, False), self._engine.cache.now()
-        address = ((put.path, put.key),)
-        assert put.record is not None
+        address, record, corrected = ((put.path, put.key),), put.record, self._engine.cache.time.correction()
+        assert record is not None
 
         def compute(state: Snapshot) -> tuple[Sequence[Op], bool]:
-            return ((put,), True) if state.get(put.path, put.key, now) is None else ((), False)
+            if state.get(put.path, put.key, corrected(now)) is not None:
+                return (), False
+            return (Put(put.path, put.key, record._replace(expires=corrected(record.expires))),), True
 
-        added: bool = await self._atomically("add", compute, durable, address, address, size=len(put.record.data))
+        added: bool = await self._atomically("add", compute, durable, address, address, size=len(record.data))
         return added
 
     async def incr(
@@ -555,11 +557,11 @@ class Calls(Handle):
     ) -> Any:
         engine = self._engine
         put, now = self._make_put(key, default, ttl, jitter, importance, tags, False), engine.cache.now()
-        path, text, initial = put.path, put.key, put.record
+        path, text, initial, corrected = put.path, put.key, put.record, engine.cache.time.correction()
         assert initial is not None
 
         def compute(state: Snapshot) -> tuple[Sequence[Op], Any]:
-            record = state.get(path, text, now) or initial
+            record = state.get(path, text, corrected(now)) or initial._replace(expires=corrected(initial.expires))
             value = fn(engine.cache.decode(record.data))
             # No longer a loader's result, if it was one, so no longer evictable.
             changed = Record(
@@ -587,9 +589,10 @@ class Calls(Handle):
             StoreError: The store failed. Only after an `OutcomeUnknownError` may the call have taken effect.
         """
         engine, path, text, now = self._engine, self._path, checks.key(key), self._engine.cache.now()
+        corrected = engine.cache.time.correction()
 
         def compute(state: Snapshot) -> tuple[Sequence[Op], Any]:
-            record = state.get(path, text, now)
+            record = state.get(path, text, corrected(now))
             # Even an absent key is deleted: it may have a stale value, or a loader may be running for it.
             return (Put(path, text, None),), default if record is None else engine.cache.decode(record.data)
 

@@ -145,16 +145,17 @@ class Log(Handle):
             StoreError: The store failed. Only after an `OutcomeUnknownError` may the call have taken effect.
         """
         engine, path, name, now = self._engine, self._path, self._name, self._engine.cache.now()
+        corrected = engine.cache.time.correction()
 
         def take_newest(state: Snapshot) -> tuple[Sequence[Op], Any]:
-            newest = state.log(path, name).tail(1, now)
+            newest = state.log(path, name).tail(1, corrected(now))
             return ((Remove(path, name, None),), engine.cache.decode(newest[0].data)) if newest else ((), default)
 
         def take_oldest(state: Snapshot) -> tuple[Sequence[Op], Any]:
             head = state.log_head(path, name)
             if not head.known:
                 return (), _AGAIN
-            if (item := head.first(now)) is None:
+            if (item := head.first(corrected(now))) is None:
                 return (), default
             op = Trim(path, name, head.size - 1) if item.position is None else Remove(path, name, item.position)
             return (op,), engine.cache.decode(item.data)

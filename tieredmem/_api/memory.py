@@ -55,7 +55,8 @@ class TieredMemory(Namespace):
             of lowest value first, and nothing else. Without it, those together stay within 1 GiB.
         encryption_key: A key of 32 bytes that encrypts values, or a list of keys of which the first encrypts.
         warm_start: Whether what was in RAM is read back in the background after a restart.
-        clock: A function that gives the time in seconds, for every expiry and decay.
+        clock: A function that gives the time in seconds, for every expiry and decay. On a server the default is the
+            server's clock, and one that is ahead of that sweeps nothing, and ends no other's lease or limit, early.
         registry: The Prometheus registry, or None for no metrics.
 
     Raises:
@@ -121,7 +122,7 @@ class TieredMemory(Namespace):
     @clock.setter
     def clock(self, clock: Callable[[], float]) -> None:
         checks.clock(clock)
-        self._engine.tiers.clock = clock
+        self._engine.use_clock(clock)
 
     async def open(self, store: Location = _NO_STORE) -> None:
         """Open now, so that a bad store fails at start-up rather than on first use; or open again after `close`.

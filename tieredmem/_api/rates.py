@@ -87,7 +87,7 @@ def admit(
 ) -> tuple[Sequence[Op], RateLimit]:
     """Decide a call, as an atomic's function."""
     cache, (path, key) = engine.cache, address
-    now, me = cache.now(), cache.writer
+    now, me = cache.time.shared(), cache.writer
     stored = snapshot.get(path, key, now)
     buckets = _buckets(UNUSED if stored is None else cache.decode(stored.data), limit, per)
     bucket = found = buckets.pop((limit, per), _Bucket(limit, per, now, 0.0, me))

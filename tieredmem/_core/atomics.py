@@ -97,6 +97,7 @@ class Atomic:
     size: int = OP_BYTES
     oldest: bool = False  # it reads their oldest items, not their newest
     issued: float = NEVER  # as for an operation
+    sync: bool = False  # its caller waits until it is on disk
 
     def run(self, snapshot: Snapshot, erasures: Erasures) -> tuple[Sequence[Op], Any]:
         """Compute it. Where an erasure has beaten it, it finds nothing and leaves nothing."""

@@ -27,7 +27,7 @@ class Segment:
     order, and `tail` holds the net effect of its plain writes, for readers.
     """
 
-    __slots__ = ("guards", "head", "script", "script_bytes", "since", "sync", "tail", "waiters")
+    __slots__ = ("guards", "head", "script", "script_bytes", "since", "sync", "sync_waiters", "tail", "waiters")
 
     def __init__(self) -> None:
         self.head = Delta()
@@ -36,6 +36,7 @@ class Segment:
         self.tail: Delta | None = None
         self.guards: list[Watch] = []
         self.waiters: list[Any] = []  # the engine's, for those who wait for its commit
+        self.sync_waiters: list[Any] = []  # and for those who wait until it is on disk
         self.sync = False
         self.since: float | None = None  # when its first write was accepted
 
@@ -65,6 +66,7 @@ class Buffer:
         self.contested: Counter[Address] = Counter()  # keys that a queued atomic may write
         self.unsynced = False  # something is committed that a power cut could still undo
         self.settled = 0  # the last commit known to be applied
+        self._written = 0  # the last of those that had operations
         self._numbered = 0
         self._sealed_bytes = 0
 
@@ -117,6 +119,7 @@ class Buffer:
             self.deltas += (tail,)
         segment.script_bytes += atomic.size
         segment.sync |= sync
+        atomic.sync = sync
         segment.script.append(atomic)
 
     def add_guard(self, watch: Watch) -> None:
@@ -132,7 +135,7 @@ class Buffer:
     def join(self, waiter: W, sync: bool) -> W:
         """Add one who waits for the open segment's commit."""
         self.open.sync |= sync
-        self.open.waiters.append(waiter)
+        (self.open.sync_waiters if sync else self.open.waiters).append(waiter)
         return waiter
 
     def seal(self, sync: bool) -> Segment:
@@ -144,6 +147,7 @@ class Buffer:
             segment.since = earlier.since or segment.since
             segment.guards += earlier.guards
             segment.waiters += earlier.waiters
+            segment.sync_waiters += earlier.sync_waiters
             segment.sync |= earlier.sync
         segment.sync |= sync
         self.sealed, self.open = segment, Segment()
@@ -170,13 +174,18 @@ class Buffer:
             segment.script, segment.script_bytes, segment.tail = [], 0, None
             self._changed()
 
-    def retire(self, applied: Commit | None) -> Segment:
+    def synced(self, number: int) -> None:
+        """The store has put our commits up to that number on its disk."""
+        self.unsynced &= number < self._written
+
+    def retire(self, applied: Commit | None, is_synced: bool) -> Segment:
         """The sealed segment is in the store, by that commit, or needed none. Returns the segment."""
         segment = self.sealed
         assert segment is not None
         if applied is not None:
             self.settled = applied.number
-            self.unsynced = not applied.sync and (self.unsynced or bool(applied.ops))
+            self._written = applied.number if applied.ops else self._written
+            self.unsynced = not is_synced and (self.unsynced or bool(applied.ops))
         if segment.script:
             self._uncontest(segment.atomics)
         self.sealed = self.sent = None

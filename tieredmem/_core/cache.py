@@ -49,6 +49,7 @@ from .logview import LogView
 from .payloads import NO_VALUE
 from .score import disk_rank
 from .tiers import MISS, Tiers, View
+from .timekeeping import Timekeeper
 
 Answer = tuple[
     Record | None, Any
@@ -60,7 +61,7 @@ class Cache:
 
     def __init__(
         self, codec: Codec, tiers: Tiers, counts: Counts, shard_of: Callable[[bytes], int], selective: bool,
-        purging: Callable[[], None],
+        purging: Callable[[], None], time: Timekeeper,
     ) -> None:  # fmt: skip
         """A `selective` feed can leave out partitions. `purging` hears that there is work for `Tiers.purge_some`."""
         self.codec = codec
@@ -73,6 +74,11 @@ class Cache:
         self.freshness.interest = Interest() if selective else None
         self._shard_of = shard_of
         self._purging = purging
+        self.keep_time(time)
+
+    def keep_time(self, time: Timekeeper) -> None:
+        self.time = time
+        self.tiers.clock = time.own
 
     def open(self, position: Position, shards: int) -> None:
         """Start to follow a store. The tiers may be left from another, or from the parent of a forked process."""
@@ -261,7 +267,9 @@ class Cache:
                     for offset, item in enumerate(append.items):
                         item.position = first + offset
             self.freshness.committed(plan.deltas, commit.number, committed.feed)
-        segment = buffer.retire(None if committed is None else commit)
+        segment = buffer.retire(
+            committed and commit, commit.sync and committed is not None and committed.receipt is None
+        )
         for guard in segment.guards:
             self.freshness.remove(guard)
         if plan.effects:
@@ -331,7 +339,11 @@ class Cache:
 
     def heed(self, erasures: Erasures) -> None:
         """Drop the queued writes that other processes' erasures have beaten."""
-        for op in [op for buffer in self.buffers for op in buffer.drop(erasures.beats)]:
+        self.forget([op for buffer in self.buffers for op in buffer.drop(erasures.beats)])
+
+    def forget(self, ops: Sequence[Op]) -> None:
+        """Drop what the tiers show of some writes of ours, which is no longer what the store has."""
+        for op in ops:
             change = describe(op)
             self.invalidate(change._replace(cause=Cause.DROPPED) if change.cause is Cause.WRITTEN else change, False)
 

@@ -15,6 +15,7 @@ from .._codec.cipher import Cipher
 from .._codec.values import Codec
 from .._core.cache import Cache
 from .._core.tiers import Tiers
+from .._core.timekeeping import Timekeeper
 from .._identity.functions import Identities
 from .._stores.encrypted import EncryptedStore
 from .._stores.protocol import Backend, Store
@@ -98,6 +99,7 @@ class Engine:
     ) -> None:
         self.settings = settings
         self.cipher = cipher
+        self._clock = clock
         self.codec, self.counts = Codec(), Counts()
         self.bypass = Bypass()
         self.identities = Identities(self.codec.classes)
@@ -110,6 +112,10 @@ class Engine:
         self._connect(backend)
         forks.register(self)
         exits.watch_signals()  # now too, since the first use may be on another thread
+
+    def use_clock(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self.cache.keep_time(Timekeeper(clock, self.backend.clock))
 
     def switch_to(self, backend: Backend) -> bool:
         """Use another store from now on, unless this one is open."""
@@ -135,7 +141,10 @@ class Engine:
         settings, meter = self.settings, self.meter
         store: Store = backend if self.cipher is None else EncryptedStore(backend, self.cipher)
         runtime = Runtime()
-        cache = Cache(self.codec, self.tiers, self.counts, store.shard_of, store.selective, lambda: gate.purge_soon())
+        time = Timekeeper(self._clock, backend.clock)
+        cache = Cache(
+            self.codec, self.tiers, self.counts, store.shard_of, store.selective, lambda: gate.purge_soon(), time
+        )
         writer: Writer = Writer(
             runtime, store, cache, meter, settings.flush_interval, settings.max_pending_bytes,
             catch_up=lambda: feed.poll(REACHABLE),

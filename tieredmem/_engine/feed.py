@@ -9,17 +9,21 @@ A store with several shards is heard as long as any of them is. The entries of o
 are too stale, and only those who wait to hear of its partitions get an error.
 """
 
+import asyncio
 import logging
+from collections.abc import Sequence
+from functools import partial
 from time import monotonic
 
 from .._codec import paths
 from .._core.cache import Cache
 from .._core.erasures import Erasures
-from .._model import NEVER, Cause, FeedPage, Position
+from .._model import NEVER, Cause, Change, FeedPage, Op, Position, describe
 from .._stores.protocol import Store
 from .._threads.waiting import Waiter, closed_meanwhile, fail, release
 from ..errors import StoreError
 from .runtime import Alarm, Runtime
+from .write.flusher import Flusher
 from .write.writer import Writer
 
 logger = logging.getLogger("tieredmem")
@@ -153,7 +157,7 @@ class Feed:
             following = None if interest is None else interest.ask()
         try:
             page = await self._store.read_feed(asked, cache.writer, following)
-            page = await self._let_our_commits_settle(page)
+            await self._let_our_commits_settle(page)
             if page.changes is None or any(change.cause is Cause.ERASED for change in page.changes):
                 await self._heed_erasures()
         except Exception as error:
@@ -175,7 +179,7 @@ class Feed:
                 self._note_down(page, served)
             self._failure = None
             self._heard_at(started)
-        release(served)
+        self._release(served)
 
     def _apply(self, page: FeedPage, asked: Position) -> None:
         cache, freshness = self._cache, self._cache.freshness
@@ -191,27 +195,52 @@ class Feed:
         moved = freshness.position is not asked  # by our own commit, and only where positions are numbers
         freshness.position = max(freshness.position, page.position) if moved else page.position
 
-    async def _let_our_commits_settle(self, page: FeedPage) -> FeedPage:
+    async def _let_our_commits_settle(self, page: FeedPage) -> None:
         """Until our own commit is retired the buffer answers for its keys, and would hide what came after it.
 
-        One of several shards that has our commit and does not confirm it counts as down, so that the others are heard.
+        One that the store has applied and does not confirm, as for want of a replica, must not keep out all other news.
         """
-        flushers = self._writer.flushers
-        for shard, flusher in enumerate(flushers):
-            applied = page.applied.get(shard, 0)
-            while (page.changes != [] or shard in self._down) and flusher.buffer.has_landed(applied):
+        for shard, flusher in enumerate(self._writer.flushers):
+            applied, is_back = page.applied.get(shard, 0), shard in self._down
+            if (page.changes != [] or is_back) and flusher.buffer.has_landed(applied) and not flusher.is_overtaken:
+                if flusher.failure is None:
+                    with self._lock:
+                        progress = flusher.progress()
+                    await progress.wait(READ_WAITS)
+                    progress.cancel()
+                if flusher.buffer.has_landed(applied) and (plan := flusher.buffer.sent) is not None:
+                    flusher.is_overtaken = is_back or _touches(page.changes, plan.commit.ops)
+
+    def _release(self, served: Waiters) -> None:
+        """Whoever must hear of a shard waits for the next try to confirm a commit that is overtaken there."""
+        for shard, flusher in enumerate(self._writer.flushers):
+            if flusher.is_overtaken:
+                held = {waiter: served.pop(waiter) for waiter in self._needing(shard, served)}
+                if held:
+                    self._runtime.spawn(partial(self._release_after, flusher, held))
+        release(served)
+
+    async def _release_after(self, flusher: Flusher, held: Waiters) -> None:
+        try:
+            while flusher.is_overtaken:
                 with self._lock:
                     progress = flusher.progress()
-                if flusher.failure is not None:  # the store is answering again
-                    flusher.alarm.ring()
+                flusher.alarm.ring()
                 await progress
-                if flusher.buffer.has_landed(applied) and flusher.failure is not None:
-                    error = StoreError(*flusher.failure.args)
-                    if len(flushers) == 1:
-                        raise error
-                    page = page._replace(down={**page.down, shard: error})
-                    break
-        return page
+                if flusher.is_overtaken and flusher.failure is not None:
+                    return fail(held, StoreError(*flusher.failure.args))
+        except asyncio.CancelledError:
+            fail(held, closed_meanwhile())
+            raise
+        self._release(held)
+
+    def _needing(self, shard: int, waiters: Waiters) -> list[Waiter[None]]:
+        shard_of = self._store.shard_of
+        return [
+            waiter
+            for waiter, path in waiters.items()
+            if path is EVERYTHING or (path is not REACHABLE and shard_of(path) == shard)
+        ]
 
     def _queued_paths(self) -> set[bytes]:
         with self._lock:
@@ -233,7 +262,17 @@ class Feed:
         if stale := {shard for shard, (_, drop_at) in self._down.items() if now + _OVERDUE >= drop_at}:
             self._cache.drop_entries(lambda path: shard_of(path) in stale)
             self._down |= {shard: (self._down[shard][0], now + self._max_staleness) for shard in stale}
-        for waiter, path in waiters.items():
-            for shard, error in page.down.items():
-                if path is EVERYTHING or (path is not REACHABLE and shard_of(path) == shard):
-                    fail([waiter], error)
+        for shard, error in page.down.items():
+            fail(self._needing(shard, waiters), error)
+
+
+def _touches(changes: Sequence[Change] | None, ops: Sequence[Op]) -> bool:
+    """Tell whether some changes may concern what some operations wrote."""
+    written = [describe(op) for op in ops]
+    if changes is None or any(change.cause is Cause.ERASED for change in (*changes, *written)):
+        return True
+    in_both = {change.path for change in changes} & {change.path for change in written}
+    if any(each.path in in_both and each.cause not in (Cause.WRITTEN, Cause.DROPPED) for each in (*changes, *written)):
+        return True
+    ours = {(change.path, name) for change in written for name in change.names}
+    return any((change.path, name) in ours for change in changes for name in change.names)

@@ -41,7 +41,6 @@ class EncryptedStore:
         self.shared = store.shared
         self.selective = store.selective
         self.reads_in_turn = store.reads_in_turn
-        self.largest_commit = store.largest_commit
 
     async def open(self, ring: Ring = ()) -> Position:
         return await self._store.open(self._cipher.ring)
@@ -94,6 +93,17 @@ class EncryptedStore:
     @property
     def shards(self) -> int:
         return self._store.shards
+
+    @property
+    def largest_commit(self) -> float:
+        return self._store.largest_commit
+
+    @property
+    def usual_commit(self) -> float:
+        return self._store.usual_commit
+
+    def sync(self, shard: int) -> Awaitable[object]:
+        return self._store.sync(shard)
 
     @property
     def held_up(self) -> bool:

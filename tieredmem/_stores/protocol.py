@@ -24,6 +24,7 @@ from .._model import (
     Position,
     Record,
     Rewrite,
+    StoreClock,
     Survey,
 )
 from ..errors import StoreError
@@ -43,7 +44,14 @@ class Store(Protocol):
     shared: bool  # whether anyone else can write to it
     selective: bool  # whether its feed can leave out the partitions that a reader does not follow
     reads_in_turn: bool  # whether a query has to wait for the one before it
-    largest_commit: float  # in bytes
+
+    @property
+    def largest_commit(self) -> float:
+        """The most bytes that one call may write. It may fall once the store is open."""
+
+    @property
+    def usual_commit(self) -> float:
+        """The most bytes that several calls should gather for one commit."""
 
     @property
     def shards(self) -> int:
@@ -61,6 +69,9 @@ class Store(Protocol):
     async def close(self) -> None: ...
 
     def commit(self, commit: Commit) -> Awaitable[Committed | Conflict]: ...
+
+    def sync(self, shard: int) -> Awaitable[object]:
+        """Wait until a shard's commits are on disk. Those whose `receipt` is not what it returns may have been lost."""
 
     def read(self, addresses: Sequence[Address]) -> Awaitable[dict[Address, Record]]: ...
 
@@ -146,6 +157,10 @@ class StoreAdmin(Protocol):
 
 class Backend(Store, StoreAdmin, Protocol):
     """A kind of database. A new one implements this, and `make_store` picks it."""
+
+    @property
+    def clock(self) -> StoreClock | None:
+        """Its own, unless it is on this machine."""
 
     def for_child(self) -> "Backend":
         """Return the same store, not yet open, for a forked child. It must not touch the parent's connections."""

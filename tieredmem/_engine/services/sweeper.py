@@ -67,7 +67,7 @@ class Sweeper:
         async with self._one_at_a_time:
             reranked: set[int] = set()
             while self._runtime.serving:
-                step = Tidy(self._cache.now() - _GRACE, _STEP)
+                step = Tidy(self._cache.time.shared() - _GRACE, _STEP)
                 survey = await counted(counts, self._store.survey(step.expired_before))
                 counts.l3_bytes = survey.used_bytes
                 excess = self._excess(survey)

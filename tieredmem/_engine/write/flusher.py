@@ -13,11 +13,12 @@ from ..._core.buffer import Segment
 from ..._core.cache import Cache
 from ..._model import NEVER, Cause, Change, Commit, Committed, Conflict, Tidy
 from ..._stores.protocol import Store
-from ..._threads.waiting import Waiter, fail, release, wake
+from ..._threads.waiting import Waiter, fail, release
 from ...errors import OutcomeUnknownError, StoreError
 from ...metrics._publisher import Meter
 from ..runtime import Alarm, Runtime
 from .planner import Planner
+from .syncer import Answer, Syncer, tell
 
 logger = logging.getLogger("tieredmem")
 
@@ -53,10 +54,16 @@ class Flusher:
         self._synced_by = NEVER
         self._hurried: Segment | None = None
         self.buffer = cache.buffers[shard]
+        self._syncer = Syncer(runtime, store, self.buffer, shard)
+        self.is_overtaken = False  # others have since changed what our unconfirmed commit wrote
         self.alarm = Alarm(runtime)
         self.overdue_at = NEVER
         self.failure: StoreError | None = None
         self.tidy: Tidy | None = None  # upkeep that is to ride on the next commit
+
+    @property
+    def is_awaited(self) -> bool:
+        return bool(self.buffer.open.waiters or self.buffer.open.sync_waiters or self._syncer.is_busy)
 
     def schedule(self) -> None:
         """See to it that what the buffer has accepted is committed in time."""
@@ -100,6 +107,7 @@ class Flusher:
         release(self._progress)
         self._fail(self.buffer.sealed, error)
         self._fail(self.buffer.open, error)
+        self._syncer.stop(error)
         self.overdue_at = NEVER
 
     async def run(self) -> None:
@@ -113,6 +121,8 @@ class Flusher:
             failure, was_failing = None, self.failure is not None
             try:
                 await self._commit_all(sync)
+                if sync:
+                    await self._syncer.finish()
             except StoreError as error:
                 failure = error
             except Exception as error:
@@ -199,6 +209,7 @@ class Flusher:
             return None
         with self._lock:
             self.buffer.not_applied()
+            self._end_doubt(plan)
             self._cache.counts.conflicts += bool(outcome.entries or outcome.logs or not outcome.erasures)
             for path, key in (*outcome.entries, *outcome.logs):
                 self._cache.invalidate(Change(Cause.DROPPED, path, (key,)), foreign=True)
@@ -208,13 +219,23 @@ class Flusher:
         with self._lock:
             segment = self._cache.settle(self.buffer, plan, committed)
             self.failure = None  # before its waiters go on, and write again
-            woken = [*segment.waiters, *self._progress]
-            for waiter in woken:
-                waiter.give(None)
+            receipt = committed and committed.receipt
+            at_once = [Answer(waiter) for waiter in (*segment.waiters, *self._progress)]
+            synced = at_once if receipt is None else []
+            synced += map(Answer, segment.sync_waiters)
             for atomic, result, error in plan.outcomes:
-                atomic.waiter.give(result, _for_caller(error))
-                woken.append(atomic.waiter)
-        wake(woken)
+                (synced if atomic.sync else at_once).append(Answer(atomic.waiter, result, _for_caller(error)))
+            if receipt is not None:
+                self._synced_by = NEVER
+                self._syncer.hold(receipt, synced)
+            self._end_doubt(plan)
+        tell(at_once)
+
+    def _end_doubt(self, plan: Plan) -> None:
+        """The tiers may have taken values from an overtaken commit after the changes that came later."""
+        if self.is_overtaken:
+            self._cache.forget(plan.commit.ops)
+        self.is_overtaken = False
 
     def _failed(self, error: StoreError) -> None:
         buffer = self.buffer
@@ -229,8 +250,9 @@ class Flusher:
 
     def _fail(self, segment: Segment | None, error: Exception) -> None:
         if segment is not None:
-            fail([*segment.waiters, *(atomic.waiter for atomic in segment.atomics)], error)
+            fail([*segment.waiters, *segment.sync_waiters, *(atomic.waiter for atomic in segment.atomics)], error)
             segment.waiters.clear()
+            segment.sync_waiters.clear()
 
 
 def _is_idle(commit: Commit) -> bool:

@@ -16,6 +16,7 @@ from ..._core.cache import Cache
 from ..._core.delta import OP_BYTES, has_touch, op_size
 from ..._core.freshness import Role, Watch
 from ..._core.payloads import NO_VALUE
+from ..._core.timekeeping import Correction, correct
 from ..._model import NEVER, Op, Put, Tidy, Touch, is_wide, is_wide_erase
 from ..._stores.protocol import Store
 from ..._threads.waiting import Waiter, closed_meanwhile, fail, release
@@ -37,6 +38,7 @@ class _Write:
     sync: bool
     path: bytes | None = None  # with no operations, whose shard that is. With None, all are
     hint: Any = NO_VALUE
+    corrected: Correction = float  # for the times in one that was made before the store was open
     turn: Waiter[None] = field(default_factory=Waiter)  # for its place in line
     needed: list[Waiter[Any]] = field(default_factory=list)  # the commits of its own shards
     earlier: list[Waiter[None]] = field(default_factory=list)  # those of other shards, whose failure is not its own
@@ -56,8 +58,7 @@ class Writer:
         self._meter = meter
         self._interval = interval
         self._catch_up = catch_up
-        self._largest = store.largest_commit
-        self._room = int(min(max_pending_bytes, self._largest))
+        self._room = self._budget = max_pending_bytes
         self.flushers: list[Flusher] = []  # while the store is open
         self._only: Flusher | None = None  # if there is just one
         # Waiting writes are accepted from here on their callers' behalf, so a newcomer cannot slip in ahead of them.
@@ -65,6 +66,7 @@ class Writer:
         self.erasure_logs: dict[int, list[bytes]] = {}  # for work of many calls: each is told of the paths we erase
 
     def start(self) -> None:
+        self._room = int(min(self._budget, self._store.largest_commit, self._store.usual_commit))
         shards = len(self._cache.buffers)
         settings = self._meter, self._interval, self._room // (2 * shards), self._catch_up, self.advance
         self.flushers = [Flusher(self._runtime, self._store, self._cache, shard, *settings) for shard in range(shards)]
@@ -272,16 +274,22 @@ class Writer:
                 return StoreError(f"a shard is down, and this write cannot wait for it: {down[0].failure}")
         return None
 
+    def _too_large(self, write: _Write) -> LimitError | None:
+        if write.size <= (most := self._store.largest_commit) + 2 * OP_BYTES:
+            return None
+        return LimitError(f"on this server, one call may write at most {most / 2**20:.3g} MiB")
+
     def _submit(self, write: _Write) -> Awaitable[Any] | None:
-        if write.size > self._largest + 2 * OP_BYTES:
-            raise LimitError(f"on a server, one call may write at most {self._largest / 2**20:g} MiB")
+        if (refusal := self._too_large(write)) is not None:
+            raise refusal
         with self._lock:
             if self._runtime.state is State.EXITING:
                 return self._submit_when_open(write)
             self._runtime.demand()
-            if (refusal := self._refusal(write.work)) is not None:
-                raise refusal
+            if (failure := self._refusal(write.work)) is not None:
+                raise failure
             if not self.has_room(write.size):
+                write.corrected = self._cache.time.correction()
                 self.line.append(write)
                 self.advance()
                 return self._wait_in_line(write)
@@ -304,6 +312,8 @@ class Writer:
             if isinstance(work, Atomic):
                 self._cache.accept_atomic(work, write.sync)
             else:
+                for op in () if write.corrected is float else work:
+                    correct(op, write.corrected)
                 self._cache.accept_all(work, write.hint)
         finally:
             for flusher in own:
@@ -368,7 +378,7 @@ class Writer:
         hurried: set[Flusher] = set()
         while self.line and self.flushers:
             write = self.line[0]
-            if (refusal := self._refusal(write.work)) is not None:
+            if (refusal := self._too_large(write) or self._refusal(write.work)) is not None:
                 fail([write.turn], refusal)
             if not write.turn.done() and not self._fits(write.size):
                 hurried.update(flusher for flusher in self.flushers if flusher.failure is None)
@@ -385,7 +395,7 @@ class Writer:
         """Commit everything, and then take no more. Returns the error if that fails."""
         while True:
             with self._lock:
-                unfinished = [each for each in self.flushers if each.buffer.unfinished or each.buffer.open.waiters]
+                unfinished = [each for each in self.flushers if each.buffer.unfinished or each.is_awaited]
                 if not (unfinished or self.line):
                     self.stop()
                     return None

@@ -22,6 +22,7 @@ DECLARE
     counters bigint[] := array_fill(NULL::bigint, ARRAY[cardinality(locks)]);
     issued_before bigint[] := counters;
     gone bigint;
+    last bigint;
     this_era bigint := (SELECT era FROM @.eras);
     fenced boolean := EXISTS (SELECT FROM @.fences);
 BEGIN
@@ -29,16 +30,17 @@ BEGIN
         IF step.kind IS NULL OR (step.part, step.rest) IS DISTINCT FROM (head.part, head.rest) THEN
             IF head.size > 0 THEN
                 INSERT INTO @.logs VALUES (head.*) ON CONFLICT (part, rest) DO UPDATE
-                    SET id = head.id, version = head.version, size = head.size, expires = head.expires, era = head.era;
+                    SET id = head.id, version = head.version, size = head.size, expires = head.expires, era = head.era,
+                        floor = head.floor;
             END IF;
             EXIT WHEN step.kind IS NULL;
             SELECT * INTO head FROM @.visible_logs WHERE part = step.part AND rest = step.rest;
             IF NOT FOUND THEN
                 IF fenced THEN -- a hidden log may be in the way
                     WITH hidden AS (DELETE FROM @.logs WHERE part = step.part AND rest = step.rest RETURNING part, id)
-                    INSERT INTO @.orphans SELECT * FROM hidden;
+                    INSERT INTO @.orphans SELECT * FROM hidden ON CONFLICT (part, log) DO UPDATE SET through = DEFAULT;
                 END IF;
-                head := (step.part, step.rest, 0, 0, 0, 'infinity', 0);
+                head := (step.part, step.rest, 0, 0, 0, 'infinity', 0, 0);
             END IF;
             head.era := this_era;
             head.version := pg_current_xact_id()::text::bigint;
@@ -62,20 +64,24 @@ BEGIN
             unwritten := '{}';
             IF step.kind = 'append' OR (step.kind = 'trim' AND (step.whole = 0 OR step.bound > issued_before[step.slot]))
             THEN
-                DELETE FROM @.items WHERE part = head.part AND log = head.id;
+                PERFORM @.delete_items(head, counters[step.slot], head.size);
                 head.size := 0;
             ELSIF step.kind = 'trim' THEN
-                DELETE FROM @.items WHERE part = head.part AND log = head.id AND position <= step.bound;
-                GET DIAGNOSTICS gone = ROW_COUNT;
-                head.size := head.size - gone;
-                IF head.size > step.whole THEN
-                    DELETE FROM @.items WHERE part = head.part AND log = head.id AND position <= (
-                        SELECT position FROM @.items WHERE part = head.part AND log = head.id
-                        ORDER BY position OFFSET head.size - step.whole - 1 LIMIT 1);
-                    head.size := step.whole;
+                SELECT count(*), max(position) INTO gone, last FROM @.items
+                    WHERE part = head.part AND log = head.id AND position > head.floor AND position <= step.bound;
+                IF head.size - gone > step.whole THEN
+                    gone := head.size - step.whole;
+                    SELECT position INTO last FROM @.items WHERE part = head.part AND log = head.id AND position > head.floor
+                        ORDER BY position OFFSET gone - 1 LIMIT 1;
+                END IF;
+                IF gone > 0 THEN
+                    PERFORM @.delete_items(head, last, gone);
+                    head.size := head.size - gone;
+                    head.floor := last;
                 END IF;
             ELSIF step.bound IS NULL OR step.bound <= issued_before[step.slot] THEN
-                DELETE FROM @.items WHERE part = head.part AND log = head.id AND position = coalesce(
+                DELETE FROM @.items WHERE part = head.part AND log = head.id AND position > head.floor
+                    AND position = coalesce(
                     step.bound, (SELECT max(position) FROM @.items WHERE part = head.part AND log = head.id));
                 GET DIAGNOSTICS gone = ROW_COUNT;
                 head.size := head.size - gone;
@@ -83,6 +89,7 @@ BEGIN
             IF head.size = 0 THEN
                 DELETE FROM @.logs WHERE part = head.part AND rest = head.rest;
                 head.id := 0;
+                head.floor := 0;
                 head.expires := 'infinity';
             END IF;
         END IF;
@@ -120,8 +127,10 @@ BEGIN
     WHEN 'sweep log' THEN
         WITH gone AS (
             DELETE FROM @.logs AS l USING unnest(steps) AS s WHERE (l.part, l.rest) = (s.part, s.rest)
-                AND l.expires <= s.other RETURNING l.part, l.id)
-        DELETE FROM @.items USING gone WHERE items.part = gone.part AND log = gone.id;
+                AND l.expires <= s.other RETURNING l.*),
+        long AS (INSERT INTO @.orphans SELECT part, id FROM gone WHERE size > 10
+            ON CONFLICT (part, log) DO UPDATE SET through = DEFAULT)
+        DELETE FROM @.items USING gone WHERE size <= 10 AND items.part = gone.part AND log = gone.id AND position > floor;
     WHEN 'touch' THEN
         UPDATE @.entries AS e SET expires = s.expires FROM unnest(steps) AS s
             WHERE (e.part, e.rest) = (s.part, s.rest) AND e.expires > s.other;
@@ -130,9 +139,7 @@ BEGIN
             WHERE (e.part, e.rest) = (s.part, s.rest) AND e.version = s.whole;
     WHEN 'invalidate' THEN
         FOREACH step IN ARRAY steps LOOP
-            -- The path is compared so that no index can serve it: the tag is the narrower way in.
-            DELETE FROM @.entries WHERE marks IS NOT NULL AND marks @> ARRAY[step.whole]
-                AND substr(part || rest, 1, length(step.value)) = step.value;
+            PERFORM @.invalidate(step.whole, step.part, step.rest);
         END LOOP;
     WHEN 'range' THEN
         FOREACH step IN ARRAY steps LOOP
@@ -179,10 +186,15 @@ BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
-    INSERT INTO @.writers (id) VALUES (me) ON CONFLICT (id) DO UPDATE SET seen = now() RETURNING * INTO earlier;
+    PERFORM pg_advisory_xact_lock(me # '@.meta'::regclass::oid::bigint); -- against a delayed copy of a commit
+    SELECT * INTO earlier FROM @.writers WHERE id = me ORDER BY page DESC LIMIT 1;
+    IF NOT FOUND THEN
+        INSERT INTO @.writers (id) VALUES (me) RETURNING * INTO earlier;
+    END IF;
     IF earlier.applied >= commit_number THEN
         verdict := 0;
         numbers := earlier.positions;
+        UPDATE @.writers SET seen = now() WHERE (id, page) = (me, earlier.page); -- so that it waits for a synchronous standby
         RETURN;
     END IF;
     PERFORM @.lock_partitions(locks, wide);
@@ -204,8 +216,8 @@ BEGIN
     END IF;
     IF guards != '' THEN
         behind := NOT @.reaches(seen::pg_snapshot, seen_epoch) OR EXISTS (
-            SELECT substr(f.marks, at, 8) FROM @.unseen(seen::pg_snapshot, me) AS f,
-                generate_series(1, length(f.marks), 8) AS at WHERE f.partition = ANY (guarded)
+            SELECT substr(f.marks, at, 8) FROM @.unseen_in(guarded, seen::pg_snapshot, me) AS f,
+                generate_series(1, length(f.marks), 8) AS at
             INTERSECT SELECT substr(guards, at, 8) FROM generate_series(1, length(guards), 8) AS at);
     END IF;
     -- An erasure holds the locks of what it covers, so it has either committed by now or comes after us.
@@ -213,7 +225,8 @@ BEGIN
         SELECT FROM unnest((@.erasure_marks(me, horizon, age, lineage)).marks) AS mark WHERE position(mark IN heeded) = 0);
     -- A refusal is for good, or a delayed copy of this commit could apply beside its successor.
     IF numbers != '{}' OR behind OR erased OR earlier.refused >= commit_number THEN
-        UPDATE @.writers SET refused = greatest(refused, commit_number) WHERE id = me;
+        UPDATE @.writers SET refused = greatest(refused, commit_number), seen = now()
+            WHERE (id, page) = (me, earlier.page);
         UPDATE @.partitions SET claimant = me, claimed_until = clock_timestamp() + make_interval(secs => claim)
             WHERE claim > 0 AND id = ANY (ARRAY(SELECT locks[slot] FROM unnest(steps[:expectations])));
         PERFORM set_config('synchronous_commit', 'off', true);
@@ -239,8 +252,35 @@ BEGIN
     INSERT INTO @.feed (partition, writer, marks, changes)
         SELECT p, w, substr(records, start, marks), substr(records, start + marks, length)
         FROM unnest(changed, record_writers, record_starts, mark_lengths, record_lengths) AS r (p, w, start, marks, length);
-    UPDATE @.writers SET applied = commit_number, positions = numbers, ring = my_ring WHERE id = me;
+    INSERT INTO @.inbox SELECT reader, pg_current_xact_id(), p, w FROM unnest(changed, record_writers) AS r (p, w),
+        LATERAL (SELECT reader FROM @.follows WHERE partition = p AND reader != w OFFSET 0) AS followers;
+    UPDATE @.writers SET applied = commit_number, positions = numbers, ring = my_ring, seen = now(), page = commit_number / 64
+        WHERE (id, page) = (me, earlier.page);
     verdict := 0;
+END $$;
+
+-- A server commits a statement only at the message that follows it, and no timeout ends its wait for that. So a client
+-- that fell silent just then would keep its locks for good, if this did not commit by itself.
+CREATE PROCEDURE @.commit_at_once(
+    known_format int, me bigint, commit_number bigint, my_ring bytea, noted bigint,
+    horizon bigint, age bigint, lineage bytea, heeded bytea, erasing bytea[], locks bigint[], wide boolean,
+    seen text, seen_epoch text, guards bytea, guarded bigint[], claim float8, expectations int, run_ends int[],
+    kinds text[], parts bytea[], rests bytea[], slots int[], wholes bigint[], bounds bigint[], expiries float8[],
+    others float8[], stales float8[], ranks float8[], note_lists bytea[], starts int[], lengths int[],
+    stored_values bytea,
+    changed bigint[], record_writers bigint[], record_starts int[], mark_lengths int[], record_lengths int[],
+    records bytea, in_transaction boolean,
+    INOUT verdict int, INOUT numbers text[], INOUT behind boolean, INOUT erased boolean, INOUT server text)
+LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT *, @.this_server() INTO verdict, numbers, behind, erased, server FROM @.apply_commit(
+        known_format, me, commit_number, my_ring, noted, horizon, age, lineage, heeded, erasing, locks, wide, seen,
+        seen_epoch, guards, guarded, claim, expectations, run_ends, kinds, parts, rests, slots, wholes, bounds, expiries,
+        others, stales, ranks, note_lists, starts, lengths, stored_values, changed, record_writers, record_starts,
+        mark_lengths, record_lengths, records);
+    IF NOT in_transaction THEN
+        COMMIT;
+    END IF;
 END $$;
 
 CREATE FUNCTION @.rewrite_values(

@@ -14,7 +14,7 @@ from asyncpg.prepared_stmt import PreparedStatement
 from ...errors import StoreError
 
 _CONNECTION_TROUBLE = ("08", "57P", "58", "XX")  # SQLSTATEs after which a statement's outcome is not known
-_READ_ONLY = "25006"
+_READ_ONLY, _CANCELLED = "25006", "57014"
 
 _cancelling: set[asyncio.Task[None]] = set()
 
@@ -29,6 +29,10 @@ def _as_argument(value: Any) -> Any:
 
 class NotPrimaryError(ConnectionError):
     """The server has done nothing, and its connection is of no more use."""
+
+
+class CancelledStatementError(StoreError):
+    """The server has ended a statement, as it does one that outlasts `statement_timeout`."""
 
 
 class Connection:
@@ -56,9 +60,25 @@ class Connection:
             message = f"{getattr(error, 'message', None) or type(error).__name__} ({state})"  # its detail quotes rows
             if state == _READ_ONLY:
                 raise NotPrimaryError(message) from None
+            if state == _CANCELLED:
+                raise CancelledStatementError(message) from None
             raise (ConnectionError if state.startswith(_CONNECTION_TROUBLE) else StoreError)(message) from None
 
-    def is_open(self) -> bool:
+    async def fetch_within(self, seconds: float, sql: str, arguments: tuple[Any, ...]) -> list[Any]:
+        """Run a write with that much time in place of the role's `statement_timeout`."""
+        limits = ("statement_timeout", "idle_in_transaction_session_timeout")
+        await self.fetch(
+            "BEGIN;" + "".join(f"SET LOCAL {each} = {int(1000 * seconds)};" for each in limits), None, True
+        )
+        try:
+            rows = await self.fetch(sql, arguments, True)
+        except StoreError:
+            await self.fetch("ROLLBACK", None, True)
+            raise
+        await self.fetch("COMMIT", None, True)
+        return rows
+
+    async def is_open(self) -> bool:
         return not self._connection.is_closed()
 
     async def close(self) -> None:

@@ -1,11 +1,11 @@
--- A large erase or clear only puts up a fence, which hides the rows of a range until batches have deleted them.
+-- A large erase, clear or invalidation only puts up a fence, which hides the rows of a range until batches have deleted them.
 --
 -- Each fence starts a new era, and each row notes the era that it was written in. A fence hides only rows of earlier
 -- eras. Writing and fencing hold the same partition's lock, so what is written after an erase is never hidden by it.
 
 -- The first test is made once for a whole query, and nearly always settles it.
 CREATE VIEW @.visible_entries AS SELECT * FROM @.entries AS e WHERE NOT EXISTS (SELECT FROM @.fences) OR NOT EXISTS (
-    SELECT FROM @.fences AS f WHERE NOT of_logs AND e.era < f.era
+    SELECT FROM @.fences AS f WHERE NOT of_logs AND e.era < f.era AND (mark IS NULL OR mark = ANY (marks))
         AND (part, rest) >= (low_part, low_rest) AND (part, rest) < (high_part, high_rest));
 
 CREATE VIEW @.visible_logs AS SELECT * FROM @.logs AS l WHERE NOT EXISTS (SELECT FROM @.fences) OR NOT EXISTS (
@@ -48,8 +48,37 @@ BEGIN
     ELSE
         DELETE FROM @.entries WHERE ctid = ANY (entry_rows) AND @.within(part || rest, low, high);
         WITH gone AS (
-            DELETE FROM @.logs WHERE ctid = ANY (log_rows) AND @.within(part || rest, low, high) RETURNING part, id)
-        DELETE FROM @.items USING gone WHERE items.part = gone.part AND log = gone.id;
+            DELETE FROM @.logs WHERE ctid = ANY (log_rows) AND @.within(part || rest, low, high) RETURNING *)
+        DELETE FROM @.items USING gone WHERE items.part = gone.part AND log = gone.id AND position > floor;
+    END IF;
+END $$;
+
+-- The same for one path's entries with a tag. The path is compared so that no index can serve it: the tag is the
+-- narrower way in.
+CREATE FUNCTION @.invalidate(tag bigint, own_part bytea, start bytea) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    tagged tid[];
+    bytes bigint;
+    new_era bigint;
+BEGIN
+    SELECT array_agg(ctid), sum(size) INTO tagged, bytes FROM (SELECT ctid, length(value) AS size FROM @.entries
+        WHERE marks IS NOT NULL AND marks @> ARRAY[tag]
+            AND substr(part || rest, 1, length(own_part || start)) = own_part || start LIMIT 501) AS page;
+    IF cardinality(tagged) > 500 OR bytes > 4e6 THEN
+        UPDATE @.eras SET era = era + 1 RETURNING era INTO new_era;
+        INSERT INTO @.fences VALUES (new_era, false, own_part, start, own_part, start || '\xff'::bytea, tag);
+    ELSE
+        DELETE FROM @.entries WHERE ctid = ANY (tagged) AND tag = ANY (marks);
+    END IF;
+END $$;
+
+-- Deletes `count` of a log's items, which are those up to a position, or leaves them to `delete_hidden`.
+CREATE FUNCTION @.delete_items(head @.logs, last bigint, count bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF count > 500 THEN
+        INSERT INTO @.orphans VALUES (head.part, head.id, 0, last) ON CONFLICT (part, log) DO UPDATE SET through = last;
+    ELSE
+        DELETE FROM @.items WHERE part = head.part AND log = head.id AND position > head.floor AND position <= last;
     END IF;
 END $$;
 
@@ -86,15 +115,16 @@ BEGIN
                 SELECT ctid FROM @.logs WHERE ctid = ANY (hidden) AND era < fence.era AND @.within(part || rest, low, high)
                 FOR UPDATE SKIP LOCKED))
                 RETURNING part, id)
-            INSERT INTO @.orphans SELECT * FROM deleted;
+            INSERT INTO @.orphans SELECT * FROM deleted ON CONFLICT (part, log) DO UPDATE SET through = DEFAULT;
         ELSE
-            SELECT array_agg(ctid) FILTER (WHERE era < fence.era), count(*), max(ARRAY[part, rest])
-                INTO hidden, looked_at, last FROM (SELECT ctid, era, part, rest FROM @.entries
+            SELECT array_agg(ctid) FILTER (WHERE era < fence.era AND (fence.mark IS NULL OR fence.mark = ANY (marks))),
+                count(*), max(ARRAY[part, rest])
+                INTO hidden, looked_at, last FROM (SELECT ctid, era, part, rest, marks FROM @.entries
                 WHERE (part, rest) >= (fence.low_part, fence.low_rest) AND (part, rest) < (fence.high_part, fence.high_rest)
                 ORDER BY part, rest LIMIT batch) AS page;
             DELETE FROM @.entries WHERE ctid = ANY (ARRAY(
                 SELECT ctid FROM @.entries WHERE ctid = ANY (hidden) AND era < fence.era AND @.within(part || rest, low, high)
-                FOR UPDATE SKIP LOCKED));
+                    AND (fence.mark IS NULL OR fence.mark = ANY (marks)) FOR UPDATE SKIP LOCKED));
         END IF;
         GET DIAGNOSTICS gone = ROW_COUNT;
         IF gone < cardinality(hidden) THEN
@@ -110,11 +140,12 @@ BEGIN
 
     looked_at := 0;
     FOR orphan IN SELECT * FROM @.orphans
-        WHERE substr(part, 1, length(path)) = substr(path, 1, length(part)) ORDER BY part, log LIMIT batch / 10 FOR UPDATE
+        WHERE substr(part, 1, length(path)) = substr(path, 1, length(part)) ORDER BY part, log LIMIT batch / 10
+        FOR UPDATE SKIP LOCKED
     LOOP
         WITH deleted AS (DELETE FROM @.items WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM @.items WHERE part = orphan.part AND log = orphan.log AND position > orphan.after
-            ORDER BY position LIMIT batch)) RETURNING position)
+                AND position <= orphan.through ORDER BY position LIMIT batch)) RETURNING position)
         SELECT count(*), max(position) INTO gone, reached FROM deleted;
         IF gone < batch THEN
             DELETE FROM @.orphans WHERE (part, log) = (orphan.part, orphan.log);
@@ -124,6 +155,11 @@ BEGIN
         looked_at := looked_at + gone + 1;
         EXIT WHEN looked_at >= batch;
     END LOOP;
+    IF looked_at = 0 AND EXISTS (SELECT FROM @.orphans WHERE substr(part, 1, length(path)) = substr(path, 1, length(part)))
+    THEN
+        PERFORM pg_sleep(0.002); -- others hold them
+        RETURN true;
+    END IF;
     RETURN looked_at > 0;
 END $$;
 

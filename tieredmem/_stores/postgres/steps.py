@@ -30,7 +30,7 @@ class Step(NamedTuple):
     stale: float | None = None
     rank: float | None = None
     notes: bytes | None = None  # after the marks of the tags
-    value: bytes | None = None  # or where a range ends; or the start of the addresses that a tag applies to
+    value: bytes | None = None  # or where a range ends
 
 
 def part_of(path: bytes) -> bytes:
@@ -81,7 +81,7 @@ def _steps_for(op: Op, known: _Paths) -> list[Step]:
         return [Step("range", part, rest, known[op.path][2], value=rest + paths.END)]
     if isinstance(op, Invalidate):
         tag = int.from_bytes(mark(Cause.INVALIDATED, op.path, op.tag), "big", signed=True)
-        return [Step("invalidate", b"", b"", known[op.path][2], tag, value=op.path + b"\0")]
+        return [Step("invalidate", *known[op.path], tag)]
     at = known.at(op.path, op.key)
     if isinstance(op, Put):
         if op.record is None:
@@ -172,7 +172,7 @@ def arguments(commit: Commit, part: ShardCommit) -> list[Any]:
     starts = list(accumulate(lengths, initial=1))[:-1]
     return [
         [paths.digest(op.path) for op in part.ops if type(op) is Erase],
-        *(list(slots), wide, *(commit.seen if part.guards else ("", "")), part.guard_marks(), guarded),
+        *(list(slots), wide, *(commit.seen[:2] if part.guards else ("", "")), part.guard_marks(), guarded),
         *(min(commit.claim, 2.0), expectations, ends, *columns, starts, lengths, b"".join(values)),
         *_record_columns(part, commit.writer, known),
     ]

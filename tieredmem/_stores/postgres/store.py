@@ -2,10 +2,10 @@
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import lru_cache
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._codec import paths
 from ..._model import (
@@ -26,12 +26,13 @@ from ...errors import ClosedError, OutcomeUnknownError, StoreError
 from ..changes import unpack_records, without
 from ..keyuse import KeyUse, Ring, pack_ring, unpack_ring
 from ..protocol import check_format, make_record
+from ..servers.pool import Pool
 from ..servers.shard_commits import Outcome, ShardCommit, Sweep, Verdict, sealed, unsealed
 from ..servers.store import PAGE_BYTES, Rows, ServerStore
 from ..servers.urls import ServerURL
 from . import schema, steps
-from .connection import Connection
-from .pool import Pool
+from .connection import CancelledStatementError, Connection, NotPrimaryError
+from .hosts import Hosts
 
 TRIM_EVERY = 30.0  # seconds. A record stays in the feed for one to two of these
 TURN = 5.0  # seconds after a sweeper's last step before another may take over
@@ -40,15 +41,17 @@ _SCHEMA = re.compile(r"@(?=[.;])")
 _RECORD = "part || rest, version, expires, importance, stale, notes, rank"
 _LAST = 2**63 - 1
 _SCRUB_BYTES = 2**18
-_COMMIT = f"""SELECT verdict, numbers::text[], behind, erased, @.this_server() FROM @.apply_commit({FORMAT},
+_COMMIT = f"""CALL @.commit_at_once({FORMAT},
     $1, $2, $3, $4, $5, $6, $7, $8, $9::text::bytea[],
     $10::text::bigint[], $11, $12, $13, $14, $15::text::bigint[], $16, $17, $18::text::int[],
     $19::text::text[], $20::text::bytea[], $21::text::bytea[], $22::text::int[], $23::text::bigint[],
     $24::text::bigint[], $25::text::float8[], $26::text::float8[], $27::text::float8[], $28::text::float8[],
     $29::text::bytea[], $30::text::int[], $31::text::int[], $32,
-    $33::text::bigint[], $34::text::bigint[], $35::text::int[], $36::text::int[], $37::text::int[], $38)"""
-_POLL = f"""SELECT snapshot, epoch, applied, records IS NOT NULL, record FROM @.poll({FORMAT}, $1, $2, $3, $4, $5,
-    $6::text::bigint[], $7::text::bigint[], $8::text::bigint[], $9, $10) LEFT JOIN unnest(records) record ON true"""
+    $33::text::bigint[], $34::text::bigint[], $35::text::int[], $36::text::int[], $37::text::int[], $38,
+    $39, NULL, NULL, NULL, NULL, NULL)"""
+_POLL = f"""SELECT snapshot, epoch, horizon, applied, records IS NOT NULL, record FROM @.poll({FORMAT},
+    $1, $2, $3::text::bigint[], $4, $5, $6, $7, $8::text::bigint[], $9::text::bigint[], $10::text::bigint[], $11, $12)
+    LEFT JOIN unnest(records) record ON true"""
 _MIGRATING = 600.0  # seconds. It reads every evictable entry's length
 
 
@@ -62,30 +65,59 @@ def _record(row: Any) -> tuple[Address, Record]:
     return paths.address_of(address), make_record(unsealed(value or b""), *fields)
 
 
+class Place(NamedTuple):
+    """A position in the feed. `feed.sql` explains the last two."""
+
+    snapshot: str
+    epoch: str
+    recent: tuple[int, ...] = ()
+    horizon: str = "0"
+
+
 class PostgresStore(ServerStore):
     """A `Backend` in a PostgreSQL schema."""
 
     def __init__(self, url: ServerURL) -> None:
         super().__init__(url)
-        self._pool: Pool | None = None
+        self._hosts = Hosts(url)
+        self._pool: Pool[Connection] | None = None
         self._polls = count(1)
 
     async def _fetch(
         self, verb: str, sql: str, *arguments: Any, script: bool = False, more_time: float = 0
     ) -> list[Any]:
+        sql, writes = _in_schema(sql, self.url.prefix), verb == "write to"
+        return await self._run(verb, lambda at: at.fetch(sql, None if script else arguments, writes), more_time)
+
+    async def _run(self, verb: str, job: Callable[[Connection], Awaitable[list[Any]]], more_time: float) -> list[Any]:
+        """Raises `OutcomeUnknownError` if a write may have been carried out."""
         if self._pool is None:
             raise ClosedError("the memory was closed during this call")
-        sql = _in_schema(sql, self.url.prefix)
+        unanswered, writes = 0, verb == "write to"
+
+        async def attempt(connection: Connection) -> list[Any]:
+            nonlocal unanswered
+            unanswered += 1
+            try:
+                return await job(connection)
+            except (StoreError, NotPrimaryError):
+                unanswered -= 1
+                raise
+
         with self.failing_to(verb):
-            writes, given = verb == "write to", None if script else arguments
-            return await self._pool.fetch(sql, given, writes, more_time)
+            try:
+                return await self._pool.run(attempt, writes, more_time)
+            except StoreError as error:
+                if unanswered and writes:
+                    raise OutcomeUnknownError(*error.args) from None
+                raise
 
     async def _select(self, sql: str, *arguments: Any) -> list[Any]:
         """A query that only the primary may answer."""
         return await self._fetch("read", f"SELECT * FROM ({sql}) AS answer WHERE @.on_primary()", *arguments)
 
     async def _open(self) -> Any:
-        self._pool = Pool(self.url)
+        self._pool = Pool(self._hosts.connect, self.url.timeout, self.url.pool_size)
         self._sweeper_id, self._has_turn = secrets.randbits(63), False
         ((version, fsync, sees_replicas, exists, isolation),) = await self._fetch(
             "open",
@@ -108,7 +140,7 @@ class PostgresStore(ServerStore):
         while (found := await self._format()) < FORMAT:  # release 0.2 may get there first, and stop at format 2
             await self._fetch("open", schema.migrating(self.url.prefix, found), script=True, more_time=_MIGRATING)
         check_format(found)
-        return (await self.read_feed(("1:1:", ""), 0)).position
+        return (await self.read_feed(Place("1:1:", ""), 0)).position
 
     async def _format(self) -> int:
         return int((await self._fetch("open", "SELECT format FROM @.meta"))[0][0])
@@ -125,8 +157,15 @@ class PostgresStore(ServerStore):
     async def _deliver(self, commit: Commit, part: ShardCommit) -> Outcome:
         arguments: tuple[Any, ...] = commit.writer, commit.number, pack_ring(commit.ring), self._noted
         arguments += *self._erasure_check(commit, part), *steps.arguments(commit, part)
-        rows = await self._fetch("write to", _COMMIT, *arguments, more_time=part.more_time())
-        verdict, numbers, behind, erased, server = rows[0]
+        sql, more_time = _in_schema(_COMMIT, self.url.prefix), part.more_time()
+
+        async def send(connection: Connection) -> list[Any]:
+            try:
+                return await connection.fetch(sql, (*arguments, False), True)
+            except CancelledStatementError:  # it would be every time, and no later write could pass it
+                return await connection.fetch_within(self.url.timeout + more_time, sql, (*arguments, True))
+
+        ((verdict, numbers, behind, erased, server),) = await self._run("write to", send, more_time)
         if self.url.replicas and verdict == Verdict.APPLIED:
             await self._await_replicas(server)
         return Outcome(Verdict(verdict), list(map(int, numbers)), behind, erased)
@@ -170,11 +209,11 @@ class PostgresStore(ServerStore):
         self, address: Address, writer: int, limit: int, after: int = 0, before: int | None = None, reverse: bool = True
     ) -> LogPage:
         order = "ORDER BY position DESC" if reverse else "ORDER BY position"
-        sql = f"""SELECT issued, coalesce((SELECT applied FROM @.writers WHERE id = $4), 0), size, expires, version,
-                      position, value
+        sql = f"""SELECT issued, coalesce((SELECT applied FROM @.writers WHERE id = $4 ORDER BY page DESC LIMIT 1), 0),
+                      size, expires, version, position, value
             FROM @.issued($3) AS issued LEFT JOIN @.visible_logs AS logs ON part = $1 AND rest = $2 LEFT JOIN LATERAL (
                 SELECT position, value FROM @.items WHERE part = $1 AND log = logs.id
-                AND position > $5 AND position < $6 {order} LIMIT $7) AS page ON true
+                AND position > greatest($5, floor) AND position < $6 {order} LIMIT $7) AS page ON true
             WHERE @.on_primary() {order}"""
         bounds = min(after, _LAST), min(_LAST if before is None else before, _LAST), min(limit, _LAST)
         rows = await self._fetch("read", sql, *steps.place(address), steps.partition_id(address[0]), writer, *bounds)
@@ -186,18 +225,20 @@ class PostgresStore(ServerStore):
 
     async def read_feed(self, position: Any, writer: int, following: Following | None = None) -> FeedPage:
         asked: tuple[Any, ...] = (0, None, (), (), (), None, None)
+        recent: tuple[int, ...] = ()
         if following is not None:
             self._writer = writer  # so that closing takes its set away
-            named = (
+            added, late, dropped = (
                 list(map(steps.partition_id, each)) for each in (following.added, following.late, following.dropped)
             )
-            asked = (next(self._polls), following.afresh, *named, *(following.since or (None, None)))
+            asked = (next(self._polls), following.afresh, added, late, dropped, *(following.since or (None, None))[:2])
+            recent = (*added, *late)
         while True:
             rows = await self._fetch("read", _POLL, *position, writer, *asked)
-            snapshot, epoch, applied, whole, _ = rows[0]
-            records = [row[4] for row in rows if row[4] is not None] if whole else None
+            snapshot, epoch, horizon, applied, whole, _ = rows[0]
+            records = [row[5] for row in rows if row[5] is not None] if whole else None
             if epoch is not None:
-                return FeedPage((snapshot, epoch), unpack_records(records), {0: applied})
+                return FeedPage(Place(snapshot, epoch, recent, horizon), unpack_records(records), {0: applied})
             await self._fetch("read", "SELECT @.renew_epoch()")
 
     async def _expired(self, before: float, limit: int, shard: int | None = None) -> list[Sweep]:
@@ -220,11 +261,10 @@ class PostgresStore(ServerStore):
         rows = await self._select(sql, writer, *questions[0])
         return {0: (rows[0][0], [mark for _, mark in rows if mark is not None])}
 
-    async def survey(self, expired_before: float) -> Survey:
-        """It is asked for about once a second, which is also when the feed is trimmed and erasures are finished."""
-        if not expired_before:  # someone is only looking
-            return Survey(*await self._used_bytes(), False, False)
-        ((used, evictable, hiding),) = await self._fetch("read", "SELECT * FROM @.upkeep($1)", TRIM_EVERY)
+    async def _survey(self, expired_before: float) -> Survey:
+        """It also trims the feed, and finishes what is hidden."""
+        sql = "SELECT * FROM @.upkeep($1, $2)"
+        ((used, evictable, hiding),) = await self._fetch("read", sql, self._sweeper_id, TRIM_EVERY)
         if hiding:
             while await self._take_turn() and await self._delete_hidden(paths.ROOT):
                 pass

@@ -19,9 +19,24 @@ INSERT INTO @.meta (format) VALUES (3);
 CREATE TABLE @.floors (id int PRIMARY KEY, issued bigint NOT NULL DEFAULT 0) WITH (fillfactor = 30);
 INSERT INTO @.floors (id) SELECT generate_series(1, 1024);
 
+-- A long transaction elsewhere keeps every version of a row, and a look-up by key would read them all. So the rows that
+-- each commit changes have a `page` in their key, which goes up every 64 changes, and the highest is looked up.
+
 -- The bytes in use are the sum. Each server process adds to a row of its own, so none waits for another.
-CREATE TABLE @.usage (process int PRIMARY KEY, bytes bigint NOT NULL, evictable bigint NOT NULL DEFAULT 0)
-    WITH (fillfactor = 30);
+CREATE TABLE @.usage (
+    process int,
+    bytes bigint NOT NULL,
+    evictable bigint NOT NULL DEFAULT 0,
+    changes bigint NOT NULL DEFAULT 0,
+    page bigint DEFAULT 0,
+    PRIMARY KEY (process, page)
+) WITH (fillfactor = 30);
+
+-- That sum, as one worker last took it.
+CREATE UNLOGGED TABLE @.totals (
+    id int PRIMARY KEY DEFAULT 1, bytes bigint NOT NULL, evictable bigint NOT NULL, worker bigint NOT NULL,
+    at timestamptz NOT NULL
+);
 
 CREATE TABLE @.entries (
     part bytea,
@@ -49,6 +64,7 @@ CREATE TABLE @.logs (
     size bigint NOT NULL,
     expires float8 NOT NULL,
     era bigint NOT NULL DEFAULT 0,
+    floor bigint NOT NULL DEFAULT 0, -- its items up to this position have been trimmed, and may be orphans
     PRIMARY KEY (part, rest)
 ) WITH (fillfactor = 70);
 CREATE INDEX ON @.logs (expires) WHERE expires < 'infinity';
@@ -62,12 +78,14 @@ CREATE TABLE @.items (
 );
 
 CREATE TABLE @.writers (
-    id bigint PRIMARY KEY,
+    id bigint,
     applied bigint NOT NULL DEFAULT 0,
     refused bigint NOT NULL DEFAULT 0,
     positions bigint[] NOT NULL DEFAULT '{}',
     seen timestamptz NOT NULL DEFAULT now(),
-    ring bytea
+    ring bytea,
+    page bigint DEFAULT 0,
+    PRIMARY KEY (id, page)
 ) WITH (fillfactor = 30);
 
 -- The marks of the last week's erasures, which keep out writes that were issued before them.
@@ -97,11 +115,18 @@ CREATE TABLE @.fences (
     low_rest bytea NOT NULL,
     high_part bytea NOT NULL,
     high_rest bytea NOT NULL,
+    mark bigint, -- with a tag's, it hides only the entries that have the tag
     PRIMARY KEY (era, of_logs)
 );
 
--- Logs that are gone, and whose items have yet to be deleted.
-CREATE TABLE @.orphans (part bytea, log bigint, after bigint NOT NULL DEFAULT 0, PRIMARY KEY (part, log));
+-- Items that no log has any more, and that have yet to be deleted.
+CREATE TABLE @.orphans (
+    part bytea,
+    log bigint,
+    after bigint NOT NULL DEFAULT 0,
+    through bigint NOT NULL DEFAULT 9223372036854775807,
+    PRIMARY KEY (part, log)
+);
 
 -- See feed.sql.
 CREATE TABLE @.feed (
@@ -112,6 +137,7 @@ CREATE TABLE @.feed (
     changes bytea NOT NULL,
     PRIMARY KEY (xid, partition, writer)
 );
+CREATE INDEX ON @.feed (partition, xid);
 ALTER TABLE @.feed ALTER COLUMN marks SET STORAGE EXTERNAL; -- or each `substr` would decompress it
 
 -- What empties these also changes the epoch. Being unlogged, they cost a poll no wait for a disk or a standby.
@@ -121,5 +147,9 @@ CREATE UNLOGGED TABLE @.readers (
     seen timestamptz NOT NULL DEFAULT now()
 ) WITH (fillfactor = 30);
 CREATE UNLOGGED TABLE @.follows (reader bigint, partition bigint, PRIMARY KEY (reader, partition));
+CREATE INDEX ON @.follows (partition);
+CREATE UNLOGGED TABLE @.inbox (
+    reader bigint, xid xid8, partition bigint, writer bigint, PRIMARY KEY (reader, xid, partition, writer)
+);
 
 CREATE UNLOGGED TABLE @.sweeper (id int PRIMARY KEY DEFAULT 1, holder bigint NOT NULL, until timestamptz NOT NULL);

@@ -24,8 +24,12 @@ BEGIN
         END IF;
     END IF;
     IF change != 0 OR evictable_change != 0 THEN
-        INSERT INTO @.usage VALUES (pg_backend_pid(), change, evictable_change) ON CONFLICT (process)
-            DO UPDATE SET bytes = usage.bytes + change, evictable = usage.evictable + evictable_change;
+        UPDATE @.usage SET bytes = bytes + change, evictable = evictable + evictable_change, changes = changes + 1,
+            page = (changes + 1) / 64
+            WHERE ctid = (SELECT ctid FROM @.usage WHERE process = pg_backend_pid() ORDER BY page DESC LIMIT 1);
+        IF NOT FOUND THEN
+            INSERT INTO @.usage VALUES (pg_backend_pid(), change, evictable_change);
+        END IF;
     END IF;
     RETURN NULL;
 END $$;
@@ -40,10 +44,10 @@ CREATE TRIGGER changed AFTER UPDATE ON @.items REFERENCING NEW TABLE AS added OL
     EXECUTE FUNCTION @.count_bytes();
 
 -- Every worker calls it about once a second, and one of them does what is due.
-CREATE FUNCTION @.upkeep(every float8, OUT used_bytes bigint, OUT evictable_bytes bigint, OUT hiding boolean)
+CREATE FUNCTION @.upkeep(me bigint, every float8, OUT used_bytes bigint, OUT evictable_bytes bigint, OUT hiding boolean)
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
-    batch CONSTANT int := 100000;
+    batch CONSTANT int := 50000;
     due @.meta;
     gone int;
 BEGIN
@@ -58,20 +62,34 @@ BEGIN
         IF gone < batch THEN
             UPDATE @.meta SET noted_by = pg_current_xact_id(), noted = pg_current_snapshot(), noted_at = now();
         END IF;
-        DELETE FROM @.writers WHERE seen < now() - interval '7 days';
-        DELETE FROM @.erasures WHERE at < (SELECT @.microseconds() - 7 * 86400 * 1000000::bigint);
+        DELETE FROM @.writers WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM @.writers WHERE seen < now() - interval '7 days' LIMIT batch));
+        DELETE FROM @.erasures WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM @.erasures WHERE at < (SELECT @.microseconds() - 7 * 86400 * 1000000::bigint) LIMIT batch));
         PERFORM @.drop_readers(ARRAY(
-            SELECT id FROM @.readers WHERE seen < now() - interval '2 min' FOR UPDATE SKIP LOCKED));
+            SELECT id FROM @.readers WHERE seen < now() - interval '2 min' LIMIT 100 FOR UPDATE SKIP LOCKED));
+        -- A commit may have written to the inbox of a reader that was just leaving.
+        DELETE FROM @.inbox WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM @.inbox WHERE reader NOT IN (SELECT id FROM @.readers) LIMIT batch));
         WITH ended AS (DELETE FROM @.usage WHERE process IN (
             SELECT process FROM @.usage WHERE process != 0 AND process NOT IN (SELECT pid FROM pg_stat_activity)
             FOR UPDATE SKIP LOCKED) RETURNING bytes, evictable)
-        INSERT INTO @.usage SELECT 0, coalesce(sum(bytes), 0), coalesce(sum(evictable), 0) FROM ended ON CONFLICT (process)
+        INSERT INTO @.usage SELECT 0, coalesce(sum(bytes), 0), coalesce(sum(evictable), 0) FROM ended ON CONFLICT (process, page)
             DO UPDATE SET bytes = usage.bytes + excluded.bytes, evictable = usage.evictable + excluded.evictable;
         -- The clock was set back, and would come by these marks a second time.
         DELETE FROM @.erasures WHERE at > (SELECT @.microseconds());
     END IF;
     PERFORM @.retire_partitions();
-    SELECT coalesce(sum(bytes), 0), coalesce(sum(evictable), 0) INTO used_bytes, evictable_bytes FROM @.usage;
+    SELECT bytes, evictable INTO used_bytes, evictable_bytes FROM @.totals
+        WHERE worker != me AND at BETWEEN now() - interval '1 s' AND now()
+            AND NOT EXISTS (SELECT FROM @.sweeper WHERE holder = me);
+    IF NOT FOUND THEN
+        SELECT coalesce(sum(bytes), 0), coalesce(sum(evictable), 0) INTO used_bytes, evictable_bytes FROM @.usage;
+        IF pg_try_advisory_xact_lock('@.meta'::regclass::oid::int, 2) THEN
+            INSERT INTO @.totals VALUES (1, used_bytes, evictable_bytes, me, now()) ON CONFLICT (id)
+                DO UPDATE SET bytes = used_bytes, evictable = evictable_bytes, worker = me, at = now();
+        END IF;
+    END IF;
     hiding := EXISTS (SELECT FROM @.fences) OR EXISTS (SELECT FROM @.orphans);
 END $$;
 

@@ -1,13 +1,17 @@
 -- One shard's part of a commit. A script that fails keeps what it has written, so all checks come first.
 
 local me, commit_number, ring, key, seen, seen_epoch, guards, claim, expected, ops, record, dropped, feed_bytes, shards,
-    may_evict, horizon, age, lineage, heeded = unpack(cmsgpack.unpack(ARGV[1]))
+    may_evict, room, horizon, age, lineage, heeded = unpack(cmsgpack.unpack(ARGV[1]))
+local FEW = 4 -- rows that each operation may delete on the spot, however many came before it
 local APPLIED, REFUSED, WAIT, UNKNOWN_KEY = 0, 1, 2, 3
 
-for _, needed in ipairs({'HSET', 'HDEL', 'HINCRBY', 'HSTRLEN', 'ZADD', 'ZREM', 'ZRANGE', 'ZSCORE', 'ZREMRANGEBYLEX'}) do
-    local arguments = (needed == 'HSTRLEN' or needed == 'ZSCORE') and {data, '0'} or {data, '0', '0'}
-    if not redis.acl_check_cmd(needed, unpack(arguments)) then
-        return redis.error_reply('ERR this user may not run ' .. needed)
+local NEEDED = {
+    HSET = 3, HDEL = 2, HINCRBY = 3, HSTRLEN = 2, UNLINK = 1, ZADD = 3, ZREM = 2, ZLEXCOUNT = 3, ZRANGESTORE = 4,
+    ZREMRANGEBYLEX = 3, ZREMRANGEBYRANK = 3,
+}
+for command, arguments in pairs(NEEDED) do
+    if not redis.acl_check_cmd(command, unpack({meta, meta, meta, meta}, 1, arguments)) then
+        return redis.error_reply('ERR this user may not run ' .. command)
     end
 end
 
@@ -20,7 +24,7 @@ end
 
 if applied >= commit_number then
     note_writer() -- so that there is a write for WAIT and WAITAOF to wait for
-    return {APPLIED, {issued_then}, 0, 0}
+    return {APPLIED, {issued_then}, 0, 0, epoch()}
 end
 
 local head = number('head')
@@ -79,140 +83,125 @@ local function knows_key()
 end
 if record ~= '' and not knows_key() then return {UNKNOWN_KEY, {}, 0, 0} end
 
+if room and number('evictable') > room then return redis.error_reply('OOM its share for evictable entries is full') end
+
 local issued_before = number('issued')
 local issued = issued_before
 
-local function put(field, entry)
-    local earlier = call('HGET', data, field)
-    if earlier then unindex(field, earlier) else call('ZADD', names, 0, field) end
-    call('HSET', data, field, entry)
-    local _, expires, _, stale, its_rank, tags = struct.unpack(ENTRY, entry)
-    if expires < NEVER then call('ZADD', expiry, expires + stale, field) end
-    if its_rank == its_rank then call('ZADD', rank, its_rank, field) end
-    for at = ENTRY_BYTES + 1, ENTRY_BYTES + 8 * tags, 8 do call('ZADD', names, 0, 't' .. entry:sub(at, at + 7) .. field) end
-    count_entry(field, entry, 1)
+-- What is hidden is deleted, so that no operation builds on it.
+local function current(name)
+    local row = get(name)
+    if row and hidden(name, row) then return delete(name, row) end
+    return row
 end
 
--- Calls `remove`, which must take it out of names, with up to `most` of the fields between two bounds. Counts them.
-local function remove_range(low, high, remove, most)
-    local count = 0
-    repeat
-        local fields = call('ZRANGE', names, low, high, 'BYLEX', 'LIMIT', 0, math.min(500, (most or NEVER) - count))
-        for _, field in ipairs(fields) do remove(field) end
-        count = count + #fields
-    until #fields < 500 or count == most
-    return count
+local function read_head(name)
+    local row, log = current(name), {id = 0, size = 0, expires = NEVER, floor = 0}
+    if row then
+        local _, id, _, size, expires, floor = struct.unpack(HEAD, row)
+        log = {row = row, id = id, size = size, expires = expires, floor = floor}
+    end
+    return log
 end
 
-local function delete_items(log, first, last, most)
-    return remove_range('[' .. item_field(log, first), '[' .. item_field(log, math.min(last, issued)), delete_item, most)
-end
-
-local function drop_log(field)
-    delete_items((log_head(field)), 0, issued)
-    behead(field)
-end
-
-local function save_log(field, id, size, expires)
-    if size == 0 then return drop_log(field) end
-    if call('HSET', data, field, struct.pack(HEAD, id, head + 1, size, expires)) == 1 then call('ZADD', names, 0, field) end
-    if expires < NEVER then call('ZADD', expiry, expires, field) else call('ZREM', expiry, field) end
-end
-
-local apply = {put = put, delete = delete}
-
-function apply.touch(field, at, expires)
-    local entry = call('HGET', data, field)
-    if entry and struct.unpack('>d', entry, 9) > at then
-        put(field, entry:sub(1, 8) .. struct.pack('>d', expires) .. entry:sub(17))
+local function save_head(name, log)
+    if log.size > 0 then
+        put(name, struct.pack(HEAD, 0, log.id, head + 1, log.size, log.expires, log.floor):sub(9))
+    elseif log.row then
+        delete(name, log.row)
     end
 end
 
-function apply.range(start)
-    budget = BATCH
-    for _, kind in ipairs({'e', 'l'}) do delete_or_fence(kind .. start, kind .. start .. '\255', start) end
+local apply = {put = put}
+
+function apply.delete(name)
+    local row = get(name)
+    if row then delete(name, row) end
+end
+
+function apply.touch(name, at, expires)
+    local row = current(name)
+    if row and struct.unpack('>d', row, 17) > at then put(name, row:sub(9, 16) .. struct.pack('>d', expires) .. row:sub(25)) end
+end
+
+function apply.clear(start)
+    delete_or_fence(start, {'e' .. start, 'l' .. start})
 end
 
 function apply.erase(start, digest)
-    apply.range(start)
-    call('ZADD', names, 0, 'x' .. eight(microseconds()) .. digest .. me)
+    apply.clear(start)
+    call('ZADD', lists, 0, 'x' .. eight(microseconds()) .. digest .. me)
     forget_erasures()
 end
 
-function apply.invalidate(start)
-    remove_range('[t' .. start, '(t' .. start .. '\255', function(name)
-        call('ZREM', names, name)
-        delete(name:sub(10))
-    end)
+function apply.invalidate(start, mark)
+    delete_or_fence(start .. '\255' .. mark, {'t' .. mark .. 'e' .. start})
 end
 
-function apply.append(field, at, new_expiry, items)
-    local id, size, expires = log_head(field)
-    if expires <= at then
-        drop_log(field)
-        id, size, expires = 0, 0, NEVER
+function apply.append(name, at, new_expiry, items)
+    local log = read_head(name)
+    if log.expires <= at then
+        apply.delete(name)
+        log = read_head(name)
     end
-    if id == 0 then id = issued + 1 end
+    if log.id == 0 then log.id = issued + 1 end
     for _, item in ipairs(items) do
         issued = issued + 1
-        local name = item_field(id, issued)
-        call('HSET', data, name, item)
-        call('ZADD', names, 0, name)
-        grown = grown + footprint(name, #item)
+        put_item(item_name(log.id, issued), item)
     end
-    save_log(field, id, size + #items, new_expiry or expires)
+    log.size, log.expires = log.size + #items, new_expiry or log.expires
+    save_head(name, log)
 end
 
-function apply.trim(field, keep, through)
-    local id, size, expires = log_head(field)
-    if keep == 0 or (through and through > issued_before) then return drop_log(field) end
-    if through then size = size - delete_items(id, 0, through) end
-    if keep and size > keep then size = size - delete_items(id, 0, issued, size - keep) end
-    save_log(field, id, size, expires)
+-- Takes up to `most` of a log's oldest items out of it, as far as a position.
+local function raise_floor(log, through, most)
+    local count, last = measure(item_name(log.id, log.floor + 1), item_name(log.id, through + 1), most)
+    if count > 0 then log.size, log.floor = log.size - count, struct.unpack('>I8', last, 10) end
 end
 
-function apply.remove(field, position)
-    local id, size, expires = log_head(field)
-    if size == 0 or (position and position > issued_before) then return end
-    if position then
-        size = size - delete_items(id, position, position)
-    else
-        local bounds = {'[' .. item_field(id, issued), '[' .. item_field(id, 0)}
-        delete_item(call('ZRANGE', names, bounds[1], bounds[2], 'BYLEX', 'REV', 'LIMIT', 0, 1)[1])
-        size = size - 1
+function apply.trim(name, keep, through)
+    local log = read_head(name)
+    if log.size == 0 or keep == 0 or (through and through > issued_before) then return apply.delete(name) end
+    if through and through > log.floor then raise_floor(log, through, log.size) end
+    if keep and log.size > keep then raise_floor(log, issued, log.size - keep) end
+    if log.size > 0 then delete_items(name, log.id, log.floor) end
+    save_head(name, log)
+end
+
+function apply.remove(name, position)
+    local log = read_head(name)
+    if log.size == 0 or (position and (position > issued_before or position <= log.floor)) then return end
+    local item = names_between(item_name(log.id, position or 0), item_name(log.id, (position or issued) + 1), 1, true)[1]
+    if item then
+        delete_item(item)
+        log.size = log.size - 1
     end
-    save_log(field, id, size, expires)
+    save_head(name, log)
 end
 
-function apply.sweep(field, before)
-    if (tonumber(call('ZSCORE', expiry, field)) or NEVER) <= before then
-        (field:sub(1, 1) == 'l' and drop_log or delete)(field)
-    end
+function apply.sweep(name, before)
+    local row = get(name)
+    if row and due(name, row) <= before then delete(name, row) end
 end
 
-function apply.evict(field, version)
-    if (call('HGET', data, field) or ''):sub(1, 8) == version then delete(field) end
+function apply.evict(name, version)
+    local row = get(name)
+    if row and row:sub(9, 16) == version then delete(name, row) end
 end
 
-function apply.rerank(field, version, new_rank)
-    local entry = call('HGET', data, field) or ''
-    if entry:sub(1, 8) == version then put(field, entry:sub(1, 32) .. struct.pack('>d', new_rank) .. entry:sub(41)) end
+function apply.rerank(name, version, rank)
+    local row = current(name)
+    if row and row:sub(9, 16) == version then put(name, row:sub(9, 40) .. struct.pack('>d', rank) .. row:sub(49)) end
 end
 
 for _, op in ipairs(ops) do
-    local name, field = op[1], op[2]
-    local fence = fences[1] and name ~= 'range' and name ~= 'erase' and name ~= 'invalidate' and fence_over(field)
-    if fence and hidden(field) then
-        budget = BATCH
-        delete_any(field, fence.start)
-    end
-    apply[name](unpack(op, 2))
-    if fence and call('HEXISTS', data, field) == 1 then call('ZADD', names, 0, 'k' .. field) end
+    if op[1] ~= 'sweep' then budget = math.max(budget, FEW) end
+    apply[op[1]](unpack(op, 2))
 end
 
 publish({record, dropped}, (reader_row(me)), feed_bytes)
-save_deletions()
+save_rows()
 if issued ~= issued_before then call('HSET', meta, 'issued', digits(issued)) end
 applied, issued_then = commit_number, issued_before
 note_writer()
-return {APPLIED, {issued_before}, 0, 0}
+return {APPLIED, {issued_before}, 0, 0, epoch()}

@@ -14,16 +14,18 @@ from ...errors import StoreError
 
 Command = tuple[Any, ...]
 
+HELLO: Command = ("HELLO", 2)  # which any user may send
+NOT_DURABLE = (
+    "the server cannot make a write durable; set its appendonly to yes, its appendfsync to always and its"
+    " no-appendfsync-on-rewrite to no, or add allow_data_loss=1 to the URL"
+)
+
 
 class NotPrimaryError(StoreError):
     """The server is a replica, and has done nothing."""
 
     def __init__(self, message: str = "the server is a replica; connect to the primary") -> None:
         super().__init__(message)
-
-
-def cause_of(error: BaseException) -> str:
-    return str(error).partition("\n")[0] or type(error).__name__
 
 
 def drop(connection: Any) -> None:
@@ -38,6 +40,19 @@ def drop(connection: Any) -> None:
             call.send(None)  # with `nowait` it ends in one step, or raises because the connection's loop is closed
 
 
+def _as_info(greeting: Any) -> dict[str, str]:
+    """Return the part of INFO that a reply to HELLO has too."""
+    if isinstance(greeting, Exception):
+        raise StoreError(str(greeting))
+    said = {name.decode(): value for name, value in zip(greeting[::2], greeting[1::2], strict=True)}
+    info = {"redis_version": said["version"].decode(), "role": said["role"].decode()}
+    return info | {"cluster_enabled": str(int(said["mode"] == b"cluster"))}
+
+
+def is_from_a_primary(greeting: Any) -> bool:
+    return _as_info(greeting)["role"] == "master"
+
+
 class Connection:
     """A redis-py connection that never sends anything twice. It connects when it is first used."""
 
@@ -47,14 +62,18 @@ class Connection:
         if "path" not in settings:
             settings["socket_keepalive"] = True
         self._connection = settings.pop("connection_class", Plain)(**settings)
-        self.must_wait = False  # the server syncs only once a second, so a durable write has to wait for that
+        self.must_wait = False  # the server may sync a write only later, so a durable one has to wait for that
+        self.is_unproven = False  # the user may not read whether it ever does
+        self.is_restricted = False  # the user may not run INFO
 
     async def info(self, cluster: bool) -> dict[str, str]:
         """What the server says of itself, if it is of the right kind."""
         (text,) = await self.send([("INFO",)])
-        if isinstance(text, Exception):
-            raise StoreError(str(text))
-        info = dict(line.split(":", 1) for line in text.decode(errors="replace").splitlines() if ":" in line)
+        self.is_restricted = isinstance(text, ResponseError)
+        if self.is_restricted:
+            info = _as_info((await self.send([HELLO]))[0])
+        else:
+            info = dict(line.split(":", 1) for line in text.decode(errors="replace").splitlines() if ":" in line)
         if int(info["redis_version"].partition(".")[0]) < 7:
             raise StoreError("it needs Redis 7.0 or newer, or Valkey")
         if "sentinel_masters" in info:
@@ -74,23 +93,25 @@ class Connection:
             raise StoreError(
                 "the server evicts keys; set its maxmemory-policy to noeviction, or add allow_eviction=1 to the URL"
             )
-        if may_lose:
+        if not may_lose:
+            await self._inspect_syncs(info.get("aof_enabled") != "0")
+
+    async def _inspect_syncs(self, may_log: bool) -> None:
+        asked = ("CONFIG", "GET", "appendfsync", "no-appendfsync-on-rewrite")
+        found, waits = await self.send([asked, ("WAITAOF", 0, 0, 1)])
+        settings = dict(zip(found[::2], found[1::2], strict=True)) if isinstance(found, list) else {}
+        fsync, pauses = settings.get(b"appendfsync"), settings.get(b"no-appendfsync-on-rewrite") == b"yes"
+        if may_log and fsync == b"always" and not pauses and not self.is_restricted:
             return
-        policy, waits = await self.send([("CONFIG", "GET", "appendfsync"), ("WAITAOF", 0, 0, 1)])
-        fsync = policy[1].decode() if isinstance(policy, list) and policy else None  # a host may forbid CONFIG
-        if info.get("aof_enabled") == "1" and fsync == "always":
-            return
-        self.must_wait = info.get("aof_enabled") == "1" and fsync != "no" and not isinstance(waits, Exception)
-        if not self.must_wait and info.get("aof_enabled") == "1" and fsync is None:
+        self.must_wait = may_log and fsync != b"no" and not isinstance(waits, Exception)
+        self.is_unproven = fsync is None or self.is_restricted
+        if not self.must_wait and may_log and self.is_unproven:
             raise StoreError(
-                "this user may not read the server's appendfsync; allow it CONFIG GET,"
-                " or if that setting is always, add allow_data_loss=1 to the URL"
+                "this user may not read whether the server syncs its writes, which is too old to be asked; allow it"
+                " INFO and CONFIG GET, or if its appendfsync is always, add allow_data_loss=1 to the URL"
             )
         if not self.must_wait:
-            raise StoreError(
-                "the server cannot make a write durable; set its appendonly to yes and its appendfsync to always,"
-                " or add allow_data_loss=1 to the URL"
-            )
+            raise StoreError(NOT_DURABLE)
 
     async def send(self, commands: Sequence[Command]) -> list[Any]:
         """In one round trip. The server's refusal of a command is returned in place of its reply."""

@@ -1,109 +1,108 @@
--- Deletes entries and logs. Of a large range a script deletes one batch, and puts a fence around the rest.
+-- Deletes ranges of rows. A script deletes one batch, and leaves a note of the rest for `delete_hidden`.
+--
+-- lists: 'h' and a start name a fence (see rows.lua). 'o', a head's name, its id and a position say that the log's
+--        items up to there are orphans, which nothing leads to any more.
 
-local BATCH = 1000 -- fields, which take a few milliseconds
-local MOST_FENCES = 64 -- every read looks at each, so beyond these a range is deleted at once
+local BATCH = 200 -- rows, which take a few milliseconds
 local ERASURES_KEPT = 7 * 86400 * 1e6
-local grown, evictable_grown, fences_changed = 0, 0, false
+local budget = BATCH
 
-local function footprint(field, length)
-    return 2 * #field + length + 150
+-- Makes the shard if there is none. One that eviction has broken is emptied, since nothing in it could be erased whole.
+local function ensure(shards, may_evict)
+    if is_whole() then return end
+    if header[3] or call('EXISTS', lists, bounds, page_ids) > 0 then
+        if not may_evict then error({err = 'ERR a key of the store has been deleted or evicted; restore it'}) end
+        local keys = call('HMGET', meta, 'keys', 'generation')
+        drop_pages()
+        call('UNLINK', meta)
+        if keys[1] then call('HSET', meta, 'keys', keys[1], 'generation', keys[2]) end
+    end
+    header[3], header[4], era, fence_count = digits(microseconds()), false, 0, 0
+    call('HSET', meta, 'created', header[3], 'format', FORMAT, 'shards', shards)
+    create_pages()
 end
 
--- Adds an entry to the counts of bytes, or with a sign of -1, takes it out of them.
-local function count_entry(field, entry, sign)
-    local _, _, _, _, its_rank, tags = struct.unpack(ENTRY, entry)
-    local bytes = sign * (footprint(field, #entry) + tags * footprint(field, 0))
-    grown = grown + bytes
-    if its_rank == its_rank then evictable_grown = evictable_grown + bytes end
+local function unlist(low, high)
+    local found = listed(low, high, BATCH)
+    if #found > 0 then call('ZREM', lists, unpack(found)) end
 end
 
 -- Deletes the marks that are old, and those that a clock which was set back would come by a second time.
 local function forget_erasures()
     local time = microseconds()
-    call('ZREMRANGEBYLEX', names, '[x', '(x' .. eight(time - ERASURES_KEPT))
-    call('ZREMRANGEBYLEX', names, '[x' .. eight(time + 1), '(y')
+    unlist('x', 'x' .. eight(time - ERASURES_KEPT))
+    unlist('x' .. eight(time + 1), 'y')
 end
 
-local function unindex(field, entry)
-    local _, expires, _, _, its_rank, tags = struct.unpack(ENTRY, entry)
-    if expires < NEVER then call('ZREM', expiry, field) end
-    if its_rank == its_rank then call('ZREM', rank, field) end
-    for at = ENTRY_BYTES + 1, ENTRY_BYTES + 8 * tags, 8 do call('ZREM', names, 't' .. entry:sub(at, at + 7) .. field) end
-    count_entry(field, entry, -1)
+local function delete_items(name, id, through)
+    local most = math.max(0, math.floor(budget))
+    local found = names_between(item_name(id, 0), item_name(id, through + 1), most + 1)
+    for at = 1, math.min(#found, most) do delete_item(found[at]) end
+    budget = budget - #found
+    if #found > most then call('ZADD', lists, 0, 'o' .. name .. eight(id) .. eight(through)) end
 end
 
-local function unname(field)
-    call('HDEL', data, field)
-    call('ZREM', names, field)
-    if fences[1] then call('ZREM', names, 'k' .. field) end
+local function delete(name, row)
+    delete_row(name, row)
+    budget = budget - 1 - #row / 2 ^ 14
+    if name:sub(1, 1) == 'l' then delete_items(name, select(2, struct.unpack(HEAD, row)), 2 ^ 52) end
 end
 
-local function delete(field)
-    local entry = call('HGET', data, field)
-    if entry then
-        unindex(field, entry)
-        unname(field)
-    end
-end
-
-local function delete_item(field)
-    grown = grown - footprint(field, call('HSTRLEN', data, field))
-    unname(field)
-end
-
-local function log_head(field)
-    local found = call('HGET', data, field)
-    if not found then return 0, 0, NEVER end
-    local id, _, size, expires = struct.unpack(HEAD, found)
-    return id, size, expires
-end
-
--- Takes a log away, and returns the bounds of its items, which nothing leads to any more.
-local function behead(field)
-    local id = log_head(field)
-    unname(field)
-    call('ZREM', expiry, field)
-    return item_field(id, 0), item_field(id + 1, 0)
-end
-
-local budget, delete_or_fence = 0, nil
-
-local function delete_any(field, start)
-    local kind = field:sub(1, 1)
-    if kind == 'l' then
-        local low, high = behead(field)
-        return delete_or_fence(low, high, start)
-    end
-    (kind == 'e' and delete or delete_item)(field)
-end
-
--- Deletes all but the survivors in a fence's range, and moves its lower bound up. Returns whether it reached the end.
+-- Deletes a fence's rows while the budget lasts. Returns whether it has reached the end.
 local function advance(fence)
-    repeat
-        local fields = between(fence.low, fence.high, math.max(1, math.min(budget + 1, 200)))
-        for _, field in ipairs(fields) do
+    while fence.ranges[1] do
+        local range = fence.ranges[1]
+        for _, found in ipairs(names_between(range.low, range.high, math.max(0, math.ceil(budget)) + 1)) do
             if budget <= 0 then return false end
-            budget, fence.low = budget - 1, field .. '\0'
-            if not (fences[1] and call('ZSCORE', names, 'k' .. field)) then
-                delete_any(field, fence.start)
-            elseif not fence_over(field, fence) then
-                call('ZREM', names, 'k' .. field)
-            end
+            local name = found:sub(1, 1) == 't' and found:sub(10) or found
+            local row = get(name)
+            if struct.unpack('>I8', row) < fence.era then delete(name, row) else budget = budget - 1 end
+            range.low = found .. '\0'
         end
-    until #fields == 0
+        table.remove(fence.ranges, 1)
+    end
     return true
 end
 
--- `start` is that of the paths that are being deleted.
-function delete_or_fence(low, high, start)
-    local fence = {low = low, high = high, start = start}
-    call('ZREMRANGEBYLEX', names, '[k' .. low, '(k' .. high)
-    if #fences >= MOST_FENCES then budget = NEVER end
-    if not advance(fence) then fences[#fences + 1], fences_changed = fence, true end
+-- With no `fence`, takes one down.
+local function save_fence(start, fence)
+    if fence then
+        call('HSET', meta, 'h' .. start, cmsgpack.pack(fence))
+        fence_count = fence_count + call('ZADD', lists, 0, 'h' .. start)
+    else
+        call('HDEL', meta, 'h' .. start)
+        fence_count = fence_count - call('ZREM', lists, 'h' .. start)
+    end
+    fence_eras[start] = nil
+    call('HSET', meta, 'hiding', fence_count, 'era', digits(era))
 end
 
-local function save_deletions()
-    if grown ~= 0 then call('HINCRBY', meta, 'bytes', digits(grown)) end
-    if evictable_grown ~= 0 then call('HINCRBY', meta, 'evictable', digits(evictable_grown)) end
-    if fences_changed then call('HSET', meta, 'hiding', cmsgpack.pack(fences)) end
+-- Deletes the rows that the names with some prefixes are, or lead to.
+local function delete_or_fence(start, prefixes)
+    local fence = {era = era + 1, ranges = {}}
+    for at, prefix in ipairs(prefixes) do fence.ranges[at] = {low = prefix, high = prefix .. '\255'} end
+    if not advance(fence) then
+        era = fence.era
+        save_fence(start, fence)
+    end
+end
+
+-- Deletes a batch of what is hidden at or below a path. Returns whether there may be more.
+function query.delete_hidden(path)
+    if not is_whole() then return false end
+    while budget > 0 do
+        local note = listed('h' .. path, 'h' .. path .. '\255', 1)[1] or listed('ol' .. path, 'ol' .. path .. '\255', 1)[1]
+        if not note then break end
+        budget = budget - 1
+        if note:sub(1, 1) == 'h' then
+            local fence = cmsgpack.unpack(call('HGET', meta, note))
+            save_fence(note:sub(2), not advance(fence) and fence)
+        else
+            call('ZREM', lists, note)
+            local id, through = struct.unpack('>I8I8', note, #note - 15)
+            delete_items(note:sub(2, -17), id, through)
+        end
+    end
+    save_rows()
+    return budget <= 0
 end

@@ -11,8 +11,9 @@ from redis.asyncio.sentinel import MasterNotFoundError, Sentinel
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
 
 from ...errors import StoreError
+from ..servers.pool import cause_of
 from ..servers.urls import ServerURL
-from .connection import Connection, NotPrimaryError, cause_of, drop
+from .connection import Connection, NotPrimaryError, drop
 
 T = TypeVar("T")
 Node = tuple[str, int]
@@ -28,6 +29,8 @@ class Servers:
     def __init__(self, url: ServerURL) -> None:
         self.url = url
         scheme, _, self.kind = url.scheme.partition("+")
+        if url.flag("ssl") and scheme == "redis":
+            scheme = "rediss"
         self.may_evict = url.flag("allow_eviction")
         self.sentinel_login = {name: url.text(f"sentinel_{name}") for name in ("username", "password")}
         self.service, self._path = "", url.path

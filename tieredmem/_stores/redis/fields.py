@@ -1,4 +1,4 @@
-"""Records and parts as the Lua scripts take them. `layout.lua` describes the fields."""
+"""Records and parts as the Lua scripts take them. `rows.lua` describes the fields."""
 
 from math import isnan, nan
 from struct import Struct
@@ -11,9 +11,11 @@ from ..._model import Address, Append, Cause, Clear, Erase, Invalidate, Op, Put,
 from ..protocol import make_record, pack_notes
 from ..servers.shard_commits import ShardCommit, mark, sealed, tag_marks, unsealed
 
-ENTRY = Struct(">qddddHI")
-HEAD = Struct(">QQQd")
-LARGEST = 2**53  # Lua's numbers are floats
+ENTRY = Struct(">8xqddddHI")  # the scripts put a row's era first
+HEAD = Struct(">8xQQQd8x")
+_IDENTITY = Struct(">qd")  # an entry's version and expiry
+_ERA = 8  # bytes
+LARGEST = 2**52  # Lua's numbers are floats
 
 
 def pack(*arguments: Any) -> bytes:
@@ -45,7 +47,7 @@ def _pack_record(path: bytes, record: Record) -> bytes:
     data, version, expires, importance, stale, tags, rank, _ = record
     packed = pack_notes(record) or b""
     header = ENTRY.pack(version, expires, importance, stale, nan if rank is None else rank, len(tags), len(packed))
-    return b"".join((header, tag_marks(path, tags), packed, sealed(data)))
+    return b"".join((header[_ERA:], tag_marks(path, tags), packed, sealed(data)))
 
 
 def _maybe(number: float | None) -> float | bool:
@@ -60,9 +62,9 @@ def _step(op: Op) -> tuple[Any, ...]:
     if isinstance(op, Erase):
         return "erase", op.path, paths.digest(op.path)
     if isinstance(op, Clear):
-        return "range", op.path + b"\0"
+        return "clear", op.path + b"\0"
     if isinstance(op, Invalidate):
-        return "invalidate", mark(Cause.INVALIDATED, op.path, op.tag) + entry_field((op.path, ""))
+        return "invalidate", op.path + b"\0", mark(Cause.INVALIDATED, op.path, op.tag)
     if isinstance(op, Touch):
         return "touch", entry_field((op.path, op.key)), op.now, op.expires
     field = log_field((op.path, op.key))
@@ -85,19 +87,21 @@ def steps(part: ShardCommit) -> list[tuple[Any, ...]]:
 def expectations(part: ShardCommit) -> list[tuple[bytes, int, int, bytes]]:
     """Each is a field, the first and last of its bytes to compare, and what they must be."""
     return [
-        *(
-            (
-                entry_field(at),
-                1,
-                16,
-                b"" if each is None else ENTRY.pack(each.version, each.expires, 0, 0, 0, 0, 0)[:16],
-            )
-            for at, each in part.expected
-        ),
-        *((log_field(at), 9, 16, eight(version) if version else b"") for at, version in part.expected_logs),
+        *((entry_field(at), 9, 24, _IDENTITY.pack(r.version, r.expires) if r else b"") for at, r in part.expected),
+        *((log_field(at), 17, 24, eight(version) if version else b"") for at, version in part.expected_logs),
     ]
 
 
 def only_removes(part: ShardCommit) -> bool:
     """Such a part is let through when the server's memory is full."""
     return not any(type(op) is Append or (type(op) is Put and op.record is not None) for op in part.ops)
+
+
+def footprint(field: bytes, size: int, tags: int) -> int:
+    """Return the bytes that `storing.lua` counts for an entry."""
+    return size + (1 + tags) * (2 * len(field) + 150)
+
+
+def evictable_bytes(part: ShardCommit) -> int:
+    puts = ((op, op.record) for op in part.ops if type(op) is Put and op.record and op.record.rank is not None)
+    return sum(footprint(entry_field((op.path, op.key)), len(each.data), len(each.tags)) for op, each in puts)

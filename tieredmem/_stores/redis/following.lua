@@ -1,7 +1,9 @@
 -- Keeps the set of partitions that each reader follows, as digests.
 --
 -- meta:  'w' and a writer give its READER row. A set that starts afresh gets a new id, from 'followers'.
--- names: 'r', an id and a digest list a set; 'u', a time, an id and a writer say when that set lapses.
+-- lists: 'r', an id and a digest list a set; 'u', a time, an id and a writer say when that set lapses.
+
+local LAPSED_BATCH = 500
 
 local function without_follower(followers, id)
     for at = 1, #followers, 8 do
@@ -11,13 +13,13 @@ local function without_follower(followers, id)
 end
 
 local function unfollow(id, digest)
-    if call('ZREM', names, 'r' .. id .. digest) == 0 then return end
+    if call('ZREM', lists, 'r' .. id .. digest) == 0 then return end
     local others = without_follower(call('HGET', meta, 'p' .. digest) or '', id)
     if others == '' then call('HDEL', meta, 'p' .. digest) else call('HSET', meta, 'p' .. digest, others) end
 end
 
 local function follow(id, digest)
-    if call('ZADD', names, 0, 'r' .. id .. digest) == 1 then
+    if call('ZADD', lists, 0, 'r' .. id .. digest) == 1 then
         call('HSET', meta, 'p' .. digest, (call('HGET', meta, 'p' .. digest) or '') .. id)
     end
 end
@@ -26,22 +28,25 @@ local function retire(writer)
     local id, lapses = reader_row(writer)
     if not id then return end
     call('HDEL', meta, 'w' .. writer)
-    call('ZREM', names, 'u' .. eight(lapses) .. id .. writer)
-    call('ZADD', names, 0, 'u' .. eight(0) .. id .. writer)
+    call('ZREM', lists, 'u' .. eight(lapses) .. id .. writer)
+    call('ZADD', lists, 0, 'u' .. eight(0) .. id .. writer)
 end
 
 -- Deletes a batch of the sets that have lapsed. Returns whether there may be more.
 function query.delete_lapsed()
-    local left = BATCH
-    for _, name in ipairs(between('u', 'u' .. eight(math.floor(now())), BATCH)) do
+    local left = LAPSED_BATCH
+    for _, name in ipairs(listed('u', 'u' .. eight(math.floor(now())), left)) do
         local id, writer = name:sub(10, 17), name:sub(18)
         if reader_row(writer) == id then call('HDEL', meta, 'w' .. writer) end
-        local followed = between('r' .. id, 'r' .. id .. ('\255'):rep(9), left)
+        local followed = listed('r' .. id, 'r' .. id .. ('\255'):rep(9), left)
         for _, each in ipairs(followed) do unfollow(id, each:sub(10)) end
         left = left - #followed - 1
         if left <= 0 then return true end
-        call('ZREMRANGEBYLEX', names, '[n' .. id, '(n' .. id .. '\255')
-        call('ZREM', names, name)
+        local unheard = listed('n' .. id, 'n' .. id .. '\255', left)
+        if #unheard > 0 then call('ZREM', lists, unpack(unheard)) end
+        left = left - #unheard
+        if left <= 0 then return true end
+        call('ZREM', lists, name)
     end
     return false
 end
@@ -60,10 +65,10 @@ function query.follow(position, seen_epoch, me, added, late, since, dropped, afr
         local wanted = added .. late
         for at = 1, #wanted, 8 do follow(id, wanted:sub(at, at + 7)) end
         if reaches(position, seen_epoch, epoch()) then emptied = math.max(emptied, position) end
-        call('ZREMRANGEBYLEX', names, '[n' .. id, '(n' .. id .. eight(emptied + 1))
-        call('ZREM', names, 'u' .. eight(lapses) .. id .. me)
+        call('ZREMRANGEBYLEX', lists, '[n' .. id, '(n' .. id .. eight(emptied + 1))
+        call('ZREM', lists, 'u' .. eight(lapses) .. id .. me)
         lapses = math.floor(now() + lasts)
-        call('ZADD', names, 0, 'u' .. eight(lapses) .. id .. me)
+        call('ZADD', lists, 0, 'u' .. eight(lapses) .. id .. me)
         call('HSET', meta, 'w' .. me, struct.pack(READER, id, lapses, emptied, poll))
     end
     local page = query.news(position, seen_epoch, me, true, added, late, since)

@@ -32,7 +32,7 @@ end
 
 local function read_inbox(id, position, take)
     for _, inbox in ipairs({'n' .. id, 'n' .. EVERYONE}) do
-        for _, name in ipairs(between(inbox .. eight(position + 1), inbox .. '\255')) do
+        for _, name in ipairs(listed(inbox .. eight(position + 1), inbox .. '\255')) do
             take(struct.unpack('>I8', name, 10), name:sub(18))
         end
     end
@@ -60,7 +60,7 @@ function query.news(position, seen_epoch, me, selective, added, late, since)
     local id, _, emptied = reader_row(me)
     if not reaches(position, seen_epoch, current) or (since and not reaches(since[1], since[2], current)) then
         found = false
-    elseif selective and not (id and vital_keys() == 3) then
+    elseif selective and not (id and is_whole()) then
         found = false
     elseif selective and emptied <= position then
         read_inbox(id, position, take)

@@ -4,7 +4,7 @@
 -- digest EVERYONE.
 --
 -- meta:  'p' and a digest give the ids of its followers.
--- names: 'n', a follower's id, a position and a slice's place make up that follower's inbox; EVERYONE has one too.
+-- lists: 'n', a follower's id, a position and a slice's place make up that follower's inbox; EVERYONE has one too.
 
 local RECORD_BYTES = 100
 
@@ -24,7 +24,7 @@ local function publish(records, own, room)
                 local followers = digest == EVERYONE and EVERYONE or call('HGET', meta, 'p' .. digest) or ''
                 for start = 1, #followers, 8 do
                     local id = followers:sub(start, start + 7)
-                    if id ~= skipped then call('ZADD', names, 0, 'n' .. id .. position .. record:sub(at + 8, at + 15)) end
+                    if id ~= skipped then call('ZADD', lists, 0, 'n' .. id .. position .. record:sub(at + 8, at + 15)) end
                 end
             end
         end
@@ -35,6 +35,6 @@ local function publish(records, own, room)
         kept = kept - call('HSTRLEN', meta, 'f' .. digits(tail)) - RECORD_BYTES
         call('HDEL', meta, 'f' .. digits(tail))
     end
-    if tail > first then call('ZREMRANGEBYLEX', names, '[n' .. EVERYONE, '(n' .. EVERYONE .. eight(tail + 1)) end
+    if tail > first then call('ZREMRANGEBYLEX', lists, '[n' .. EVERYONE, '(n' .. EVERYONE .. eight(tail + 1)) end
     call('HSET', meta, 'head', digits(head), 'tail', digits(tail), 'feed_bytes', digits(kept))
 end

@@ -4,84 +4,67 @@ function query.erasures(me, horizon, age, lineage)
     return {erasure_marks(me, horizon, age, lineage)}
 end
 
-function query.read(fields)
-    for at, field in ipairs(fields) do fields[at] = visible(field) end
-    return fields
+function query.read(names)
+    for at, name in ipairs(names) do names[at] = visible(name) end
+    return names
 end
 
--- A fence is stepped over, so that a listing costs no more for what it hides.
-local function visible_between(low, high, limit)
-    if not fences[1] then return between(low, high, limit) end
-    local found = {}
-    while #found < limit do
-        local fields = between(low, high, limit - #found)
-        if #fields == 0 then break end
-        for _, field in ipairs(fields) do
-            local fence = fence_over(field)
-            if fence then
-                low = precedes(fence.high, high) and fence.high or high
-                for _, name in ipairs(between('k' .. field, 'k' .. low, limit - #found)) do
-                    found[#found + 1] = name:sub(2)
-                    low = name:sub(2) .. '\0'
-                end
-                break
-            end
-            found[#found + 1], low = field, field .. '\0'
-        end
-    end
-    return found
-end
-
--- Fields and values in turn, after whether more may follow.
+-- The last name that was looked at if more may follow, and then the visible names and their rows in turn.
 function query.range(low, high, limit, values, most_bytes)
-    local fields = call('HEXISTS', data, '') == 1 and visible_between(low, high, limit) or {}
-    local page, size = {#fields == limit and 1 or 0}, 0
-    for _, field in ipairs(fields) do
-        local found = call('HGET', data, field)
-        if not values and field:sub(1, 1) == 'e' then
-            local _, _, _, _, _, tags, length = struct.unpack(ENTRY, found)
-            found = found:sub(1, ENTRY_BYTES + 8 * tags + length)
+    local names = names_between(low, high, limit)
+    local page, size = {#names == limit and names[#names]}, 0
+    for _, name in ipairs(names) do
+        local row = get(name)
+        size = size + #(row or '')
+        if row and not hidden(name, row) then
+            if not values and name:sub(1, 1) == 'e' then
+                local tags, length = select(7, struct.unpack(ENTRY, row))
+                row = row:sub(1, ENTRY_BYTES + 8 * tags + length)
+            end
+            page[#page + 1], page[#page + 2] = name, row
         end
-        page[#page + 1], page[#page + 2], size = field, found, size + #found
-        if values and size > most_bytes then
-            page[1] = 1
+        if size > most_bytes then
+            page[1] = name
             break
         end
     end
     return page
 end
 
-function query.log(field, me, limit, after, before, reverse)
-    local found, issued = visible(field), number('issued')
-    local page = {issued, (writer_row(me)), found}
-    if found and after < issued then
-        local id = struct.unpack(HEAD, found)
-        local low, high = '(' .. item_field(id, after), '(' .. item_field(id, math.min(before, issued + 1))
-        local fields = reverse and call('ZRANGE', names, high, low, 'BYLEX', 'REV', 'LIMIT', 0, limit)
-            or call('ZRANGE', names, low, high, 'BYLEX', 'LIMIT', 0, limit)
-        for _, each in ipairs(fields) do page[#page + 1], page[#page + 2] = each, call('HGET', data, each) end
+function query.log(name, me, limit, after, before, reverse)
+    local row, issued = visible(name), number('issued')
+    local page = {issued, (writer_row(me)), row}
+    if row and limit > 0 then
+        local _, id, _, _, _, floor = struct.unpack(HEAD, row)
+        local first, past = math.max(after, floor) + 1, math.min(before, issued + 1)
+        for _, each in ipairs(first < past and names_between(item_name(id, first), item_name(id, past), limit, reverse) or {}) do
+            page[#page + 1], page[#page + 2] = each, get(each) or ''
+        end
     end
     return page
 end
 
-function query.candidates(limit)
+function query.candidates(limit, most_bytes)
     local found = {}
-    for _, field in ipairs(call('ZRANGE', rank, '-inf', '(+inf', 'BYSCORE', 'LIMIT', 0, limit)) do
-        local entry = call('HGET', data, field)
-        if entry then found[#found + 1] = {field, entry:sub(1, ENTRY_BYTES), #entry} end
+    for _, ranked in ipairs(names_between('R', 'S', limit)) do
+        local row = most_bytes > 0 and get(ranked:sub(11))
+        if row then found[#found + 1], most_bytes = {ranked:sub(11), row:sub(1, ENTRY_BYTES), #row}, most_bytes - #row end
     end
     return found
 end
 
 function query.expired(before, limit)
-    return call('ZRANGE', expiry, '-inf', before, 'BYSCORE', 'LIMIT', 0, limit)
+    local found = names_between('E', 'E' .. sortable(before) .. '\255', limit)
+    for at, name in ipairs(found) do found[at] = name:sub(11) end
+    return found
 end
 
--- The bytes in use and the evictable ones, whether there is anything to sweep, and who is sweeping.
+-- The bytes in use and the evictable ones, whether there is anything to sweep, who is sweeping, and `maxmemory`.
 function query.survey(before)
-    local from_the_future = between('x' .. eight(microseconds() + 1), 'y', 1)
-    local untidy = fences[1] ~= nil or #query.expired(before, 1) > 0 or #from_the_future > 0
-    return {number('bytes'), number('evictable'), untidy, sweeper()}
+    local from_the_future = listed('x' .. eight(microseconds() + 1), 'y', 1)
+    local untidy = fence_count > 0 or #listed('o', 'p', 1) > 0 or #query.expired(before, 1) > 0 or #from_the_future > 0
+    local most = replication and tonumber(call('INFO', 'memory'):match('maxmemory:(%d+)')) or 0
+    return {number('bytes'), number('evictable'), untidy, sweeper(), most}
 end
 
 -- Looks at a stretch of the feed after a position. Returns the records, where it stopped, and the feed's head.
@@ -101,10 +84,13 @@ function query.keys()
     return {number('generation'), call('HGET', meta, 'keys') or ''}
 end
 
-function query.rings(within)
-    local found = {}
-    for _, row in ipairs(call('HVALS', writers)) do
-        if #row > 32 and struct.unpack('>d', row, 25) > now() - within then found[#found + 1] = row:sub(33) end
+-- Some of the rings, and the cursor for the next.
+function query.rings(within, cursor)
+    local found, page = {}, call('HSCAN', writers, cursor, 'COUNT', 1000)
+    local since = now() - within
+    for at = 2, #page[2], 2 do
+        local row = page[2][at]
+        if #row > 32 and struct.unpack('>d', row, 25) > since then found[#found + 1] = row:sub(33) end
     end
-    return found
+    return {found, page[1]}
 end

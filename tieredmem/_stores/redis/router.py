@@ -2,14 +2,14 @@
 
 redis-py finds a primary through Sentinels, but its clients do not carry our commands. After a broken connection they
 send a command again and raise only the last error, which hides that a commit may have been applied. The cluster client
-also follows MOVED and ASK for one command at a time, while WAIT and WAITAOF vouch only for writes on their own
+also follows MOVED for one command at a time, while WAIT and WAITAOF vouch only for writes on their own
 connection; and on CLUSTERDOWN it sleeps and reloads its map under a lock, where we must fail at once.
 
 A node of a cluster that has failed or hung is *down*: calls to it fail at once, so that they hold up no other shard,
 while a probe looks for it or its successor. Any other server is simply tried again, with backoff.
 
 Writes to a node take one connection at a time, and all that are waiting go together. Otherwise its shards, each waiting
-for a sync or for replicas, would take every connection from the reads.
+for a sync or for replicas, would take every connection from the reads. Those that wait for a sync take a second.
 """
 
 import asyncio
@@ -32,20 +32,26 @@ from redis.exceptions import (
 )
 
 from ...errors import ClosedError, OutcomeUnknownError, StoreError
-from .connection import Command, Connection, NotPrimaryError, cause_of
+from ..servers.pool import Pool, cause_of
+from .connection import HELLO, Command, Connection, NotPrimaryError, is_from_a_primary
 from .discovery import Node, Servers, discovery_for
-from .pool import Pool
 from .scripts import Script, keys_of
 
 Request = tuple[Script, bytes]
 
 _PAUSE = 0.01
 _PROBE_EVERY = 0.2
+_MOVE = 2.0  # seconds for which calls wait for a slot that is being moved. After that its shard is down
+_SYNC = 2.5  # seconds in which a server that syncs once a second must have done so
 _HUNG = 1.5  # seconds in which a node must answer a new connection, and a cluster's replicas must confirm a write
 
 
 class RefusedError(StoreError):
     """The server is up, and has answered with an error."""
+
+
+class UnsyncedError(StoreError):
+    """The server has applied a write, and not put it on its disk in time."""
 
 
 class FullError(RefusedError):
@@ -61,7 +67,6 @@ class _Call:
     sync: bool
     more_time: float
     replies: dict[int, Any] = field(default_factory=dict)
-    asking: dict[int, Node] = field(default_factory=dict)
     unloaded: set[int] = field(default_factory=set)  # their server lacks the script
     doubted: set[int] = field(default_factory=set)  # sent, and never confirmed
     turned_away: set[int] = field(default_factory=set)  # by a replica
@@ -73,7 +78,6 @@ class _Parcel:
 
     call: _Call
     shards: list[int]
-    asked: set[int]  # those that another node has sent here
     replies: dict[int, Any] = field(default_factory=dict)
 
     def fail(self, error: StoreError) -> None:
@@ -99,14 +103,16 @@ class Router:
         self._url = servers.url
         self._cluster = servers.kind == "cluster"
         self._discovery = discovery_for(servers)
-        self._pools: dict[Node, Pool] = {}
-        self._outboxes: defaultdict[Node, _Outbox] = defaultdict(_Outbox)
+        self._pools: dict[Node, Pool[Connection]] = {}
+        self._outboxes: defaultdict[tuple[Node, bool], _Outbox] = defaultdict(_Outbox)  # by whether they sync
+        self._moving: dict[int, float] = {}  # by shard, since when
         self._down: dict[Node, str] = {}  # and why
         self._unreplicated: dict[Node, str] = {}  # down for writes only
         self._tasks: dict[Node | None, asyncio.Task[None]] = {}  # each node's probe, and the search for primaries
         self._look_at = 0.0
         self._closed = False
         self.lazy_shards: set[int] = set()  # on servers that do not sync every write
+        self.has_unproven_server = False
 
     async def open(self) -> None:
         self._map = await self._discovery.owners(self._url.connect_timeout)
@@ -122,7 +128,11 @@ class Router:
         slots = (key_slot(keys[0]) for keys in self._keys)
         return [next((node for low, high, node in self._map if low <= at <= high), self._map[0][2]) for at in slots]
 
-    def _pool(self, node: Node) -> Pool:
+    def neighbours(self, shard: int) -> int:
+        """Return how many shards its server has, with itself."""
+        return self._owners.count(self._owners[shard])
+
+    def _pool(self, node: Node) -> Pool[Connection]:
         if self._closed:
             raise ClosedError("the memory was closed during this call")
         if node not in self._pools:
@@ -140,6 +150,7 @@ class Router:
             if isinstance(error, TimeoutError):
                 raise StoreError(f"it did not answer within {self._url.connect_timeout:g} s") from None
             raise
+        self.has_unproven_server |= connection.is_unproven
         return connection
 
     async def call(
@@ -148,12 +159,13 @@ class Router:
         """Each shard's reply, or else its StoreError. That is an OutcomeUnknownError if a write may have been made."""
         if (now := monotonic()) >= self._look_at:
             self._start(None, self._look)
+        more_time += _SYNC * (sync and not self.lazy_shards.isdisjoint(requests))
         call, deadline = _Call(requests, writes, sync, more_time), now + self._url.timeout + more_time
         left = list(requests)
         while left:
             by_node: dict[Node, list[int]] = {}
             for shard in left:
-                by_node.setdefault(call.asking.get(shard) or self._owners[shard], []).append(shard)
+                by_node.setdefault(self._owners[shard], []).append(shard)
             if len(by_node) == 1:
                 await self._attempt(call, *by_node.popitem())
             else:
@@ -172,31 +184,31 @@ class Router:
         if why := self._down.get(node) or (call.writes and self._unreplicated.get(node)):
             call.replies |= dict.fromkeys(shards, StoreError(why))
             return
-        pool, asked = self._pool(node), {shard for shard in shards if call.asking.pop(shard, None)}
-        parcel = _Parcel(call, shards, asked)
+        pool, parcel = self._pool(node), _Parcel(call, shards)
         if call.writes:
             await self._write(node, parcel)
         else:
             try:
-                await pool.run(lambda at: self._exchange([parcel], at), False, call.more_time)
+                await pool.run(lambda at: self._exchange(node, [parcel], at), False, call.more_time)
             except StoreError as error:
                 parcel.fail(error)
         demoted = pause = False
         for shard, reply in parcel.replies.items():
             if not isinstance(reply, Exception):
                 call.replies[shard] = reply
+                self._moving.pop(shard, None)
             elif isinstance(reply, MovedError):
                 self._owners[shard] = reply.host or node[0], reply.port
-            elif isinstance(reply, AskError):
-                call.asking[shard] = reply.host or node[0], reply.port
             elif isinstance(reply, NoScriptError):
                 call.unloaded.add(shard)
-            elif isinstance(reply, TryAgainError):
-                pause = True
+            elif isinstance(reply, TryAgainError | AskError):
+                pause = monotonic() < self._moving.setdefault(shard, monotonic()) + _MOVE
+                if not pause:
+                    call.replies[shard] = StoreError("its slot is being moved")
             elif isinstance(reply, ReadOnlyError | NotPrimaryError) and shard not in call.turned_away:
                 call.turned_away.add(shard)
                 demoted = True
-            elif shard in asked or self._owners[shard] == node:  # otherwise its successor is already known
+            elif self._owners[shard] == node:  # otherwise its successor is already known
                 call.replies[shard] = self._failed(node, reply)
         if demoted:
             pool.drop_idle()
@@ -206,7 +218,7 @@ class Router:
 
     async def _write(self, node: Node, parcel: _Parcel) -> None:
         """Whoever has the turn sends for all. If that caller is cancelled, the next sends the others' again."""
-        outbox = self._outboxes[node]
+        outbox = self._outboxes[node, parcel.call.sync]
         outbox.parcels.append(parcel)
         try:
             if len(self._keys) > 1:
@@ -221,33 +233,36 @@ class Router:
         parcels = outbox.unanswered()
         more_time = sum(parcel.call.more_time for parcel in parcels)
         try:
-            await self._pool(node).run(lambda at: self._exchange(parcels, at), True, more_time)
+            await self._pool(node).run(lambda at: self._exchange(node, parcels, at), True, more_time)
         except StoreError as error:
             for parcel in outbox.unanswered():  # also those that came meanwhile, which would wait as long again
                 parcel.fail(error)
 
-    async def _exchange(self, parcels: Sequence[_Parcel], at: Connection) -> None:
+    async def _exchange(self, node: Node, parcels: Sequence[_Parcel], at: Connection) -> None:
         """Gives the parcels their replies. They are all writes, or all reads."""
         commands: list[Command] = []
-        places = [self._add_commands(parcel, commands) for parcel in parcels]
+        stand_in = f"{node} {self._pool(node).breaks}" if at.is_restricted else ""  # see `shard.lua`
+        places = [self._add_commands(parcel, commands, stand_in) for parcel in parcels]
         calls = [parcel.call for parcel in parcels]
         syncs, replicas = at.must_wait and any(c.sync for c in calls), self._url.replicas if calls[0].writes else 0
         if syncs:
-            commands.append(("WAITAOF", 1, 0, 0))
+            commands.append(("WAITAOF", 1, 0, int(1000 * max(_SYNC, 0.4 * self._url.timeout))))
         if replicas:  # for plain commits too: a later durable call could not bring back one that a failover had lost
             patience = min(0.4 * self._url.timeout, _HUNG if self._cluster else 3600) + sum(c.more_time for c in calls)
             commands.append(("WAIT", replicas, max(1, int(1000 * patience))))
         newly_doubted = [set(parcel.shards) - parcel.call.doubted for parcel in parcels]
         for parcel in parcels:
             parcel.call.doubted.update(parcel.shards)
-        replies = await at.send(commands)
+        replies = await at.send(commands + [HELLO] * at.is_restricted)
         unconfirmed: Exception | None = None
+        if at.is_restricted and not is_from_a_primary(replies.pop()):
+            unconfirmed = NotPrimaryError()
         if replicas and (isinstance(count := replies.pop(), Exception) or count < replicas):
             detail = cause_of(count) if isinstance(count, Exception) else f"only {count} did"
             unconfirmed = OutcomeUnknownError(f"replicas={replicas} must confirm a write, but {detail}")
         if syncs and (isinstance(replies[-1], Exception) or not replies[-1][0]):
-            unconfirmed = StoreError("the server did not sync the write")
-        if any(isinstance(reply, ReadOnlyError) for reply in replies):
+            unconfirmed = UnsyncedError("the server did not sync the write")
+        if isinstance(unconfirmed, NotPrimaryError) or any(isinstance(reply, ReadOnlyError) for reply in replies):
             at.drop()
         for parcel, own, new in zip(parcels, places, newly_doubted, strict=True):
             if at.must_wait:
@@ -256,18 +271,18 @@ class Router:
             parcel.call.doubted -= new & refused
             parcel.replies = {s: replies[n] if s in refused else unconfirmed or replies[n] for s, n in own.items()}
 
-    def _add_commands(self, parcel: _Parcel, commands: list[Command]) -> dict[int, int]:
+    def _add_commands(self, parcel: _Parcel, commands: list[Command], stand_in: str) -> dict[int, int]:
         """Returns the place of each shard's command."""
         places = {}
         for shard in parcel.shards:
-            if shard in parcel.asked:
-                commands.append((b"ASKING",))
             (script, argument), keys, places[shard] = parcel.call.requests[shard], self._keys[shard], len(commands)
             run = (b"EVAL", script.source) if shard in parcel.call.unloaded else (b"EVALSHA", script.digest)
-            commands.append((*run, len(keys), *keys, argument))
+            commands.append((*run, len(keys), *keys, argument, stand_in))
         return places
 
     def _failed(self, node: Node, error: Exception) -> StoreError:
+        if isinstance(error, UnsyncedError):
+            return error
         if not isinstance(error, StoreError | ClusterDownError | ReadOnlyError):
             return (FullError if isinstance(error, OutOfMemoryError) else RefusedError)(cause_of(error))
         if self._cluster:
@@ -326,7 +341,7 @@ class Router:
         self._down.pop(node, None)
         self._unreplicated.pop(node, None)
 
-    async def _replicas_of(self, pool: Pool, key: bytes) -> int:
+    async def _replicas_of(self, pool: Pool[Connection], key: bytes) -> int:
         """How many keep up with it. Raises unless it is a primary that serves or redirects the key."""
         connection = await pool.connect()
         try:
@@ -335,6 +350,8 @@ class Router:
             connection.drop()
         if isinstance(reply, ClusterDownError):
             raise reply
+        if isinstance(text, Exception):  # the user may not ask, so the next write must find out
+            return self._url.replicas
         return sum(b"state=online" in line and (b"lag=0" in line or line.endswith(b"lag=1")) for line in text.split())
 
     async def close(self) -> None:

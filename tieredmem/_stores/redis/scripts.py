@@ -12,7 +12,7 @@ from redis.crc import key_slot
 from ..._formats.redis import SCRIPT
 from ..._model import FORMAT
 
-_KEYS = ("meta", "rows", "index", "expiries", "ranks", "commits")
+_KEYS = ("meta", "lists", "commits", "bounds", "page-ids", "absent")
 
 
 class Script(NamedTuple):
@@ -27,16 +27,19 @@ def _script_of(source: bytes, flags: str) -> Script:
     return Script(source, sha1(source, usedforsecurity=False).hexdigest())
 
 
-def _script(flags: str, *names: str) -> Script:
-    return _script_of(b"\n".join((files(__package__) / f"{name}.lua").read_bytes() for name in names), flags)
+def _source(*names: str) -> bytes:
+    return b"\n".join((files(__package__) / f"{name}.lua").read_bytes() for name in names)
 
 
-MIGRATION = _script_of(SCRIPT, "allow-oom")
-DESCRIBE = _script("no-writes", "describe")
-COMMIT = _script("", "layout", "deleting", "publishing", "commit")
-REMOVING_COMMIT = _script("allow-oom", "layout", "deleting", "publishing", "commit")
-QUERY = _script("no-writes", "layout", "news", "queries", "dispatch")
-UPKEEP = _script("allow-oom", "layout", "deleting", "news", "following", "upkeep", "dispatch")
+_READING = ("layout", "shard", "pages", "rows")
+_WRITING = (*_READING, "paging", "storing", "deleting")
+
+MIGRATION = _script_of(_source("layout", "pages", "rows", "paging", "storing") + SCRIPT, "allow-oom")
+DESCRIBE = _script_of(_source("describe"), "no-writes")
+COMMIT = _script_of(_source(*_WRITING, "publishing", "commit"), "")
+REMOVING_COMMIT = _script_of(_source(*_WRITING, "publishing", "commit"), "allow-oom")
+QUERY = _script_of(_source(*_READING, "news", "queries", "dispatch"), "no-writes")
+UPKEEP = _script_of(_source(*_WRITING, "news", "following", "upkeep", "dispatch"), "allow-oom")
 
 
 @cache

@@ -2,10 +2,10 @@
 
 import asyncio
 import secrets
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from time import monotonic
 from typing import Any
 
 from ..._codec import paths
@@ -34,6 +34,7 @@ from ..servers.shard_commits import Outcome, ShardCommit, Sweep, Verdict, sealed
 from ..servers.store import PAGE_BYTES, Rows, ServerStore
 from ..servers.urls import ServerURL
 from . import fields, records
+from .connection import NOT_DURABLE
 from .discovery import Servers
 from .feed import FeedReader
 from .fields import eight, entry_field, log_field, pack
@@ -45,12 +46,16 @@ FEED_BYTES = 8 * 2**20  # shared out among the shards
 
 _WRITERS_KEPT = 7 * 86400
 _TURN = 3  # seconds for which a sweeper that has died keeps the others from sweeping
-_SWEPT_WHEN_FULL = 1000  # entries, before a commit is tried again
+_SWEPT_AT_ONCE, _LISTED_AT_ONCE = 200, 512  # entries, which take one script a few milliseconds
+# Of a server's `maxmemory`. Whatever takes it past that has other programs' keys evicted, and a request counts too.
+_EVICTABLE_SHARE, _LARGEST_COMMIT_SHARE, _USUAL_COMMIT_SHARE, _FEED_SHARE = 1 / 4, 1 / 4, 1 / 16, 1 / 32
 _FEED_STRETCH = 2**17  # bytes of the feed that are searched for an erased name in one step
 
 
 class RedisStore(ServerStore):
     """A `Backend` on a Redis server or cluster."""
+
+    swept_at_once = _SWEPT_AT_ONCE
 
     def __init__(self, url: ServerURL) -> None:
         super().__init__(url)
@@ -58,7 +63,6 @@ class RedisStore(ServerStore):
         self._shards_if_new = int(url.number("shards", 12 if self._servers.kind == "cluster" else 1, 1, 256))
         self.shards = 0  # not known before it is open
         self._connected: Router | None = None
-        self._unsynced: set[int] = set()
 
     @property
     def _router(self) -> Router:
@@ -89,7 +93,8 @@ class RedisStore(ServerStore):
         self._unanswered: dict[int, Commit] = {}  # each shard's latest, until it has a verdict
         self._turns: set[int] = set()  # the shards where it is our turn to sweep
         self._left_to_others: set[int] = set()
-        self._clock_offset: float | None = None  # from `monotonic` to the time before which entries may be swept
+        self._grace: float | None = None  # by how much the sweeper's time is behind the server's
+        self._memory: dict[int, float] = {}  # the `maxmemory` of each shard's server, where it has one
         await router.open()
         found, shards, migrating = await self._describe()
         if not found:
@@ -102,11 +107,23 @@ class RedisStore(ServerStore):
         if self.may_create and self.shards > 1:
             await self._query_all("create", self.shards, self._servers.may_evict, verb="open", live=True)
             await self._copy_keys("open")
+        if router.has_unproven_server:
+            await self._prove_syncs()
+        await self._survey_all(0.0)
         self._feed = FeedReader(router, self.shards, self.shard_of, self._servers.may_evict)
         return (await self._feed.read(((0, b""),) * self.shards, 0, None)).position
 
     async def _migration_step(self, step: str, shards: Sequence[int]) -> dict[int, bool]:
-        return of_all(await ask(self._router, dict.fromkeys(shards, (step,)), MIGRATION, durably=step != "advance"))
+        queries = dict.fromkeys(shards, (step, self._servers.may_evict))
+        return of_all(await ask(self._router, queries, MIGRATION, durably=step != "advance"))
+
+    async def _prove_syncs(self) -> None:
+        answers = await ask(self._router, dict.fromkeys(range(self.shards), ("sync",)), UPKEEP, durably=True)
+        if any("did not sync" in str(each) for each in answers.values() if isinstance(each, StoreError)):
+            raise StoreError(NOT_DURABLE)
+
+    async def sync(self, shard: int) -> object:
+        return (await self._query({shard: ("sync",)}, "write to"))[shard]
 
     async def _describe(self) -> Any:
         """Run `describe.lua`. While the first shard is down, the others are found by the URL's number."""
@@ -134,56 +151,63 @@ class RedisStore(ServerStore):
             more = await self._query(dict.fromkeys(left, ("delete_lapsed",)), "close", live=True)
 
     def _needs_sync(self, shard: int) -> bool:
-        return shard in self._unsynced and shard in self._router.lazy_shards
+        return shard in self._router.lazy_shards
+
+    def _room(self, shard: int) -> float:
+        """Return the bytes that its evictable entries may take."""
+        return _EVICTABLE_SHARE * self._memory.get(shard, NEVER) / self._router.neighbours(shard)
 
     def _request(self, commit: Commit, part: ShardCommit) -> Request:
+        memory = self._memory.get(commit.shard, NEVER)
+        coming = 0 if memory == NEVER else fields.evictable_bytes(part)
+        feed_bytes = min(FEED_BYTES / self.shards, _FEED_SHARE * memory / self._router.neighbours(commit.shard))
+        room = coming > 0 and max(0, int(self._room(commit.shard) - coming))
         return REMOVING_COMMIT if fields.only_removes(part) else COMMIT, pack(
             *(eight(commit.writer), commit.number, pack_ring(commit.ring), b"".join(commit.ring[:1])),
             *(commit.seen[commit.shard] if part.guards else (0, "")),
             *(part.guard_marks(), min(commit.claim, 2.0), fields.expectations(part), fields.steps(part)),
             *(records.record_of(commit.writer, part.ops), records.record_of_upkeep(part)),
-            *(FEED_BYTES // self.shards, self.shards, self._servers.may_evict),
+            *(int(feed_bytes), self.shards, self._servers.may_evict, room),
             *self._erasure_check(commit, part),
         )
 
     async def _deliver(self, commit: Commit, part: ShardCommit) -> Outcome:
         shard, request = commit.shard, self._request(commit, part)
-        self._unsynced.add(shard)
         self._unanswered[shard] = commit
         while True:
-            reply = (await self._router.call({shard: request}, True, commit.sync, part.more_time()))[shard]
-            if not (isinstance(reply, FullError) and await self._make_room()):
+            reply = (await self._router.call({shard: request}, True, False, part.more_time()))[shard]
+            if not (isinstance(reply, FullError) and await self._make_room(shard, fields.evictable_bytes(part))):
                 break
         if isinstance(reply, StoreError):
             raise worst([reply])
         self._unanswered.pop(shard, None)
-        verdict, numbers, behind, erased = reply
-        if verdict == Verdict.APPLIED:
-            numbers = first_positions(part.ops, numbers[0])
-            if commit.sync:
-                self._unsynced.discard(shard)
-        return Outcome(Verdict(verdict), numbers, bool(behind), bool(erased))
+        verdict, numbers, behind, erased, *epoch = reply
+        if verdict != Verdict.APPLIED:
+            return Outcome(Verdict(verdict), numbers, bool(behind), bool(erased))
+        receipt = epoch[0] if commit.sync and self._needs_sync(shard) else None
+        return Outcome(Verdict.APPLIED, first_positions(part.ops, numbers[0]), False, receipt=receipt)
 
-    async def _make_room(self) -> bool:
-        """Sweeps a server that is full, since upkeep would queue behind the refused commit. Says if it found any."""
-        if self._clock_offset is None:
-            return False
-        shards = range(self.shards)
+    async def _make_room(self, full: int, wanted: int) -> bool:
+        """Sweep and evict, since upkeep would queue behind the refused commit. Returns whether there was anything."""
         with suppress(StoreError):
             async with self._making_room:
-                fenced = await self._query(dict.fromkeys(shards, ("delete_fenced", b"")), "sweep", live=True)
-                parts: dict[int, ShardCommit] = {}
-                expired = await self._expired_on(shards, monotonic() + self._clock_offset, _SWEPT_WHEN_FULL)
+                hidden = await self._query_all("delete_hidden", b"", verb="sweep", live=True)
+                parts: defaultdict[int, ShardCommit] = defaultdict(ShardCommit)
                 waiting = (op for commit in self._unanswered.values() for op in commit.ops)
                 spared = {(op.path, op.key) for op in waiting if isinstance(op, Touch | Append)}
-                for sweep in expired:
+                before = 0.0 if self._grace is None else self.clock() - self._grace
+                for sweep in await self._expired_on(range(self.shards), before, _SWEPT_AT_ONCE * self.shards):
                     if sweep.address not in spared:
-                        parts.setdefault(self.shard_of(sweep.address[0]), ShardCommit()).sweeps.append(sweep)
+                        parts[self.shard_of(sweep.address[0])].sweeps.append(sweep)
+                if not parts:
+                    found = await self._candidates_on([full]) or await self._candidates_on(range(self.shards))
+                    for candidate in _enough(found, wanted + min(self._room(full) / 8, PAGE_BYTES)):
+                        parts[self.shard_of(candidate.path)].evict.append(candidate)
                 self._sweeps_made += 1
                 own = Commit(self._sweeper, self._sweeps_made, (), False, None, ring=())
                 requests = {n: self._request(replace(own, shard=n), part) for n, part in parts.items()}
                 of_all(await self._router.call(requests))
-                return bool(parts) or any(fenced.values())
+                return bool(parts) or any(hidden.values())
         return False
 
     async def read(self, addresses: Sequence[Address]) -> dict[Address, Record]:
@@ -200,17 +224,23 @@ class RedisStore(ServerStore):
 
     async def _range(self, logs: bool, under: bytes, low: bytes, high: bytes, limit: int, values: bool) -> Rows:
         kind, spread = b"l" if logs else b"e", len(list(self._shards_under(under)))
-        most = limit if spread == 1 else max(16, 2 * limit // spread)
-        pages = await self._query_all("range", kind + low, kind + high, most, values, PAGE_BYTES, under=under)
-        end = min((page[-2] for page in pages.values() if page[0]), default=None)  # beyond it, a shard may have more
-        found = sorted(pair for page in pages.values() for pair in zip(page[1::2], page[2::2], strict=True))
+        most = min(_LISTED_AT_ONCE, limit if spread == 1 else max(16, 2 * limit // spread))
+        start = kind + low
+        while True:
+            most_bytes = PAGE_BYTES if values else 4 * PAGE_BYTES
+            pages = await self._query_all("range", start, kind + high, most, values, most_bytes, under=under)
+            end = min((page[0] for page in pages.values() if page[0]), default=None)  # beyond it, a shard may have more
+            pairs = (pair for page in pages.values() for pair in zip(page[1::2], page[2::2], strict=True))
+            found = sorted(pair for pair in pairs if end is None or pair[0] <= end)
+            if found or end is None:
+                break
+            start = end + b"\0"  # all of that is hidden
         rows = [
             (
                 paths.address_of(field[1:]),
                 Record(b"", 0, fields.HEAD.unpack(stored)[3], 0) if logs else fields.unpack_record(stored),
             )
             for field, stored in found[:limit]
-            if end is None or field <= end
         ]
         return rows, end is not None or len(found) > limit
 
@@ -236,13 +266,11 @@ class RedisStore(ServerStore):
             page = await self._feed.read(position, writer, following)
         return page._replace(down={shard: self.failure("read", error) for shard, error in page.down.items()})
 
-    async def survey(self, expired_before: float) -> Survey:
-        """What has expired counts only where it is our turn to sweep. Taking the turn deletes a fenced batch."""
-        if not expired_before:  # someone is only looking
-            return await super().survey(expired_before)
-        self._clock_offset = expired_before - monotonic()
-        found, me = await self._query_all("survey", repr(float(expired_before)), live=True), eight(self._sweeper)
-        untidy = {shard for shard, (_, _, work, _) in found.items() if work}
+    async def _survey(self, expired_before: float) -> Survey:
+        """What has expired counts only where it is our turn to sweep. Taking the turn deletes a hidden batch."""
+        self._grace = self.clock() - expired_before
+        found, me = await self._survey_all(expired_before), eight(self._sweeper)
+        untidy = {shard for shard, (_, _, work, *_) in found.items() if work}
         wanted = {shard for shard in untidy if found[shard][3] in (False, me)}
         turns = {shard: ("take_turn", me, _TURN * (shard in wanted)) for shard in wanted | (self._turns & found.keys())}
         taken = await ask(self._router, turns, UPKEEP)
@@ -251,7 +279,15 @@ class RedisStore(ServerStore):
         return Survey(*_total_bytes(found), bool(self._turns), False)
 
     async def _used_bytes(self) -> tuple[int, int]:
-        return _total_bytes(await self._query_all("survey", "0", live=True))
+        return _total_bytes(await self._survey_all(0.0))
+
+    async def _survey_all(self, expired_before: float) -> dict[int, Any]:
+        found = await self._query_all("survey", float(expired_before), live=True)
+        self._memory |= {shard: each[4] or NEVER for shard, each in found.items()}
+        least = min(self._memory.values())
+        self.largest_commit = min(ServerStore.largest_commit, _LARGEST_COMMIT_SHARE * least)
+        self.usual_commit = _USUAL_COMMIT_SHARE * least
+        return found
 
     async def _erasure_marks(
         self, questions: dict[int, tuple[int, int, bytes]], writer: int, live: bool
@@ -265,25 +301,28 @@ class RedisStore(ServerStore):
         return []
 
     async def _expired_on(self, shards: Collection[int], before: float, limit: int) -> list[Sweep]:
-        query = "expired", repr(float(before)), -(-limit // len(shards))
+        query = "expired", float(before), -(-limit // len(shards))
         replies = await self._query(dict.fromkeys(shards, query), live=True)
         return [Sweep(paths.address_of(f[1:]), f[:1] == b"l", before) for found in replies.values() for f in found]
 
     async def candidates(self, limit: int) -> list[Candidate]:
         if self._left_to_others:  # what they are sweeping may make room enough
             return []
-        found = []
-        for page in (await self._query_all("candidates", -(-limit // self.shards), live=True)).values():
+        return (await self._candidates_on(range(self.shards)))[:limit]
+
+    async def _candidates_on(self, shards: Iterable[int]) -> list[Candidate]:
+        found, query = [], ("candidates", _SWEPT_AT_ONCE, 4 * PAGE_BYTES)
+        for page in (await self._query(dict.fromkeys(shards, query), live=True)).values():
             for field, header, size in page:
                 version, _, _, _, rank, tags, _ = fields.ENTRY.unpack(header)
-                footprint = size + (1 + tags) * (2 * len(field) + 150)
+                footprint = fields.footprint(field, size, tags)
                 found.append(Candidate(*paths.address_of(field[1:]), version, rank, size, footprint))
         return sorted(found, key=lambda candidate: candidate.rank)
 
     async def forget(self, erased: bytes) -> None:
-        """Deletes what the erasure has fenced and takes its names out of the feed, in short steps."""
+        """Deletes what the erasure has hidden and takes its names out of the feed, in short steps."""
         for shard in self._shards_under(erased):
-            while (await self._query({shard: ("delete_fenced", erased)}, "scrub"))[shard]:
+            while (await self._query({shard: ("delete_hidden", erased)}, "scrub"))[shard]:
                 pass
             after, end = 0, NEVER
             while after < end:
@@ -319,7 +358,12 @@ class RedisStore(ServerStore):
         return bool(swapped)
 
     async def rings_in_use(self, within: float) -> list[Ring]:
-        return [unpack_ring(ring) for found in (await self._query_all("rings", within)).values() for ring in found]
+        rings, cursors = [], dict.fromkeys(range(self.shards), b"0")
+        while cursors:
+            pages = await self._query({shard: ("rings", within, cursor) for shard, cursor in cursors.items()})
+            rings += [unpack_ring(ring) for found, _ in pages.values() for ring in found]
+            cursors = {shard: cursor for shard, (_, cursor) in pages.items() if cursor != b"0"}
+        return rings
 
     async def rewrite(self, rewrites: Sequence[Rewrite]) -> None:
         by_shard: dict[int, list[Any]] = {}
@@ -329,6 +373,13 @@ class RedisStore(ServerStore):
                 (field, position or False, sealed(old), sealed(new))
             )
         await self._query({shard: ("rewrite", each) for shard, each in by_shard.items()}, "write to")
+
+
+def _enough(candidates: Iterable[Candidate], wanted: float) -> Iterator[Candidate]:
+    for candidate in candidates:
+        yield candidate
+        if (wanted := wanted - candidate.footprint) <= 0:
+            return
 
 
 def _total_bytes(surveys: dict[int, Any]) -> tuple[int, int]:

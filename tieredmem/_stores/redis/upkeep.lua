@@ -5,28 +5,17 @@ function query.create(shards, may_evict)
     return call('HMGET', meta, 'format', 'shards', 'migrating')
 end
 
--- Deletes a batch of what is fenced at or below a path. Returns whether there is more.
-function query.delete_fenced(path)
-    local function next_fence()
-        for at, fence in ipairs(fences) do
-            if fence.start:sub(1, #path) == path then return fence, at end
-        end
-    end
-    budget = BATCH / 4 -- every other write waits for one of these, as long as the deletion lasts
-    while budget > 0 and next_fence() do
-        local fence, at = next_fence()
-        fences_changed = true
-        if advance(fence) then table.remove(fences, at) end
-    end
-    save_deletions()
-    return next_fence() ~= nil
+-- A write for WAITAOF to wait for. Returns the epoch, which tells whether the server still has what it had.
+function query.sync()
+    call('HINCRBY', meta, 'syncs', 1)
+    return epoch()
 end
 
 -- Takes or renews the turn to sweep, or with no seconds, gives it up. Returns whether it was free or ours.
 function query.take_turn(me, seconds)
     if (sweeper() or me) ~= me then return false end
     call('HSET', meta, 'sweeper', me, 'sweeping_until', string.format('%.6f', seconds > 0 and now() + seconds or 0))
-    if seconds > 0 then query.delete_fenced('') end
+    if seconds > 0 then query.delete_hidden('') end
     forget_erasures()
     return true
 end
@@ -60,32 +49,33 @@ function query.copy_keys(generation, keys)
     return number('generation') >= least
 end
 
+-- Each writer that leaves looks at some of the others, and so the rows of old ones go faster than new ones come.
 function query.leave(me, kept_for, as_sweeper)
     retire(me)
     if sweeper() == as_sweeper then query.take_turn(as_sweeper, 0) end
-    local rows = call('HGETALL', writers)
+    local own, since = call('HGET', writers, me), now() - kept_for
+    if own then call('HSET', writers, me, own:sub(1, 32)) end
+    local rows = call('HRANDFIELD', writers, BATCH, 'WITHVALUES')
     for at = 1, #rows, 2 do
-        if rows[at] == me then
-            call('HSET', writers, me, rows[at + 1]:sub(1, 32))
-        elseif rows[at] ~= '' and struct.unpack('>d', rows[at + 1], 25) < now() - kept_for then
-            call('HDEL', writers, rows[at])
-        end
+        if struct.unpack('>d', rows[at + 1], 25) < since then call('HDEL', writers, rows[at]) end
     end
     return query.delete_lapsed()
 end
 
 function query.rewrite(rewrites)
-    for _, each in ipairs(rewrites) do
-        local field, position, old, new = unpack(each)
-        local found = call('HGET', data, field)
-        if found and position then
-            field = item_field(struct.unpack(HEAD, found), position)
-            found = call('HGET', data, field)
+    for _, each in ipairs(is_whole() and rewrites or {}) do
+        local name, position, old, new = unpack(each)
+        local row = visible(name)
+        if row and position then
+            name = item_name(select(2, struct.unpack(HEAD, row)), position)
+            row = get(name)
         end
-        if found and found:sub(-#old) == old then
-            call('HSET', data, field, found:sub(1, -#old - 1) .. new)
-            call('HINCRBY', meta, 'bytes', #new - #old)
-            if call('ZSCORE', rank, field) then call('HINCRBY', meta, 'evictable', #new - #old) end
+        if row and row:sub(-#old) == old and position then
+            delete_item(name)
+            put_item(name, row:sub(1, -#old - 1) .. new)
+        elseif row and row:sub(-#old) == old then
+            put(name, row:sub(9, -#old - 1) .. new)
         end
     end
+    save_rows()
 end

@@ -1,6 +1,6 @@
-"""Relates the servers' clocks to our monotonic one, so that an erasure can be placed among our writes."""
+"""Relates the servers' clocks to our monotonic one, to tell the time and to place an erasure among our writes."""
 
-from time import monotonic
+from time import monotonic, time
 from typing import NamedTuple
 
 from ..._model import NEVER
@@ -22,9 +22,34 @@ class Reading(NamedTuple):
     def round_trip(self) -> float:
         return self.answered - self.asked
 
-    def moment_of(self, time: int) -> float:
+    def moment_of(self, earlier: int) -> float:
         """Return our time for an earlier one of the server's. It is late by at most the round trip."""
-        return self.answered - (self.time - time) / 1e6
+        return self.answered - (self.time - earlier) / 1e6
+
+
+class ServerClock:
+    """The server's time in seconds, which no change to this machine's clock affects. Until it is read, it is ours."""
+
+    __slots__ = ("_offset", "_read_at", "correction")
+
+    def __init__(self) -> None:
+        self._offset = time() - monotonic()
+        self._read_at = -NEVER
+        self.correction: float | None = None  # what the first reading has added
+
+    def __call__(self) -> float:
+        return monotonic() + self._offset
+
+    @property
+    def age(self) -> float:
+        return monotonic() - self._read_at
+
+    def adjust(self, reading: Reading) -> None:
+        """Move by as little as agrees with a reading, so that a slow reply moves nothing."""
+        least, most = reading.time / 1e6 - reading.answered, reading.time / 1e6 - reading.asked
+        before, self._offset, self._read_at = self._offset, min(max(self._offset, least), most), reading.answered
+        if self.correction is None:
+            self.correction = self._offset - before
 
 
 def horizon(reading: Reading | None, issued: float) -> tuple[int, int]:

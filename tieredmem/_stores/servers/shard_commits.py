@@ -99,6 +99,7 @@ class Outcome(NamedTuple):
     numbers: Sequence[int]  # where each Append starts; or which expectations failed, from 0, those of logs last
     behind: bool
     erased: bool = False  # it has an erasure that the commit has not heeded
+    receipt: object = None  # see `Committed`
 
 
 def mark(cause: Cause, path: bytes, name: str = "") -> bytes:

@@ -26,11 +26,12 @@ Rows = tuple[list[tuple[Address, Record]], bool]  # and whether more may follow
 
 _PAGE = 512
 _CLOCK_TRIES = 8
+_READ_CLOCK_EVERY = 5.0
 # The calls that may come from any thread or loop. The connections are bound to the loop that opened the store.
 _HOSTED = (
     *("read", "scan", "count", "children", "tagged", "log_names", "read_log", "read_feed", "erasures", "survey"),
     *("candidates", "forget", "walk", "walk_logs", "key_use", "swap_key_use", "rings_in_use", "rewrite", "check"),
-    "commit",
+    *("commit", "sync"),
 )
 
 
@@ -40,6 +41,8 @@ class ServerStore(ABC):
     shared = selective = True
     reads_in_turn = False
     largest_commit: float = 256 * 2**20  # half of what Redis takes as one argument
+    usual_commit: float = NEVER
+    swept_at_once = 500  # entries, beside those that keep up with a commit's own writes
     file: str | None = None
     held_up = False
 
@@ -51,6 +54,7 @@ class ServerStore(ABC):
         self._writer = 0
         self._noted = 0  # the generation of the record of keys that is known to have ours
         self._readings: dict[int, clocks.Reading] = {}  # of each shard's clock
+        self.clock = clocks.ServerClock()
         self._host: Host | None = None
         for name in _HOSTED:
             setattr(self, name, partial(self._on_own_loop, getattr(self, name)))
@@ -61,7 +65,9 @@ class ServerStore(ABC):
         return await host.call(method, *args)
 
     def for_child(self) -> Self:
-        return type(self)(self.url)
+        child = type(self)(ServerURL(self.url.given))
+        child.clock = self.clock
+        return child
 
     def shard_of(self, path: bytes) -> int:
         return 0 if self.shards == 1 else paths.shard_number(path) % self.shards
@@ -92,12 +98,18 @@ class ServerStore(ABC):
             with self.failing_to("open"):
                 position = await self._open()
                 self._readings = {}
-                await self._read_erasures(dict.fromkeys(range(self.shards), b""), NEVER, 0, live=True)
+                await self._read_clock()
             (await self.key_use()).check(ring)
             return position
         except BaseException:
             await self._let_go()
             raise
+
+    async def _read_clock(self) -> None:
+        """All workers go by the first shard that is up, since a cluster's nodes have clocks of their own."""
+        asked = monotonic()
+        await self._read_erasures(dict.fromkeys(range(self.shards), b""), NEVER, 0, live=True)
+        self.clock.adjust(self._readings[min(n for n, each in self._readings.items() if each.asked >= asked)])
 
     async def close(self) -> None:
         try:
@@ -118,13 +130,16 @@ class ServerStore(ABC):
     async def commit(self, commit: Commit) -> Committed | Conflict:
         with self.failing_to("write to"):
             tidy = commit.tidy
-            sweeps = [] if tidy is None else await self._expired(tidy.expired_before, tidy.limit, commit.shard)
+            most = self.swept_at_once + 2 * len(commit.ops)
+            sweeps = (
+                [] if tidy is None else await self._expired(tidy.expired_before, min(tidy.limit, most), commit.shard)
+            )
             part = shard_commit(commit, sweeps, self.shard_of)
             if part.is_empty() and not (commit.sync and self._needs_sync(commit.shard)):
                 return Committed((), None)
             outcome = await self._deliver_until_taken(commit, part)
             if outcome.verdict is Verdict.APPLIED:
-                return Committed(outcome.numbers, None)
+                return Committed(outcome.numbers, None, outcome.receipt)
             return await self._conflict(commit, part, outcome)
 
     async def _deliver_until_taken(self, commit: Commit, part: ShardCommit) -> Outcome:
@@ -236,7 +251,12 @@ class ServerStore(ABC):
 
     async def log_names(self, path: bytes, after: str | None, limit: int) -> list[str]:
         low = paths.order((path, after or "")) + b"\0"
-        return [name for (_, name), _ in (await self._range(True, path + b"\0", low, path + b"\1", limit, False))[0]]
+        names, more = list[str](), True
+        while more and len(names) < limit:
+            rows, more = await self._range(True, path + b"\0", low, path + b"\1", limit - len(names), False)
+            names += [name for (_, name), _ in rows]
+            low = paths.order(rows[-1][0]) + b"\0" if rows else low
+        return names
 
     async def walk(self, path: bytes, after: Address | None) -> list[tuple[Address, Record]]:
         low = path if after is None else paths.order(after) + b"\0"
@@ -247,7 +267,15 @@ class ServerStore(ABC):
         return [address for address, _ in (await self._range(True, path, low, path + paths.END, _PAGE, False))[0]]
 
     async def survey(self, expired_before: float) -> Survey:
-        return Survey(*await self._used_bytes(), bool(await self._expired(expired_before, 1)), False)
+        if not expired_before:  # someone is only looking
+            return Survey(*await self._used_bytes(), False, False)
+        if self.clock.age > _READ_CLOCK_EVERY:
+            await self._read_clock()
+        return await self._survey(expired_before)
+
+    async def sync(self, shard: int) -> object:
+        """Only a server that gives receipts is asked."""
+        return None
 
     async def scrub(self, erased: Sequence[bytes] | None, clock: Callable[[], float]) -> None:  # noqa: B027
         """The server's files and logs are its own affair."""
@@ -299,6 +327,10 @@ class ServerStore(ABC):
 
     @abstractmethod
     async def _expired(self, before: float, limit: int, shard: int | None = None) -> list[Sweep]: ...
+
+    @abstractmethod
+    async def _survey(self, expired_before: float) -> Survey:
+        """Answer the sweeper, which asks about once a second, and do any upkeep of the server's own."""
 
     @abstractmethod
     async def _used_bytes(self) -> tuple[int, int]:

@@ -11,6 +11,7 @@ class ServerURL:
     """Errors quote no part of it, since a misplaced password can be anywhere."""
 
     def __init__(self, url: str) -> None:
+        self.given = url
         try:
             parts = urlsplit(url)
             self._options = dict(parse_qsl(parts.query, keep_blank_values=True))
@@ -52,6 +53,10 @@ class ServerURL:
 
     def text(self, name: str) -> str | None:
         return self._options.pop(name, None)
+
+    def restore(self, **options: str | None) -> None:
+        """Give the driver those of some options that are set."""
+        self._options |= {name: value for name, value in options.items() if value}
 
     def for_driver(self, scheme: str, hosts: str | None = None, path: str | None = None) -> str:
         """Without the options that have been taken."""

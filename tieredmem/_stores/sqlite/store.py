@@ -46,7 +46,8 @@ class SQLiteStore:
         self.selective = False
         self.reads_in_turn = True
         self.shards = 1
-        self.largest_commit = float("inf")
+        self.largest_commit = self.usual_commit = float("inf")
+        self.clock = None
         self.may_create = True
         self.erasure_margin = erasures.MARGIN
         self.file = self._path = path
@@ -128,6 +129,9 @@ class SQLiteStore:
             outcome = await self._write("write to", self._committer.commit, commit)
         self._commits_are_quick = time.monotonic() - started < _QUICK_COMMIT
         return outcome
+
+    async def sync(self, shard: int) -> None:
+        """A commit does this itself."""
 
     async def forget(self, erased: bytes) -> None:
         """A scrub does this."""

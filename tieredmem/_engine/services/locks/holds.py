@@ -6,7 +6,6 @@ books the next turn, so that a process with a line of its own cannot keep the lo
 
 import asyncio
 import random
-import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -62,11 +61,14 @@ class Hold(Turn):
         self._asked = False
         self._released: Waiter[bool] | None = None
 
+    def _now(self) -> float:
+        return self._cache.time.shared()
+
     @property
     def lost(self) -> bool:
         if self._expires and self._parts.writer.held_up:  # a scrub gives every lease back the time that it takes
             return False
-        return self._cache.now() >= self._expires
+        return self._now() >= self._expires
 
     @property
     def is_orphaned(self) -> bool:
@@ -77,7 +79,7 @@ class Hold(Turn):
         self.release()
 
     def holds(self, state: Snapshot) -> bool:
-        stored = state.get(*self.address, self._cache.now())
+        stored = state.get(*self.address, self._now())
         return stored is not None and stored.version == self._record.version
 
     async def acquire(self, timeout: float = NEVER) -> None:
@@ -96,13 +98,16 @@ class Hold(Turn):
     async def _take_lease(self, deadline: float) -> None:
         async with asyncio.timeout(None if deadline == NEVER else deadline + ONE_ANSWER - monotonic()):
             pause = _ASK_FIRST
-            while (expires := await self._ask(self._take)) <= self._cache.now():  # or it ran out on its way
+            while True:
+                if (expires := await self._ask(self._take)) > self._now():
+                    self._keep_until(expires)
+                    await self._parts.feed.poll(self.path)
+                    if not self.lost:  # the lease may have run out while either answer was on its way
+                        return
                 if monotonic() >= deadline:
                     raise TimeoutError
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
                 pause = min(2 * pause, _ASK_LONGEST)
-            self._keep_until(expires)
-            await self._parts.feed.poll(self.path)
 
     async def renew(self) -> None:
         def extend(state: Snapshot) -> tuple[Sequence[Op], float]:
@@ -121,7 +126,7 @@ class Hold(Turn):
             if self._released is None:
                 self._expires = expires
                 if not self.lost:
-                    delay = max(expires - self._cache.now(), self.ttl / 10) / 3
+                    delay = max(expires - self._now(), self.ttl / 10) / 3
                     self.renew_at = monotonic() + delay
                     self._parts.look_in(delay)
 
@@ -178,15 +183,15 @@ class Hold(Turn):
         self._parts.writer.add_atomic(Atomic(self.address[0], (self.address, self._booking), compute, waiter))
 
     def _lease(self) -> tuple[Put, float]:
-        expires = self._cache.now() + self.ttl
+        expires = self._now() + self.ttl
         return Put(*self.address, self._record._replace(expires=expires)), expires
 
     def _booked(self, state: Snapshot) -> tuple[bool, float]:
         """Whether the next turn is ours, and for how much longer it is anybody's."""
-        booking = state.get(*self._booking, self._cache.now())
+        booking = state.get(*self._booking, self._now())
         if booking is not None:
             with suppress(DecodeError):
-                left = self._cache.codec.decode(booking.data) - time.time()
+                left = self._cache.codec.decode(booking.data) - self._cache.time.real()
                 return booking.version == self._record.version, left if left <= _BOOKING else 0.0
         return False, 0.0
 
@@ -198,10 +203,10 @@ class Hold(Turn):
             return (lease,), expires
         if not ours and left > 0:
             return (), -NEVER
-        if state.get(*self.address, self._cache.now()) is None:
+        if state.get(*self.address, self._now()) is None:
             lease, expires = self._lease()
             return (lease, Put(*self._booking, None)) if ours else (lease,), expires
         if left > _BOOKING / 2:
             return (), -NEVER
-        until = self._cache.codec.encode(time.time() + _BOOKING)
-        return (Put(*self._booking, self._record._replace(data=until, expires=self._cache.now() + 60)),), -NEVER
+        until = self._cache.codec.encode(self._cache.time.real() + _BOOKING)
+        return (Put(*self._booking, self._record._replace(data=until, expires=self._now() + 60)),), -NEVER

@@ -1,7 +1,8 @@
 """A few connections to one server, with a timeout on every call, and backoff while it is away.
 
 redis-py's pools cannot keep a connection back for writes, release idle ones, or end the calls that are under way when
-another server has taken over.
+another server has taken over. asyncpg's voids a connection's statements each time it takes it back, which through a
+pooler would cost every call a second round trip.
 """
 
 import asyncio
@@ -9,10 +10,9 @@ import random
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from time import monotonic
-from typing import TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from ...errors import ClosedError, StoreError
-from .connection import Connection, cause_of
 
 T = TypeVar("T")
 
@@ -21,21 +21,41 @@ _LATE = 0.5  # seconds after which a call gives reason to check on its server
 _WAIT_FIRST, _WAIT_LONGEST = 0.02, 1.0
 
 
-class Pool:
+class Connection(Protocol):
+    """What a pool needs of one."""
+
+    async def is_open(self) -> bool: ...
+
+    async def close(self) -> None: ...
+
+    def drop(self) -> None:
+        """Close it without waiting."""
+
+
+C = TypeVar("C", bound=Connection)
+
+
+def cause_of(error: BaseException) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
+class Pool(Generic[C]):
     """Lends connections to one server, and calls `on_late` now and then while it keeps a call waiting."""
 
     def __init__(
-        self, connect: Callable[[], Awaitable[Connection]], timeout: float, size: int, on_late: Callable[[], None]
+        self, connect: Callable[[], Awaitable[C]], timeout: float, size: int, on_late: Callable[[], None] = lambda: None
     ) -> None:
         self.connect = connect
         self._timeout = timeout
         self._on_late = on_late
-        self._idle: list[tuple[Connection, float]] = []  # the longest unused first, each with its last use
+        self._idle: list[tuple[C, float]] = []  # the longest unused first, each with its last use
         self._users = asyncio.Semaphore(size)
         self._readers = asyncio.Semaphore(max(1, size - 1))
         self._calls: dict[asyncio.Timeout, float] = {}  # and when each is late
         self._interrupted: dict[asyncio.Timeout, str] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._lent = 0
+        self.breaks = 0  # moments at which the server may have been replaced unnoticed
         self._closed = False
         self._wait = _WAIT_FIRST
         self._away_until = 0.0
@@ -45,8 +65,11 @@ class Pool:
     def late(self) -> bool:
         return bool(self._calls) and min(self._calls.values()) < monotonic()
 
-    async def run(self, job: Callable[[Connection], Awaitable[T]], writes: bool = False, more_time: float = 0) -> T:
-        """`job` may be run twice. Writes never queue behind reads, unless there is only one connection."""
+    async def run(self, job: Callable[[C], Awaitable[T]], writes: bool = False, more_time: float = 0) -> T:
+        """Run `job`, perhaps twice. A `StoreError` from it is the server's answer, and leaves the connection sound.
+
+        Writes never queue behind reads, unless there is only one connection.
+        """
         if self._timer is None and not self._closed:
             self._timer = asyncio.get_running_loop().call_later(_LATE / 2, self._look_over)
         limit = asyncio.timeout(self._timeout + more_time)
@@ -58,6 +81,8 @@ class Pool:
                         try:  # if it has died without a reset, there is still time for another
                             async with asyncio.timeout(self._timeout / 2 + more_time):
                                 return await self._lend(reused, job)
+                        except StoreError:
+                            raise
                         except Exception:
                             self.drop_idle()  # the server may have restarted, or a proxy tired of them
                     return await self._lend(await self._new(), job)
@@ -70,28 +95,39 @@ class Pool:
             self._calls.pop(limit, None)
             self._interrupted.pop(limit, None)
 
-    async def _lend(self, connection: Connection, job: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _lend(self, connection: C, job: Callable[[C], Awaitable[T]]) -> T:
+        self._lent += 1
         try:
             result = await job(connection)
+        except StoreError:
+            self._give_back(connection)
+            raise
         except BaseException:
+            self.breaks += 1
             connection.drop()
             raise
+        finally:
+            self._lent -= 1
+        self._give_back(connection)
+        return result
+
+    def _give_back(self, connection: C) -> None:
         if self._closed:
             connection.drop()
         else:
             self._idle.append((connection, monotonic()))
-        return result
 
-    async def _take(self) -> Connection | None:
+    async def _take(self) -> C | None:
         if self._closed:
             raise ClosedError("the memory was closed during this call")
         while self._idle:
             if await (connection := self._idle.pop()[0]).is_open():
                 return connection
+            self.breaks += 1
             connection.drop()
         return None
 
-    async def _new(self) -> Connection:
+    async def _new(self) -> C:
         if monotonic() < self._away_until:
             raise StoreError(self._why_away)
         try:
@@ -101,6 +137,7 @@ class Pool:
             self._wait = min(2 * self._wait, _WAIT_LONGEST)
             raise
         self.end_backoff()
+        self.breaks += not (self._idle or self._lent)
         return connection
 
     def end_backoff(self) -> None:
