@@ -37,6 +37,7 @@ async def _work(server: servers.Redis, partitions: int) -> tuple[dict[str, dict[
         server.ask("SLOWLOG", "RESET")
         began = perf_counter()
         await change()
+        await mem.flush()
         await mem.drain()
         slow = sorted(entry[2] / 1000 for entry in server.ask("SLOWLOG", "GET", -1) if entry[3][0].startswith(b"EVAL"))
         over = sum(each > 20 for each in slow)

@@ -27,7 +27,7 @@ async def test_without_its_only_replica_a_store_is_still_read_and_heard(set_up):
         async with memory(url, max_staleness=1) as one, memory(url, max_staleness=1) as other:
             await eventually(lambda: one.add("cached", 1))
             assert await other.get("cached") == 1
-            await asyncio.to_thread(pair.cut_replication)
+            pair.replica.kill()
             for mem, value in ((one, "first"), (other, "second")):
                 await mem.set_many({"shared": value, "cached": 2} if mem is one else {"shared": value})
                 with pytest.raises(StoreError, match="replica"):
@@ -36,7 +36,9 @@ async def test_without_its_only_replica_a_store_is_still_read_and_heard(set_up):
             assert (await other.get("cached"), await one.get("absent"), await one.get("shared")) == (2, None, "first")
             with pytest.raises(StoreError, match="replica"):
                 await one.catch_up()
-            await asyncio.to_thread(pair.rejoin)
+            await asyncio.to_thread(pair.replica.start)
+            if type(pair) is failover.RedisPair:
+                await asyncio.to_thread(pair.rejoin)
 
             async def caught_up():
                 await one.catch_up()
