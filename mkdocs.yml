@@ -38,7 +38,9 @@ nav:
       - Store your own classes: values.md
       - Limit a rate: rates.md
       - Change data safely: concurrency.md
-      - Keep a log or a queue: logs.md
+      - Keep a log: logs.md
+      - Keep a leaderboard: rankings.md
+      - Queue jobs and reminders: queues.md
       - Use threads and plain functions: threads.md
       - Keep a conversation: chat.md
       - Recall by keyword and meaning: recall.md
@@ -58,7 +60,7 @@ nav:
       - Back up and restore: backups.md
   - Reference:
       - Memory and namespaces: reference/memory.md
-      - Logs, batches and results: reference/handles.md
+      - Logs, queues and results: reference/handles.md
       - Conversations: reference/chat.md
       - Long-term memory: reference/recall.md
       - AgentMemory and models: reference/agent.md

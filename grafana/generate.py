@@ -111,6 +111,7 @@ def latency(q):
 
 def rows():
     by_purpose, purpose = "cache, model, purpose", "{{cache}} {{model}} {{purpose}}"
+    jobs_begun = rate("job_lateness_seconds_count", "cache")
     model_calls = rate("model_calls_total", by_purpose)
     hits, misses, writes = rate("hits_total"), rate("misses_total"), rate("writes_total")
     reads = f"({hits} + {misses})"
@@ -279,6 +280,20 @@ def rows():
                 "Time of a model call. A purpose with no calls shows as 0.",
                 {purpose: f"{quantile(0.95, 'model_seconds', by_purpose)} >= 0 or 0 * {model_calls}"},
             ),
+        ],
+        "Jobs": [
+            graph(
+                "Jobs",
+                "ops",
+                "Attempts at the jobs of queues. A failed job has used all its attempts, and waits in failed().",
+                {"{{cache}} {{outcome}}": rate("jobs_total", "cache, outcome")},
+            ).span(12),
+            graph(
+                "Job lateness p99",
+                "s",
+                "Time from when a job fell due until it began. If it grows, add workers.",
+                {"{{cache}}": f"{quantile(0.99, 'job_lateness_seconds', 'cache')} >= 0 or 0 * {jobs_begun}"},
+            ).span(12),
         ],
         "Store": [
             graph(

@@ -2,13 +2,15 @@
 
 from . import metrics
 from ._api.batch import Batch
-from ._api.blocking import SyncLog, SyncNamespace
+from ._api.blocking import SyncLog, SyncNamespace, SyncQueue, SyncRanking
 from ._api.caching.typed import CachedFunction
 from ._api.entry import Entry
 from ._api.lock import Lease
 from ._api.log import Log, LogEntry
 from ._api.memory import TieredMemory
 from ._api.namespace import Namespace
+from ._api.queue import Job, Queue
+from ._api.ranking import Ranking
 from ._api.rates import RateLimit
 from ._api.signals import exit_on_sigterm
 from .errors import (
@@ -41,6 +43,7 @@ __all__ = [
     "Entry",
     "ExportFormatError",
     "FunctionStats",
+    "Job",
     "Lease",
     "LimitError",
     "LockLostError",
@@ -50,12 +53,16 @@ __all__ = [
     "ModelError",
     "Namespace",
     "OutcomeUnknownError",
+    "Queue",
+    "Ranking",
     "RateLimit",
     "ReadOnlyError",
     "Stats",
     "StoreError",
     "SyncLog",
     "SyncNamespace",
+    "SyncQueue",
+    "SyncRanking",
     "TieredMemError",
     "TieredMemory",
     "exit_on_sigterm",

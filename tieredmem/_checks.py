@@ -52,7 +52,9 @@ def layer_name(value: Any) -> str:
     """With the longest path and key, it must still fit an entry of PostgreSQL's index."""
     name = key(value, "name")
     if len(name) > MAX_NAME_BYTES // 4 and len(paths.to_bytes(name)) > MAX_NAME_BYTES:
-        raise LimitError(f"the name of a conversation or a memory may take at most {MAX_NAME_BYTES} bytes")
+        raise LimitError(
+            f"the name of a conversation, a memory, a ranking or a queue may take at most {MAX_NAME_BYTES} bytes"
+        )
     return name
 
 

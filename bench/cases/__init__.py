@@ -16,6 +16,8 @@ CASES = (
     "visibility",
     "idle",
     "logs",
+    "rankings",
+    "queues",
     "hit_ratio",
     "hit_curve",
     "warm_start",

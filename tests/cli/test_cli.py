@@ -208,6 +208,18 @@ async def test_invalidate_goes_below_a_namespace_only_when_asked(mem, run, path)
     assert "tag must not be empty" in run("invalidate", path, "", status=2)
 
 
+async def test_rankings_and_queues_are_listed_and_survive_a_rekey(mem, run, path):
+    await mem.ranking("xp").incr(1)
+    await mem.queue("mail").put("a")
+    await mem.queue("mail").put("b")
+    await mem.close()
+    assert run("ls", path) == "queue     mail\nranking   xp\n"
+    assert [json.loads(line)["values"] for line in run("ls", path, "-l", "--json").splitlines()] == [2, 1]
+    run("rekey", path, "--yes", key="01" * 32)
+    async with TieredMemory(path, encryption_key=b"\1" * 32) as mem, mem.queue("mail").take(0) as job:
+        assert (await mem.ranking("xp").top(), job.value) == ([(1, 1)], "a")
+
+
 async def test_a_long_listing_gives_details_and_escapes_them(make, run, path):
     mem = make(clock=lambda: 4102444800.0)
     await mem.namespace("user").set("k", 1)

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import re
 import warnings
 
@@ -6,6 +7,7 @@ import httpx
 import pytest
 
 from examples import pydantic_ai_bot
+from tests.fakes import turns
 from tests.integrations.traces import in_files
 from tests.metrics.scrapes import eventually, fetch, sample
 from tests.metrics.test_mounting import accepts, port_once_started
@@ -18,6 +20,7 @@ with warnings.catch_warnings():
     from examples import discord_bot
 
 FRAMEWORKS = {"aiogram": "aiogram", "telegram": "telegram", "openai_agents": "agents", "django": "django"}
+MESSAGE_IDS = itertools.count(1)
 UVICORN = """
     import uvicorn
 
@@ -70,11 +73,11 @@ def test_fastapi_workers_share_a_history_a_limit_and_metrics_across_a_restart(tm
 
 def discord_message(text, user):
     author = {"id": user, "username": "user", "discriminator": "0", "avatar": None}
-    return {"id": 1, "channel_id": 2, "type": 0, "content": text, "author": author}
+    return {"id": next(MESSAGE_IDS), "channel_id": 2, "type": 0, "content": text, "author": author}
 
 
 async def tell_discord_bot(memory, *messages):
-    """Hands the bot each `(user, text)` as its gateway would, and gives its answers."""
+    """Hands the bot each `(user, text)` as its gateway would, and gives its answers. None waits for a reminder."""
     answers = asyncio.Queue()
 
     async def request(route, *, json, **options):
@@ -86,8 +89,15 @@ async def tell_discord_bot(memory, *messages):
         state.user = discord.ClientUser(state=state, data=discord_message("", 1000)["author"])
         said = []
         for user, text in messages:
-            state.parse_message_create(discord_message(text, user))
-            said.append(await asyncio.wait_for(answers.get(), 20))
+            if text is None:
+                bot.dispatch("ready")
+            else:
+                state.parse_message_create(discord_message(text, user))
+            if text is None or text.startswith("!"):
+                said.append(await asyncio.wait_for(answers.get(), 20))
+            else:
+                await turns()
+                await memory.flush()
         return said
 
 
@@ -97,6 +107,25 @@ async def test_the_discord_bot_keeps_notes_across_a_restart_and_forgets(make, pa
     said = await tell_discord_bot(make(), (1, "!notes"), (1, "!forget"), (1, "!notes"), (2, "!notes"))
     assert said == ["buy secret tea", "Forgotten.", "You have no notes.", "cake"]
     assert not in_files(path, "secret")
+
+
+async def test_the_discord_bot_ranks_its_users_and_reminds_them_after_a_restart(make, path, clock):
+    first = (
+        (1, "hi"),
+        (2, "hi"),
+        (2, "again"),
+        (1, "!top"),
+        (2, "!remind 1 secret"),
+        (1, "!remind 2 tea"),
+        (2, "!forget"),
+    )
+    assert await tell_discord_bot(make(), *first) == [
+        "1. <@2> 10 XP\n2. <@1> 5 XP\nYou are number 2.",
+        *("I will.", "I will.", "Forgotten."),
+    ]
+    assert not in_files(path, "secret")
+    clock.advance(120)
+    assert await tell_discord_bot(make(), (0, None), (2, "!top")) == ["<@1> tea", "1. <@1> 5 XP\nYou have no XP yet."]
 
 
 async def test_the_pydantic_ai_bot_remembers_across_a_restart(path, capsys):

@@ -27,9 +27,13 @@ async def test_a_worker_with_a_fast_clock_ends_nothing_that_others_hold(location
     async with TieredMemory(location, registry=None) as mem, mem.lock("lock", ttl=30):
         assert await mem.add("once", 1, ttl=30)
         assert all([await mem.rate_limit("calls", 5, per=50) for _ in range(5)])
-        await fast.open()
+        await mem.log("events").append(1, ttl=30, durable=True)
+        assert await mem.incr("n", 5, ttl=30) == 5
+        await fast.log("events").append(2, durable=True)
+        assert not await fast.add("once", 3) and await fast.incr("n") == 6
         await fast.drain()
         await mem.catch_up()
+        assert await mem.log("events").tail(5) == [1, 2]
         assert not await mem.add("once", 2, ttl=30)
         assert not await mem.rate_limit("calls", 5, per=50) and not await fast.rate_limit("calls", 5, per=50)
         with pytest.raises(LockTimeoutError):

@@ -191,7 +191,8 @@ async def test_beside_a_long_transaction_a_commit_reads_no_more_pages_as_time_go
     [
         ("postgres", "channel_binding=prefer&keepalives=1&keepalives_idle=30&gssencmode=disable"),
         ("postgres", "ssl=false"),
-        ("redis", "ssl=false"),
+        ("postgres", "statement_cache_size=0&connection_limit=1&supa=base-pooler.x"),
+        ("redis", "ssl=false&max_connections=2&family=0"),
     ],
 )
 async def test_other_drivers_options_work(location, options):

@@ -3,16 +3,18 @@
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import ExitStack
 from time import monotonic
 from typing import IO, Any
 
 from .._codec.limits import MAX_BYTES
+from .._core.atomics import Atomic, Snapshot
+from .._core.ordered import Ordered, Row, placer_at
 from .._engine.engine import Engine
 from .._formats.entries import upgrade_export_line
 from .._model import Append, Op, Put
-from .._threads.waiting import offload
+from .._threads.waiting import Waiter, offload
 from ..errors import ClosedError, ExportFormatError, StoreError
 from . import lines
 from .files import File, refuse_store
@@ -61,8 +63,8 @@ async def _write(
         while (ops := await offload(next, pages, None)) is not None:
             with engine.runtime.lock:
                 kept = [op for op in ops if not op.path.startswith(tuple(erased))] if erased else ops
-                waiter = engine.writer.write_all(kept, durable=False, issued=began)
-            if waiter is not None:
+                waiters = _queue(engine, kept, began)
+            for waiter in waiters:
                 await waiter
             values += (count := _values_in(ops))
             progress(count)
@@ -75,6 +77,29 @@ async def _write(
         error.add_note(how_far)
         raise
     return values
+
+
+def _queue(engine: Engine, ops: list[Op], began: float) -> list[Awaitable[Any]]:
+    """Queue a page's writes. The rows of rankings and queues go by atomics, which put them in their places."""
+    plain: list[Op] = []
+    rows: dict[bytes, dict[str, Row]] = {}
+    for op in ops:
+        if type(op) is Put and op.record is not None and placer_at(op.path) is not None:
+            rows.setdefault(op.path, {})[op.key] = engine.cache.decode(op.record.data)
+        else:
+            plain.append(op)
+    waiters = [engine.writer.write_all(plain, durable=False, issued=began)]
+    waiters += [
+        engine.writer.atomically(_placing(Ordered(engine.cache, at), new, began), False) for at, new in rows.items()
+    ]
+    return [waiter for waiter in waiters if waiter is not None]
+
+
+def _placing(rows: Ordered, new: dict[str, Row], began: float) -> Atomic:
+    def compute(state: Snapshot) -> tuple[list[Op], None]:
+        return rows.change(state, [(name, rows.get(state, name), row) for name, row in new.items()]), None
+
+    return Atomic(rows.path, rows.reads(new), compute, Waiter(), issued=began)
 
 
 def _values_in(ops: list[Op]) -> int:

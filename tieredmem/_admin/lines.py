@@ -7,13 +7,15 @@ from typing import Any
 from .. import _checks as checks
 from .._codec import paths
 from .._codec.jsonable import CODEC, SURROGATE, from_json, to_json
+from .._core.ordered import placer_at
 from .._core.score import disk_rank
 from .._model import FORMAT, NEVER, Append, Clear, Item, Op, Put, Record, Trim, versions
+from ..errors import DecodeError
 from .full_scan import Value
 
 HEADER, FOOTER = {"tieredmem": "export", "format": FORMAT}, {"end": True}
 
-_LAYERS = ("chat", "recall", "entities", "graph", "agent", "indexed")
+_LAYERS = ("chat", "recall", "entities", "graph", "agent", "indexed", "ranking", "queue", "values")
 _FIELDS = {
     "key": {"namespace", "key", "value", "expires_at", "importance", "tags", "stale_ttl", "evictable", "made_by"},
     "log": {"namespace", "log", "index", "value", "expires_at"},
@@ -109,6 +111,11 @@ def ops_for(line: dict[str, Any], base: bytes, now: float) -> list[Op]:
         first = not checks.count(line.get("index"), "index")
         ops: list[Op] = [Trim(path + paths.LOGS, name, keep=0)] if first else []
         return [*ops, Append(path + paths.LOGS, name, [Item(data)], now, expires)] if expires > now else []
+    if (place_of := placer_at(path)) is not None:
+        try:
+            place_of(CODEC.decode(data))
+        except (KeyError, AttributeError, DecodeError):
+            raise ValueError("its value lacks the fields of a ranking's member or a queue's job") from None
     importance, tags = checks.importance(line.get("importance", 0.5)), checks.tags(line.get("tags", ()))
     stale = checks.seconds(line.get("stale_ttl", 0), "stale_ttl", zero=True)
     if type(evictable := line.get("evictable", False)) is not bool:

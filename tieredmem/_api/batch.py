@@ -162,7 +162,7 @@ class Batch(Handle):
             checks.count(version, "version")
 
         def check(state: Snapshot) -> None:
-            record = state.get(*address, self._engine.cache.now())
+            record = state.get(*address, self._engine.cache.time.shared())
             if (record and record.version) != version:
                 raise ConflictError(otherwise)
 
@@ -171,7 +171,7 @@ class Batch(Handle):
 
     def _require_end(self, address: Address, end: int) -> None:
         def check(state: Snapshot) -> None:
-            newest = state.log(*address).tail(1, self._engine.cache.now())
+            newest = state.log(*address).tail(1, self._engine.cache.time.shared())
             if (newest[0].position if newest else 0) != end:
                 raise ConflictError("a log's end has moved")
 

@@ -12,6 +12,7 @@ from .._checks import Duration, Key
 from .._codec.annotations import expect
 from .._core.entry import NO_SPACE
 from .._core.tiers import MISS
+from .._engine.runtime import Runtime
 from .._engine.services.loads import LoadRequest
 from .._identity.functions import Identities
 from ..errors import DecodeError
@@ -20,8 +21,10 @@ from .calls import Calls
 from .handle import Handle, scope_of
 from .load_options import Options
 from .loading import checked_options, load_many
-from .lock import Lease, SyncLocked
+from .lock import Lease
 from .log import Log, LogEntry
+from .queue import Job, Queue
+from .ranking import Ranking
 
 D = TypeVar("D")
 K = TypeVar("K", bound=Key)
@@ -70,6 +73,54 @@ def blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> C
         return result
 
     return call
+
+
+class _Held:
+    """One use of a lock or a job, for a plain `with`.
+
+    Ctrl-C can come between that statement and either method. The statement then drops this, and the lock is released.
+    """
+
+    def __init__(self, runtime: Runtime, use: Any) -> None:
+        self._runtime = runtime
+        self._use = use
+
+    def __enter__(self) -> Any:
+        return self._runtime.block(self._use.enter(self))
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._runtime.block(self._use.__aexit__(kind))
+
+
+class SyncRanking(Blocking):
+    """The blocking form of a `Ranking`, with the same calls. `SyncNamespace.ranking` makes it."""
+
+    __slots__ = ()
+
+    incr = blocking(Ranking.incr)
+    set = blocking(Ranking.set)
+    remove = blocking(Ranking.remove)
+    clear = blocking(Ranking.clear)
+    score = blocking(Ranking.score)
+    size = blocking(Ranking.size)
+    top = blocking(Ranking.top)
+    rank = blocking(Ranking.rank)
+
+
+class SyncQueue(Blocking):
+    """The blocking form of a `Queue`, with the same calls. `SyncNamespace.queue` makes it."""
+
+    __slots__ = ()
+
+    put = blocking(Queue.put)
+    cancel = blocking(Queue.cancel)
+    clear = blocking(Queue.clear)
+    size = blocking(Queue.size)
+    failed = blocking(Queue.failed)
+
+    def take(self, timeout: Duration | None = None) -> AbstractContextManager[Job]:
+        """As `Queue.take`, for a plain `with`."""
+        return _Held(self._engine.runtime, self._async.take(timeout))
 
 
 class SyncLog(Blocking):
@@ -128,6 +179,14 @@ class SyncNamespace(Blocking):
     def log(self, name: Key) -> SyncLog:
         """As `Namespace.log`."""
         return SyncLog(self._async.log(name))
+
+    def ranking(self, name: Key) -> SyncRanking:
+        """As `Namespace.ranking`."""
+        return SyncRanking(self._async.ranking(name))
+
+    def queue(self, name: Key, *, max_attempts: int = 10, backoff: Duration = 1, lease: Duration = 30) -> SyncQueue:
+        """As `Namespace.queue`."""
+        return SyncQueue(self._async.queue(name, max_attempts=max_attempts, backoff=backoff, lease=lease))
 
     @overload
     def get(self, key: Key, default: Any = None) -> Any: ...
@@ -200,7 +259,7 @@ class SyncNamespace(Blocking):
 
         On an event loop's thread it raises `RuntimeError` if a task of that loop holds the lock.
         """
-        return SyncLocked(self._engine, self._async.lock(name, ttl=ttl, timeout=timeout))
+        return _Held(self._engine.runtime, self._async.lock(name, ttl=ttl, timeout=timeout))
 
 
 def _check_plain(loader: Any) -> None:

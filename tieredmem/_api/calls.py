@@ -436,7 +436,7 @@ class Calls(Handle):
             ReadOnlyError: The handle is read-only.
             StoreError: The store failed. Only after an `OutcomeUnknownError` may the call have taken effect.
         """
-        put, now = self._make_put(key, value, ttl, jitter, importance, tags, False), self._engine.cache.now()
+        put, now = self._make_put(key, value, ttl, jitter, importance, tags, False), self._engine.cache.time.shared()
         address, record, corrected = ((put.path, put.key),), put.record, self._engine.cache.time.correction()
         assert record is not None
 
@@ -556,7 +556,7 @@ class Calls(Handle):
         durable: bool | None,
     ) -> Any:
         engine = self._engine
-        put, now = self._make_put(key, default, ttl, jitter, importance, tags, False), engine.cache.now()
+        put, now = self._make_put(key, default, ttl, jitter, importance, tags, False), engine.cache.time.shared()
         path, text, initial, corrected = put.path, put.key, put.record, engine.cache.time.correction()
         assert initial is not None
 
@@ -588,7 +588,7 @@ class Calls(Handle):
             ReadOnlyError: The handle is read-only.
             StoreError: The store failed. Only after an `OutcomeUnknownError` may the call have taken effect.
         """
-        engine, path, text, now = self._engine, self._path, checks.key(key), self._engine.cache.now()
+        engine, path, text, now = self._engine, self._path, checks.key(key), self._engine.cache.time.shared()
         corrected = engine.cache.time.correction()
 
         def compute(state: Snapshot) -> tuple[Sequence[Op], Any]:

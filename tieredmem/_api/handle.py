@@ -57,7 +57,9 @@ class Handle(Place):
         engine = self._writable()
         now = engine.cache.now()
         expires = None if ttl is None else now + checks.lifetime(ttl, lambda: now)
-        return Append(path, name, [Item(engine.codec.encode(value)) for value in values], now, expires)
+        return Append(
+            path, name, [Item(engine.codec.encode(value)) for value in values], engine.cache.time.shared(), expires
+        )
 
     def _make_trim(self, path: bytes, name: str, keep: int | None, through: int | None) -> Trim:
         self._writable()

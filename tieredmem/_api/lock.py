@@ -59,20 +59,3 @@ class Locked:
                 await released.wait()
             if not released.result():
                 raise LockLostError(f"the lock's lease of {self._ttl:g} s ran out while it was held")
-
-
-class SyncLocked:
-    """One use of a lock, for a plain `with`.
-
-    Ctrl-C can come between that statement and either method. The statement then drops this, and the lock is released.
-    """
-
-    def __init__(self, engine: Engine, locked: Locked) -> None:
-        self._runtime = engine.runtime
-        self._locked = locked
-
-    def __enter__(self) -> Lease:
-        return self._runtime.block(self._locked.enter(self))
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._runtime.block(self._locked.__aexit__(kind))

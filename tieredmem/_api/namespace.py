@@ -1,4 +1,4 @@
-"""A namespace: its keys, and the way to its children, logs, batches and locks."""
+"""A namespace: its keys, and the way to its children, logs, rankings, queues, batches and locks."""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
@@ -16,6 +16,8 @@ from .blocking import SyncNamespace
 from .calls import Calls
 from .lock import Lease, Locked
 from .log import Log
+from .queue import Queue, checked_policy
+from .ranking import Ranking
 
 _new = object.__new__
 
@@ -88,6 +90,40 @@ class Namespace(Calls):
             LimitError: The name is longer than 1,024 bytes.
         """
         return Log(self._engine, self._path + paths.LOGS, self._readonly, checks.key(name, "log name"))
+
+    def ranking(self, name: Key) -> Ranking:
+        """Make a handle on a leaderboard, without I/O.
+
+        Args:
+            name: The ranking's name, which collides with no key, log or queue.
+
+        Returns:
+            The handle.
+
+        Raises:
+            LimitError: The name is longer than 256 bytes.
+        """
+        return Ranking(
+            self._engine, self._path + paths.RANKING + paths.segment(checks.layer_name(name)), self._readonly
+        )
+
+    def queue(self, name: Key, *, max_attempts: int = 10, backoff: Duration = 1, lease: Duration = 30) -> Queue:
+        """Make a handle on a queue of jobs, without I/O. The options apply to the jobs that this handle takes.
+
+        Args:
+            name: The queue's name, which collides with no key, log or ranking.
+            max_attempts: How often a job is tried before it waits in `failed()`.
+            backoff: The pause after a job's first failure. It doubles with each further one, up to an hour.
+            lease: How long a job stays with a worker that has died or stalled. It is renewed while the block runs.
+
+        Returns:
+            The handle.
+
+        Raises:
+            LimitError: The name is longer than 256 bytes.
+        """
+        path = self._path + paths.QUEUE + paths.segment(checks.layer_name(name))
+        return Queue(self._engine, path, self._readonly, checked_policy(max_attempts, backoff, lease))
 
     def batch(self, durable: bool | None = None) -> Batch:
         """Collect writes in an `async with` block, and apply all of them or none when it ends without an exception.

@@ -53,7 +53,7 @@ async def stats(memory: TieredMemory, args: Arguments, terminal: Terminal) -> No
 
 
 async def ls(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
-    """List a namespace's children, layers, logs and keys."""
+    """List a namespace's children, layers, rankings, queues, logs and keys."""
     engine, space = scope_of(memory).engine, memory.namespace(*args.segments)
 
     def show(kind: str, name: str, **about: Any) -> None:
@@ -64,6 +64,11 @@ async def ls(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
     async for child in engine.scans.children(scope_of(space).path):
         if paths.is_users(child):
             show("namespace", paths.segment_name(child))
+        elif child in (paths.RANKING, paths.QUEUE):
+            kind, handle = ("ranking", space.ranking) if child == paths.RANKING else ("queue", space.queue)
+            async for each in engine.scans.children(scope_of(space).path + child):
+                name = paths.segment_name(each)
+                show(kind, name, **({"values": await handle(name).size(), "expires_at": None} if args.long else {}))
         elif child != paths.LOGS:
             show("layer", child[1:-1].decode())
     async for name in engine.scans.log_names(scope_of(space).path + paths.LOGS):

@@ -17,6 +17,9 @@ END = b"\xff"  # sorts after everything that shares its prefix
 
 LOGS = RESERVED + b"log\0"
 CHAT = RESERVED + b"chat\0"
+RANKING, QUEUE = RESERVED + b"ranking\0", RESERVED + b"queue\0"  # a name follows
+JOB_VALUES = RESERVED + b"values\0"
+PLACES = BOOKKEEPING + b"places\0"  # the order of a ranking or a queue
 INDEXED = RESERVED + b"indexed\0"  # its keys may be mirrored by an index
 DERIVED = BOOKKEEPING + b"derived\0"  # in the tiers only
 EPOCH = BOOKKEEPING + b"epoch\0"

@@ -7,7 +7,7 @@ as it uses its result. A key that nobody watches costs a write one look-up.
 """
 
 import enum
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from .._codec import paths
 from .._model import Cause, Change, Position
@@ -55,6 +55,32 @@ class Watch:
             return
         elif (foreign or role is not Role.GUARD) and (cause is not Cause.DROPPED or role is Role.READ):
             self.broken = True
+
+    def lose_track(self, guards: bool) -> None:
+        """Anything may have changed."""
+        self.broken |= self.role is not Role.START and (guards or self.role is not Role.GUARD)
+        self.doubtful = True
+
+
+class Wakeup(Watch):
+    """Calls a function at any change to a namespace's keys."""
+
+    __slots__ = ("_wake", "rung")
+
+    def __init__(self, path: bytes, wake: Callable[[], None]) -> None:
+        super().__init__(path, ALL_KEYS, Role.INDEX)
+        self._wake = wake
+        self.rung = False
+
+    def ring(self) -> None:
+        self.rung = True
+        self._wake()
+
+    def tell(self, change: Change, foreign: bool) -> None:
+        self.ring()
+
+    def lose_track(self, guards: bool) -> None:
+        self.ring()
 
 
 class Freshness:
@@ -116,8 +142,7 @@ class Freshness:
 
     def break_all(self, guards: bool = True) -> None:
         for watch in self._under(self.by_path):
-            watch.broken |= watch.role is not Role.START and (guards or watch.role is not Role.GUARD)
-            watch.doubtful = True
+            watch.lose_track(guards)
 
     def _concerned(self, change: Change) -> Iterable[Watch]:
         cause, path, names = change

@@ -20,7 +20,7 @@ class Timekeeper:
         self.own: Clock = self.real if given is time.time else given  # which rules this memory's view
 
     def shared(self) -> float:
-        """Return the time for leases, rate limits and sweeping. A program's clock cannot put it ahead of a server's."""
+        """Return the time by which anything is ended or replaced. No given clock can put it ahead of a server's."""
         return self.own() if self._store is None or self.own is self._store else min(self.own(), self._store())
 
     def correction(self) -> Correction:

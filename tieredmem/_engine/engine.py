@@ -30,6 +30,7 @@ from .read.keys import KeyReader
 from .read.logs import LogReader
 from .read.scans import Scanner
 from .runtime import Runtime, State
+from .services.dispatch import Dispatcher
 from .services.jobs import BackgroundJobs
 from .services.loads import Bypass, LoadRunner, Loads
 from .services.locks import Locks
@@ -156,6 +157,7 @@ class Engine:
         scans = Scanner(runtime, store, cache, logs)
         indexes = IndexReader(runtime, cache, gate, keys, scans)
         locks = Locks(runtime, cache, writer, feed)
+        dispatcher = Dispatcher(runtime, cache, writer, feed, scans)
         runner = LoadRunner(runtime, cache, keys, writer, feed, locks, meter)
         loads = Loads(runtime, cache, keys, writer, runner, self.bypass)
         list_name = settings.name if settings.warm_start else None
@@ -174,7 +176,7 @@ class Engine:
             await warmer.save()
             await locks.finish_releasing()
 
-        parts = writer, feed, gate, indexes, locks, loads, jobs, scrubber, sweeper, warmer
+        parts = writer, feed, gate, indexes, locks, dispatcher, loads, jobs, scrubber, sweeper, warmer
         lifecycle = Lifecycle(runtime, store, cache, meter, writer, parts, cancel_work, last_writes)
         runtime.start, runtime.moved = lifecycle.start, gate.shut
         runtime.before_loop_ends, runtime.on_tick = writer.commit_quietly, jobs.start_due_on
@@ -182,7 +184,7 @@ class Engine:
         self.backend, self.store, self.runtime, self.lifecycle = backend, store, runtime, lifecycle
         self.cache, self.writer, self.feed, self.gate = cache, writer, feed, gate
         self.keys, self.logs, self.scans, self.indexes = keys, logs, scans, indexes
-        self.locks, self.loads, self.jobs = locks, loads, jobs
+        self.locks, self.dispatcher, self.loads, self.jobs = locks, dispatcher, loads, jobs
         self.layers: dict[str, dict[Any, Any]] = {}  # what they keep in RAM; see `Workspace.kept`
         self.warmer, self.sweeper, self.scrubber = warmer, sweeper, scrubber
         self.readings.cache, self.readings.feed = cache, feed

@@ -54,6 +54,7 @@ class Feed:
         self._waiters: Waiters = {}
         self._served: Waiters = {}  # by the poll that is under way
         self.quiet = 0  # polls since the last read
+        self._listeners = 0
         self.stop()
 
     @property
@@ -110,6 +111,12 @@ class Feed:
         if (alarm := self._alarm) is not None and self._failure is None:
             alarm.ring()
 
+    def listen(self, begins: bool) -> None:
+        """Count one who begins or ceases to wait for news. While any does, the polls do not slow down."""
+        self._listeners += 1 if begins else -1
+        if begins and self._dozing:
+            self.wake()
+
     async def keep_up(self) -> None:
         """For a read that finds the feed overdue."""
         limit = self._max_staleness
@@ -152,7 +159,7 @@ class Feed:
         with self._lock:
             served = self._served = self._waiters
             self._waiters = {}
-            self.quiet += not served
+            self.quiet = 0 if self._listeners else self.quiet + (not served)
             started, asked = monotonic(), cache.freshness.position
             following = None if interest is None else interest.ask()
         try:

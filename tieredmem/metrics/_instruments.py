@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 _FAST = tuple(float(f"{step}e{power}") for power in range(-7, 1) for step in (1, 2.5, 5))[1:]  # 250 ns to 5 s
 _SLOW = (*_FAST[8:], 10.0, 30.0, 60.0)  # 100 us to a minute
 _MODEL = (*_SLOW[3:], 120.0)  # 1 ms to the longest wait for an answer
+_LATE = (*_SLOW[3:], 300.0, 3600.0)
 _MODEL_TASKS = ("summary", "extraction", "embedding", "rerank")
 
 
@@ -30,6 +31,7 @@ class Instruments:
         evictions = counter("evictions", "Entries evicted, by tier.", "tier")
         errors = counter("errors", "Failures, by kind.", "kind")
         model_failures = counter("model_failures", "Model calls that raised, hung or gave nothing usable.", "task")
+        jobs = counter("jobs", "Attempts at the jobs of queues, by outcome.", "outcome")
         entries = total("tier_entries", "Entries in a RAM tier.", "tier")
         used = total("tier_bytes", "Bytes charged to a RAM tier.", "tier")
 
@@ -38,6 +40,7 @@ class Instruments:
             **{f"{tier}_hits": (hits, (tier,)) for tier in ("l1", "l2", "l3")},
             **{f"{tier}_evictions": (evictions, (tier,)) for tier in ("l1", "l2", "l3")},
             **{f"{kind}_errors": (errors, (kind,)) for kind in ("commit", "read", "decode", "feed")},
+            **{f"jobs_{outcome}": (jobs, (outcome,)) for outcome in ("done", "retried", "failed")},
             "misses": (counter("misses", "Reads that found no live entry."), ()),
             "writes": (counter("writes", "Writes accepted, before coalescing."), ()),
             "commits": (counter("commits", "Commits applied."), ()),
@@ -81,6 +84,7 @@ class Instruments:
         self.commit_seconds = histogram("commit_seconds", "Time that the store took over a commit.", _SLOW)
         self.commit_size = histogram("commit_size", "Operations in a commit.", tuple(4.0**n for n in range(9)))
         self.load_seconds = histogram("load_seconds", "Time of a loader call.", _SLOW)
+        self.job_lateness = histogram("job_lateness_seconds", "Time from when a job fell due until it began.", _LATE)
         self.model_calls = counter("model_calls", "Calls of an llm or an embedder.", "model", "purpose")
         self.model_input = counter("model_input_characters", "Characters sent to a model.", "model", "purpose")
         self.model_output = counter("model_output_characters", "Characters that an llm answered.", "model", "purpose")

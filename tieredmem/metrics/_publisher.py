@@ -51,6 +51,7 @@ class Meter:
             self._commit_seconds = self._instruments.commit_seconds.labels(self._name)
             self._commit_size = self._instruments.commit_size.labels(self._name)
             self._load_seconds = self._instruments.load_seconds.labels(self._name)
+            self._job_lateness = self._instruments.job_lateness.labels(self._name)
             # All are made now, since a rate misses the first call of a series that does not start at 0.
             self._model_counters = {purpose: self._counters_for(purpose) for purpose in get_args(Purpose)}
             self._started = True
@@ -85,6 +86,10 @@ class Meter:
     def load(self, seconds: float) -> None:
         if self._started:  # a loader also runs while the store cannot be opened
             self._load_seconds.observe(seconds)
+
+    def job_began(self, lateness: float) -> None:
+        if self._started:
+            self._job_lateness.observe(lateness)
 
     def model_call(self, purpose: Purpose, sent: int, received: int, seconds: float) -> None:
         if self._started:

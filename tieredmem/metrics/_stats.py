@@ -33,6 +33,11 @@ class Stats:
     load_failures: int
     stale_hits: int
     """Expired values that were served while a refresh ran."""
+    jobs_done: int
+    jobs_retried: int
+    """Attempts at a queue's jobs that failed, and were not the last."""
+    jobs_failed: int
+    """Jobs that used up their attempts."""
     summaries: int
     """Answers that a model gave when asked to summarise."""
     summary_failures: int
@@ -81,6 +86,9 @@ class Counts(_Observed):
     loads: int = 0
     load_failures: int = 0
     stale_hits: int = 0
+    jobs_done: int = 0
+    jobs_retried: int = 0
+    jobs_failed: int = 0
     summaries: int = 0
     summary_failures: int = 0
     extractions: int = 0

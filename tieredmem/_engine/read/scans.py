@@ -33,13 +33,13 @@ class Scanner:
                 return
 
     async def page(
-        self, path: bytes, prefix: str, after: str | None, values: bool
+        self, path: bytes, prefix: str, after: str | None, values: bool, limit: int = PAGE
     ) -> tuple[list[tuple[str, Record]], str | None]:
         """With the next page's `after`, if there is one."""
         await self._runtime.ready()
         with self._lock:
             deltas = self._cache.deltas(path)
-        page, more = await counted(self._cache.counts, self._store.scan(path, prefix, after, PAGE, values))
+        page, more = await counted(self._cache.counts, self._store.scan(path, prefix, after, limit, values))
         last = page[-1][0] if more else None
         with self._lock:
             if affects(deltas, path):

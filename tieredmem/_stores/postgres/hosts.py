@@ -19,7 +19,8 @@ _UNFIT = (OSError, asyncpg.OperatorInterventionError, asyncpg.PostgresConnection
 # libpq's and other drivers' own, which asyncpg would send to the server. `timeout` finds a dead connection sooner.
 _IGNORED = (
     *("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "tcp_user_timeout"),
-    *("fallback_application_name", "load_balance_hosts", "sslcompression", "sslsni", "pgbouncer"),
+    *("fallback_application_name", "load_balance_hosts", "sslcompression", "sslsni", "pgbouncer", "supa"),
+    *("statement_cache_size", "prepared_statement_cache_size", "command_timeout", "connection_limit", "pool_timeout"),
 )
 _SSL_MODES = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
 

@@ -17,7 +17,7 @@ Command = tuple[Any, ...]
 HELLO: Command = ("HELLO", 2)  # which any user may send
 NOT_DURABLE = (
     "the server cannot make a write durable; set its appendonly to yes, its appendfsync to always and its"
-    " no-appendfsync-on-rewrite to no, or add allow_data_loss=1 to the URL"
+    " no-appendfsync-on-rewrite to no, or from Redis 7.2 allow this user WAITAOF, or add allow_data_loss=1 to the URL"
 )
 
 

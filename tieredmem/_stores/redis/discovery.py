@@ -31,6 +31,8 @@ class Servers:
         scheme, _, self.kind = url.scheme.partition("+")
         if url.flag("ssl") and scheme == "redis":
             scheme = "rediss"
+        for name in ("max_connections", "family"):  # other clients' options; `pool_size` is ours
+            url.text(name)
         self.may_evict = url.flag("allow_eviction")
         self.sentinel_login = {name: url.text(f"sentinel_{name}") for name in ("username", "password")}
         self.service, self._path = "", url.path
