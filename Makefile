@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 NEW_SQLITE := 3.54
 
-.PHONY: docs demo test test-all lint lowest newest newest-servers bench pgvector
+.PHONY: docs demo test test-all lint lowest newest newest-servers windows bench pgvector
 
 demo: $(VENV)/.core
 	@$(BIN)/python examples/demo.py
@@ -56,6 +56,18 @@ newest-servers: $(VENV)/.with-test-all build/conda/valkey/.made build/conda/redi
 	PATH="$$(cd build/conda/redis8/bin && pwd -P):$$PATH" $(BIN)/python $(ON_REDIS) $(ARGS)
 	PATH="$$(cd build/conda/pgvector/bin && pwd -P):$$PATH" $(BIN)/python $(CONTRACT) -k postgres $(ARGS)
 
+# Windows' own Python, under Wine. Its output must be a pipe, and its input no terminal.
+WINDOWS := build/conda/windows
+WINDOWS_TESTS := tests/api tests/caching tests/codec tests/core tests/engine tests/admin tests/stores tests/formats
+WINE := WINEPREFIX="$$(cd $(WINDOWS) && pwd -P)/wine" WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml=' \
+	WINEPATH="Z:$$(cd $(WINDOWS) && pwd -P)/Library/bin" PYTHONPATH=. wine
+
+windows: SHELL := bash
+windows: .SHELLFLAGS := -o pipefail -c
+windows: $(WINDOWS)/.ready
+	$(WINE) $(WINDOWS)/python.exe examples/demo.py </dev/null 2>&1 | cat
+	$(WINE) $(WINDOWS)/python.exe -m pytest --light $(PARALLEL) $(WINDOWS_TESTS) $(ARGS) </dev/null 2>&1 | cat
+
 bench: $(VENV)/.with-bench
 	$(BIN)/python -m bench suite $(ARGS)
 
@@ -80,6 +92,7 @@ $(VENV)/.with-%: pyproject.toml $(VENV)/.made
 CONDA_pgvector := 'postgresql>=18' 'pgvector>=0.8'
 CONDA_valkey := 'valkey-server>=9'
 CONDA_redis8 := 'redis-server>=8'
+CONDA_windows := --platform win-64 python=3.11
 CONDA_python3.14 := python=3.14 'libsqlite>=$(NEW_SQLITE)' 'pip>=25.1'
 CONDA_python3.15 := python=3.15 'libsqlite>=$(NEW_SQLITE)' 'pip>=25.1'
 
@@ -96,4 +109,14 @@ EXTRAS_python3.15 := encryption,postgresql,redis
 
 build/conda/python3.14/.ready build/conda/python3.15/.ready: build/conda/%/.ready: pyproject.toml build/conda/%/.made
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action=ignore --group newest --editable '.[$(EXTRAS_$*)]'
+	@touch $@
+
+# pip goes by this machine's markers, so what only Windows needs is named here. Wine lacks a function that newer NumPy calls.
+$(WINDOWS)/.ready: pyproject.toml $(WINDOWS)/.made $(VENV)/.made
+	@command -v wine >/dev/null || { echo 'wine is needed: install it' >&2; exit 1; }
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade --target $(WINDOWS)/Lib/site-packages \
+		--platform win_amd64 --python-version 3.11 --only-binary=:all: '.[recall,encryption,cli]' \
+		colorama tzdata 'numpy==2.0.*' hypothesis mypy psutil pydantic pytest pytest-asyncio pytest-timeout pytest-xdist
+	rm -r $(WINDOWS)/Lib/site-packages/tieredmem
+	$(WINE) winecfg -v win10 </dev/null 2>&1 | cat
 	@touch $@

@@ -1,7 +1,6 @@
 """Real servers on 127.0.0.1, in temporary folders, for the benchmarks and the tests."""
 
 import os
-import pwd
 import random
 import shutil
 import signal
@@ -66,6 +65,8 @@ class Server:
         self.process: subprocess.Popen[bytes] | None = None
         self.as_user: dict[str, Any] = {}
         if unprivileged and os.geteuid() == 0:
+            import pwd  # which Windows lacks
+
             nobody = pwd.getpwnam("nobody")
             self.as_user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)

@@ -14,7 +14,7 @@ import pytest
 from tests.lowest import bounds, smoke
 from tests.lowest.__main__ import as_pip_is_configured
 from tests.processes.scripts import ROOT, needs
-from tieredmem._version import VERSION
+from tieredmem import __version__
 
 STRAYS = ("notes.txt", "bot.db", "build/left.py", "tieredmem/bot.db-wal", "tieredmem/_api/cached.py.orig")
 WHERE = "import importlib.metadata as m, tieredmem; print(m.version('tieredmem')); print(tieredmem.__file__)"
@@ -66,8 +66,8 @@ def sources(repository, uv, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
     uv("build", "--sdist", "--wheel", "--python", sys.executable, "--out-dir", folder, repository)
     return {
-        "wheel": folder / f"tieredmem-{VERSION}-py3-none-any.whl",
-        "sdist": folder / f"tieredmem-{VERSION}.tar.gz",
+        "wheel": folder / f"tieredmem-{__version__}-py3-none-any.whl",
+        "sdist": folder / f"tieredmem-{__version__}.tar.gz",
         "git": f"git+{repository.as_uri()}",
     }
 
@@ -109,7 +109,7 @@ def test_the_quick_start_and_the_command_work_when_installed_from(source, source
         return run(programs / program, *arguments, cwd=tmp_path, env=environment, **options)
 
     version, module = outside("python", "-c", WHERE).splitlines()
-    assert version == VERSION
+    assert version == __version__
     assert Path(module).is_relative_to(programs.parent)
 
     quick_start = re.search(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S | re.M)[1]

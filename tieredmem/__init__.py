@@ -13,6 +13,7 @@ from ._api.queue import Job, Queue
 from ._api.ranking import Ranking
 from ._api.rates import RateLimit
 from ._api.signals import exit_on_sigterm
+from ._version import __version__
 from .errors import (
     ClosedError,
     ConflictError,
@@ -65,6 +66,7 @@ __all__ = [
     "SyncRanking",
     "TieredMemError",
     "TieredMemory",
+    "__version__",
     "exit_on_sigterm",
     "metrics",
 ]

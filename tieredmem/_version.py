@@ -1,3 +1,3 @@
 """The build reads this too, so a clone that is not installed knows it."""
 
-VERSION = "0.2.0"
+__version__ = "0.3.0"

@@ -51,7 +51,9 @@ class Script:
         return self
 
     def __exit__(self, *error):
-        if self.process.returncode is None:
+        if self.process.returncode is None and sys.platform == "win32":
+            self.process.kill()
+        elif self.process.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)  # its children too
         self.process.__exit__(*error)

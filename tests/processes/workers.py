@@ -6,13 +6,17 @@ Workers are forked from a server that has only done the imports, which makes doz
 import asyncio
 import multiprocessing
 import os
+import sys
 import traceback
 import warnings
 
 from tests.processes.scripts import HANG
 
-_context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["pytest", "tieredmem"])
+if sys.platform == "win32":
+    _context = multiprocessing.get_context("spawn")
+else:
+    _context = multiprocessing.get_context("forkserver")
+    _context.set_forkserver_preload(["pytest", "tieredmem"])
 
 
 class Pipe:
@@ -50,9 +54,10 @@ class Worker(Pipe):
         self._process = _context.Process(target=_main, args=(theirs, job, args), daemon=True)
         with theirs:
             self._process.start()
+        self.pid = self._process.pid
 
     def signal(self, number):
-        os.kill(self._process.pid, number)
+        os.kill(self.pid, number)
 
     def kill(self):
         self._process.kill()
@@ -64,7 +69,7 @@ class Worker(Pipe):
         while True:
             try:
                 messages.append(self.connection.recv())
-            except (EOFError, ConnectionResetError):
+            except (EOFError, ConnectionResetError, BrokenPipeError):
                 return messages
             if isinstance(messages[-1], Exception):
                 raise messages[-1]

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import IO, Any
 
+from .._stores.sqlite.restoring import is_unclosed
+from .._stores.syncing import sync_file, sync_folder
 from .._threads.waiting import offload
 
 File = str | os.PathLike[str] | IO[Any]
@@ -15,7 +17,7 @@ def refuse_store(path: str, store: str | None) -> None:
     """Even reading a store's file would drop this process's locks on it."""
     own = () if store is None else (os.path.realpath(store) + suffix for suffix in ("", "-wal", "-shm", "-lock"))
     beside = path.endswith(("-wal", "-shm", "-lock")) and os.path.exists(path.rpartition("-")[0])
-    if os.path.realpath(path) in own or beside or os.path.exists(path + "-wal"):
+    if os.path.realpath(path) in own or beside or is_unclosed(path):
         raise ValueError(f"{path} belongs to a store that is in use, or that was not closed")
 
 
@@ -33,14 +35,9 @@ def _begin(path: str, store: str | None) -> str:
 
 def _publish(draft: str, path: str) -> None:
     with open(draft, "r+b") as file:
-        os.fsync(file.fileno())
+        sync_file(file.fileno())
     os.replace(draft, path)
-    with suppress(OSError):  # Windows cannot open a folder, and has no need to
-        folder = os.open(os.path.dirname(path), os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    sync_folder(os.path.dirname(path))
 
 
 @asynccontextmanager

@@ -12,7 +12,7 @@ from .. import _checks as checks
 from .._api.handle import scope_of
 from .._api.memory import TieredMemory
 from .._text.showing import one_line
-from .._version import VERSION
+from .._version import __version__
 from ..errors import TieredMemError
 from . import changing, inspecting, serving
 from .terminal import KEY_VARIABLE, Failure, Terminal, keys_from_environment
@@ -30,7 +30,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         description="Inspect and maintain a store, also while a bot is using it.",
         epilog=f"Encryption keys come from {KEY_VARIABLE}: 64 hex digits each, with commas between, the newest first.",
     )
-    top.add_argument("--version", action="version", version=VERSION)
+    top.add_argument("--version", action="version", version=__version__)
     top.add_argument("--json", action="store_true", help="print JSON, a line for each result")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 

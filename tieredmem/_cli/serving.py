@@ -5,7 +5,7 @@ from typing import Any
 
 from .._api.memory import TieredMemory
 from .._extras import needs_extra
-from .._version import VERSION
+from .._version import __version__
 from ..errors import TieredMemError
 from .terminal import Terminal
 
@@ -74,7 +74,7 @@ async def mcp(memory: TieredMemory, args: Arguments, _terminal: Terminal) -> Non
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=text.startswith("Error:"))
 
     server = Server(
-        "tieredmem", version=VERSION, instructions=_INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
+        "tieredmem", version=__version__, instructions=_INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
     )
     async with stdio_server() as (reading, writing):
         await server.run(reading, writing, server.create_initialization_options())

@@ -8,7 +8,6 @@ import os
 import sqlite3
 import tempfile
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -69,6 +68,11 @@ def connect_reader(path: str) -> sqlite3.Connection:
     return db
 
 
+def connect_for_copy(path: str) -> sqlite3.Connection:
+    db: sqlite3.Connection = _connect(_uri(path, "mode=ro"))
+    return db
+
+
 class _InMemory(WritingConnection):
     """It holds the data, so it lasts as long as its store."""
 
@@ -90,7 +94,7 @@ def _make_schema(db: sqlite3.Connection) -> None:
 
 
 def _uri(path: str, query: str) -> str:
-    return f"{Path(path).as_uri()}?{query}"
+    return f"file:{quote(os.fsencode(path), safe='')}?{query}"  # SQLite would take a share's `//name` for a host
 
 
 def _connect(uri: str, **options: Any) -> Any:

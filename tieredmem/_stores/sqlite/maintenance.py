@@ -4,14 +4,13 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from pathlib import Path
 from zlib import crc32
 
 from ..._codec import paths
 from ..._model import DAMAGED, NEVER, Address, Record, Rewrite
 from ..keyuse import KeyUse, Ring, unpack_ring
 from . import queries
-from .connection import PATIENCE, WritingConnection
+from .connection import WritingConnection
 from .schema import RECORD_COLUMNS, VISIBLE, pack_address, to_record
 
 _ROWS, _BYTES = 512, 2**20
@@ -93,10 +92,6 @@ def rewrite(db: WritingConnection, rewrites: Sequence[Rewrite]) -> None:
 
 def copy(db: sqlite3.Connection, target: str) -> None:
     db.execute("VACUUM INTO ?", (target,))  # one snapshot; a stepped backup starts again at every write
-
-
-def connect_for_copy(path: str) -> sqlite3.Connection:
-    return sqlite3.connect(Path(path).as_uri() + "?mode=ro", timeout=PATIENCE, isolation_level=None, uri=True)
 
 
 def check(db: sqlite3.Connection) -> list[str]:

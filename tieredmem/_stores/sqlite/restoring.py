@@ -14,6 +14,7 @@ from itertools import count
 
 from ..._model import DAMAGED
 from ...errors import StoreError
+from ..syncing import sync_folder
 from .files import _check_identity, _uri, check_sqlite
 from .maintenance import check
 from .schema import APPLICATION_ID, VISIBLE, verified
@@ -38,6 +39,21 @@ def restore(backup: str, store: str, progress: Progress) -> str | None:
             return _replace(source, store, progress)
     except (sqlite3.Error, OSError, StoreError) as error:
         raise StoreError(f"cannot restore the store {store}: {error}") from error
+
+
+def is_unclosed(path: str) -> bool:
+    """Tell whether a file is a store that is in use, or whose log has changes that the file lacks."""
+    if not os.path.exists(path + "-wal"):
+        return False
+    if os.path.getsize(path + "-wal"):
+        return True
+    if not os.path.exists(path + "-lock"):  # Apple's SQLite leaves an empty log behind
+        return False
+    try:
+        with closing(_connect(path, "mode=rw")) as db:
+            return not _lock(db)
+    except (sqlite3.Error, StoreError):
+        return True
 
 
 def _connect(path: str, query: str) -> sqlite3.Connection:
@@ -131,12 +147,7 @@ def _replace(source: sqlite3.Connection, store: str, progress: Progress) -> str 
         os.replace(draft, store)
     finally:
         _remove(draft)
-    with suppress(OSError):  # Windows cannot open a folder, and has no need to
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    sync_folder(folder)
     return aside
 
 

@@ -231,7 +231,7 @@ class SQLiteStore:
         if self._path is None:
             return await self._write("back up", maintenance.copy, target)
         try:  # on a connection of its own, so that neither reads nor commits queue behind it
-            await offload(slots.run_once, partial(maintenance.connect_for_copy, self._path), maintenance.copy, target)
+            await offload(slots.run_once, partial(files.connect_for_copy, self._path), maintenance.copy, target)
         except sqlite3.Error as error:
             raise self._failure("back up", error) from error
 

@@ -20,7 +20,7 @@ from ..._layers import RecordSet
 from ..._layers.copies import MEMORY, USES, VECTOR
 from ..._layers.snapshots import Head, SnapshotStore
 from ..._threads.waiting import offload
-from ..._version import VERSION
+from ..._version import __version__
 from ...errors import DecodeError, StoreError
 from . import _packing
 from ._index import LAYOUT, FactIndex
@@ -32,7 +32,7 @@ CHECK_EVERY = 300.0
 _LULL, _MOST_LULLS = 0.2, 300  # a burst of writes is waited out, for up to a minute
 _MOST_FOLLOWED = 512
 _JOB = "index snapshot"
-_MADE_BY = f"{LAYOUT} {VERSION} {Stemmer.version()} {unicodedata.unidata_version} {sys.byteorder}"
+_MADE_BY = f"{LAYOUT} {__version__} {Stemmer.version()} {unicodedata.unidata_version} {sys.byteorder}"
 
 
 @dataclass(slots=True)
