@@ -21,6 +21,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 HANDLES = (
     tieredmem.Namespace,
     tieredmem.Log,
+    tieredmem.Ranking,
+    tieredmem.Queue,
+    tieredmem.Job,
     tieredmem.Batch,
     tieredmem.Lease,
     tieredmem.metrics.Server,

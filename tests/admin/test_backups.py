@@ -1,9 +1,13 @@
 import asyncio
+import os
 import stat
+import sys
+from types import SimpleNamespace
 
 import pytest
 
 from tests import everything
+from tieredmem._admin.restoring import restore
 
 
 @pytest.mark.parametrize("in_memory", [False, True])
@@ -23,6 +27,27 @@ async def test_a_backup_is_a_private_store_with_every_earlier_write(make, path, 
     await restored.namespace("a/b").erase()
     with pytest.raises(ValueError, match="in use"):
         await mem.backup(copy)
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="these are Windows' paths")
+@pytest.mark.parametrize("prefix", ["\\\\?\\", "\\\\.\\"])
+async def test_a_store_is_backed_up_and_restored_by_a_path_that_starts_like_a_share(make, path, prefix):
+    mem, copy, restored = make(prefix + str(path)), f"{prefix}{path}.copy", f"{prefix}{path}.restored"
+    await mem.set("stock", 5)
+    await mem.backup(copy)
+    restore(copy, restored, lambda _: None)
+    assert await make(restored).get("stock") == 5
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it stands in for a part of fcntl")
+async def test_on_macos_a_copy_and_its_folder_are_synced_past_the_drives_cache(mem, path, monkeypatch):
+    synced = []
+    monkeypatch.setattr("tieredmem._stores.syncing.sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr("fcntl.fcntl", lambda descriptor, call: synced.append((os.fstat(descriptor).st_ino, call)))
+    for write, copy in (mem.backup, path.with_name("copy.db")), (mem.export, path.with_name("copy.jsonl")):
+        await write(copy)
+        assert synced[-2:] == [(copy.stat().st_ino, 51), (copy.parent.stat().st_ino, 51)]
 
 
 async def test_a_backup_beside_a_writer_is_of_one_moment(make, path):

@@ -56,6 +56,21 @@ def spoil_header(path):
     return data
 
 
+@pytest.mark.parametrize("left", [["-wal"], ["-wal", "-shm"], ["-wal", "-shm", "-lock"]])
+async def test_a_backup_with_an_empty_log_beside_it_is_restored(run, path, backup, left):
+    for suffix in left:  # as Apple's SQLite leaves them
+        backup.with_name(backup.name + suffix).touch()
+    run("restore", path, backup, "-y")
+    assert await day(path) == "monday"
+
+
+async def test_a_backup_that_is_open_is_refused_though_its_log_is_empty(run, path, backup):
+    async with TieredMemory(backup, registry=None) as mem:
+        await mem.scrub()
+        assert not os.path.getsize(f"{backup}-wal")
+        assert "in use" in run("restore", path, backup, "-y", status=1)
+
+
 async def test_it_asks_and_then_brings_back_exactly_the_backup(run, path, backup):
     before = backup.read_bytes()
     assert "nothing was restored" in run("restore", path, backup, input="n\n", status=1)

@@ -34,7 +34,7 @@ class TieredCache(BaseCache):
     provider's own object in its JSON form, or as its text if it has none. Structured output is stored as the data from
     which its pydantic class builds an equal object, whatever aliases the fields have.
 
-    Another worker sees a new response as soon as it is committed, and a replaced or cleared one within about 100 ms.
+    Another worker sees a new response as soon as it is committed, and a replaced or cleared one a moment later.
 
     Args:
         namespace: The memory, or one of its namespaces. The responses lie in its child `"llm-cache"`.
