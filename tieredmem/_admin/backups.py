@@ -10,7 +10,10 @@ from .files import drafting
 
 
 async def commit_queued(engine: Engine) -> None:
-    """Those who read the store itself must first let the buffer reach it."""
+    """Commit the writes that are still in the buffer.
+
+    Those who read the store itself must first let the buffer reach it.
+    """
     await engine.runtime.ready()
     if any(buffer.count for buffer in engine.cache.buffers) or engine.writer.line:
         await engine.writer.commit(sync=False)

@@ -11,7 +11,10 @@ from .._threads.waiting import pause
 
 
 async def erase(engine: Engine, path: bytes, scrub: bool, elsewhere: Callable[[], Awaitable[None]]) -> None:
-    """`elsewhere` removes what belongs to the namespace and lies outside it."""
+    """Erase a namespace and all below it, and with `scrub`, wipe them from the files.
+
+    `elsewhere` removes what belongs to the namespace and lies outside it.
+    """
     started = perf_counter()
     with engine.runtime.lock:
         engine.jobs.cancel_under(path)
@@ -46,7 +49,10 @@ async def scrub(engine: Engine) -> None:
 
 
 async def _delete_snapshots(engine: Engine) -> None:
-    """An index's snapshot may hold traces of what has been deleted since it was made."""
+    """Delete the snapshots of all indexes.
+
+    An index's snapshot may hold traces of what has been deleted since it was made.
+    """
     after: bytes | None = None
     while True:
         await engine.runtime.ready()

@@ -26,7 +26,10 @@ async def export(
     damaged: OnDamage | None,
     progress: full_scan.Progress = lambda _count: None,
 ) -> int:
-    """Without `damaged`, which is told the place of each such value, the first one raises."""
+    """Write all that is at or below `path` to `target` as JSON Lines, and return the number of values.
+
+    `damaged` is told the place of each damaged value. Without it, the first one raises.
+    """
     if isinstance(target, str | os.PathLike):
         async with drafting(target, engine.backend.file) as draft:
             with open(draft, "wb") as file:
@@ -80,7 +83,10 @@ class _Writer:
         self.write(found)
 
     def _opening(self, path: bytes) -> list[dict[str, Any]]:
-        """A conversation is replaced whole, or another history's summary might stay with it."""
+        """Return the line that clears a conversation if `path` begins a new one, or else no lines.
+
+        A conversation is replaced whole, or another history's summary might stay with it.
+        """
         if paths.CHAT not in path or (path := path.removesuffix(paths.LOGS)) == self._conversation:
             return []
         self._conversation = path

@@ -14,7 +14,10 @@ File = str | os.PathLike[str] | IO[Any]
 
 
 def refuse_store(path: str, store: str | None) -> None:
-    """Even reading a store's file would drop this process's locks on it."""
+    """Raise ValueError if `path` belongs to a store that is in use, or that was not closed.
+
+    Even reading a store's file would drop this process's locks on it.
+    """
     own = () if store is None else (os.path.realpath(store) + suffix for suffix in ("", "-wal", "-shm", "-lock"))
     beside = path.endswith(("-wal", "-shm", "-lock")) and os.path.exists(path.rpartition("-")[0])
     if os.path.realpath(path) in own or beside or is_unclosed(path):
@@ -42,7 +45,7 @@ def _publish(draft: str, path: str) -> None:
 
 @asynccontextmanager
 async def drafting(target: str | os.PathLike[str], store: str | None) -> AsyncIterator[str]:
-    """Gives the path of an empty file, which takes the target's place if the block succeeds."""
+    """Yield the path of an empty file, which takes the target's place if the block succeeds."""
     path = os.path.realpath(os.path.expanduser(target))
     draft = _begin(path, store)  # not on a thread, where a cancellation would orphan it
     try:

@@ -27,7 +27,9 @@ class Value(NamedTuple):
 async def pages(
     store: Backend, cipher: Cipher | None, path: bytes, salvage: bool = False
 ) -> AsyncIterator[list[Value]]:
-    """In the order of their addresses, so each namespace's come together, and a log's oldest first.
+    """Yield the values at or below `path`, a page at a time.
+
+    They come in the order of their addresses, so each namespace's come together, and a log's oldest first.
 
     Without `cipher`, values are as stored. With `salvage`, what cannot be read of a log is one damaged value.
     """
@@ -83,6 +85,9 @@ async def _items(store: Backend, address: Address, salvage: bool) -> AsyncIterat
 
 
 def is_users(value: Value, now: float) -> bool:
-    """Not the library's bookkeeping, and not expired, unless a loader may still serve it."""
+    """Tell whether a value is the user's own and still in use.
+
+    It must not be the library's bookkeeping, nor expired, unless a loader may still serve it.
+    """
     stale = 0.0 if value.record is None else value.record.stale
     return value.expires + stale > now and paths.BOOKKEEPING not in value.address[0]

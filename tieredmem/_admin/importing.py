@@ -57,7 +57,10 @@ async def import_(engine: Engine, path: bytes, source: File, progress: Progress 
 async def _write(
     engine: Engine, pages: Iterator[list[Op]], total: int, progress: Progress, began: float, erased: list[bytes]
 ) -> int:
-    """The whole import counts as issued when it `began`, so an erasure since then beats all of it."""
+    """Write an import's pages to the store, and return the number of values in them.
+
+    The whole import counts as issued when it `began`, so an erasure since then beats all of it.
+    """
     values = 0
     try:
         while (ops := await offload(next, pages, None)) is not None:

@@ -38,7 +38,7 @@ def place(value: Value, base: bytes) -> dict[str, Any]:
 
 
 def line_for(value: Value, base: bytes, index: int) -> dict[str, Any]:
-    """`index` counts a log's values. Defaults are left out."""
+    """Return the line of an export for one value. `index` counts a log's values. Defaults are left out."""
     line, record = place(value, base), value.record
     if record is None:
         line["index"] = index
@@ -68,7 +68,10 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_distinct)
 
 
 def parse(text: str) -> dict[str, Any]:
-    """This and `ops_for` raise ValueError or TypeError, with a cause that quotes nothing."""
+    """Parse one line of an export as a JSON object.
+
+    This and `ops_for` raise ValueError or TypeError, with a cause that quotes nothing.
+    """
     if "\0" in text or (not text.isascii() and SURROGATE.search(text)):
         raise ValueError("it is not UTF-8 text")
     try:

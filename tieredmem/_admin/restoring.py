@@ -8,7 +8,7 @@ from .full_scan import Progress
 
 
 def locate(backup: str, store: str) -> tuple[str, str]:
-    """Their real paths, once it is clear that the one could take the other's place."""
+    """Return the real paths of the backup and the store, or raise if the one could not take the other's place."""
     backup, store = (os.path.realpath(os.path.expanduser(each)) for each in (backup, store))
     if not os.path.exists(backup):
         raise FileNotFoundError(f"{backup} does not exist")
@@ -26,5 +26,8 @@ def locate(backup: str, store: str) -> tuple[str, str]:
 
 
 def restore(backup: str, store: str, progress: Progress) -> str | None:
-    """Returns the new name of a damaged file that was set aside. It blocks."""
+    """Replace the store with a backup, and return the new name of a damaged file that was set aside, if any.
+
+    It blocks.
+    """
     return restoring.restore(*locate(backup, store), progress)

@@ -63,7 +63,10 @@ def restore(memory: TieredMemory, args: Arguments, terminal: Terminal) -> None:
 
 
 def confirm_erasure(args: Arguments) -> None:
-    """Before any event loop runs, which would keep Ctrl-C from ending the question."""
+    """Check that the arguments say what to erase, and ask the user to confirm unless `--yes` was given.
+
+    It is called before any event loop runs, since a loop would keep Ctrl-C from ending the question.
+    """
     if bool(args.segments) == args.all:
         raise Failure("name a namespace, or pass --all for the whole store", 2)
     if not args.yes:

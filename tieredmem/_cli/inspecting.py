@@ -90,7 +90,10 @@ def _about(record: Record) -> dict[str, Any]:
 
 
 def _columns(about: dict[str, Any]) -> str:
-    """Tags are quoted and come before the name, so that neither can pass for the other."""
+    """Return the size, expiry, importance and tags columns of one line of `ls`.
+
+    Tags are quoted and come before the name, so that neither can pass for the other.
+    """
     size = f"{about['bytes']:,} B" if "bytes" in about else f"{about['values']:,} values" if about else "-"
     expiry = _moment(about["expires_at"]) if about else "-"
     importance = f"{about['importance']:.3g}" if "importance" in about else "-"

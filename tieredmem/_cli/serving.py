@@ -37,7 +37,10 @@ async def mcp(memory: TieredMemory, args: Arguments, _terminal: Terminal) -> Non
     namespace = memory.namespace(*args.segments, readonly=args.readonly)
 
     def agent() -> AgentMemory:
-        """Each call gets a handle of its own, since a client does not say where a turn begins."""
+        """Return a new, confined agent memory for the namespace.
+
+        Each call gets a handle of its own, since a client does not say where a turn begins.
+        """
         return confine(AgentMemory(namespace, language=args.language, timezone=args.timezone))
 
     tools = [

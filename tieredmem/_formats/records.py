@@ -20,7 +20,10 @@ def has_no_origin(record: Record) -> bool:
 
 
 def _origin(turns: list[str], is_partial: bool) -> list[Any]:
-    """What releases before 0.3 stored is private, since they did not note where it was said."""
+    """Return the stored origin of an old record that came from these turns.
+
+    What releases before 0.3 stored is private, since they did not note where it was said.
+    """
     return [turns, 0, False, is_partial] if turns or is_partial else []
 
 

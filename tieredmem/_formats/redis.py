@@ -9,7 +9,10 @@ Run = Callable[[str, Sequence[int]], Awaitable[dict[int, bool]]]  # a step on so
 
 
 async def migrate(run: Run, shards: int) -> None:
-    """Workers look at the first shard when they open, so it is the first to begin and the last to finish."""
+    """Bring every shard to the present format.
+
+    Workers look at the first shard when they open, so it is the first to begin and the last to finish.
+    """
     others = range(1, shards)
     for some in ([0], others):
         await run("begin", some)

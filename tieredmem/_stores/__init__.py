@@ -38,7 +38,7 @@ class NoStore(SQLiteStore):
 
 
 def make_store(location: str | os.PathLike[str], disk_bytes: int | None) -> Backend:
-    """Does no I/O."""
+    """Return the store that a path or a URL names, not yet open. It does no I/O."""
     path = os.fspath(location) if isinstance(location, os.PathLike) else location
     if not isinstance(path, str):
         raise TypeError(f"store must be a path, a URL or ':memory:', not {type(path).__name__}")

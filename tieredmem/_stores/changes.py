@@ -14,7 +14,10 @@ def pack_changes(changes: Sequence[Change]) -> bytes:
 
 
 def unpack_changes(data: bytes) -> list[Change] | None:
-    """None if the record cannot be understood, which readers must treat as a gap."""
+    """Return the changes in a record of the feed.
+
+    Return None if the record cannot be understood, which readers must treat as a gap.
+    """
     try:
         rows = unpackb(data, unicode_errors="surrogatepass")
         return [Change(Cause(cause), path, names) for cause, path, names in rows]
@@ -23,7 +26,7 @@ def unpack_changes(data: bytes) -> list[Change] | None:
 
 
 def without(data: bytes, path: bytes) -> bytes:
-    """A record that tells only of an erasure where it named `path` or what is below it.
+    """Return the feed's record with an erasure in place of the changes that name `path` or what is below it.
 
     A damaged one becomes empty, which is a gap too.
     """
@@ -37,7 +40,7 @@ def without(data: bytes, path: bytes) -> bytes:
 
 
 def unpack_records(records: Sequence[bytes] | None) -> list[Change] | None:
-    """None for a gap."""
+    """Return the changes in all these records of the feed, or None for a gap."""
     changes: list[Change] = []
     for data in records or ():
         if (record := unpack_changes(data)) is None:

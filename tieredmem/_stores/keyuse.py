@@ -46,7 +46,10 @@ class KeyUse(NamedTuple):
             raise EncryptionKeyError(f"the store needs an encryption key that was not given (fingerprint {names})")
 
     def written_with(self, ring: Ring) -> "KeyUse | None":
-        """What to record, if anything. Only a writer that can read the whole store may bring in another key."""
+        """Return the record of keys to store before writing with `ring`, or None if it needs no change.
+
+        Only a writer that can read the whole store may bring in another key.
+        """
         if ring[0] in self.current:
             return None
         self.check(ring)

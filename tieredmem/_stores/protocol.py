@@ -55,11 +55,11 @@ class Store(Protocol):
 
     @property
     def shards(self) -> int:
-        """Into how many its partitions are divided, once it is open. A commit is atomic within one."""
+        """Return the number of shards that hold its partitions, once it is open. A commit is atomic within one."""
 
     @property
     def held_up(self) -> bool:
-        """Whether commits are waiting for a scrub, which will end."""
+        """Tell whether commits are waiting for a scrub, which will end."""
 
     def shard_of(self, path: bytes) -> int: ...
 
@@ -78,15 +78,18 @@ class Store(Protocol):
     def scan(
         self, path: bytes, prefix: str, after: str | None, limit: int, values: bool
     ) -> Awaitable[tuple[list[tuple[str, Record]], bool]]:
-        """Entries in key order, expired ones included, and whether more may follow."""
+        """Return entries in key order, expired ones included, and whether more may follow."""
 
     def count(self, path: bytes, prefix: str, now: float) -> Awaitable[int]: ...
 
     def children(self, path: bytes, after: bytes | None, limit: int, now: float) -> Awaitable[list[bytes]]:
-        """The segments under `path` that lead to a live entry or log, bookkeeping aside, in order."""
+        """Return the segments under `path` that lead to a live entry or log, bookkeeping aside, in order."""
 
     def tagged(self, path: bytes, tag: str, after: bytes | None) -> Awaitable[tuple[list[bytes], bytes | None]]:
-        """Some of the paths at or below `path` where an entry has the tag, and if more follow, the next `after`."""
+        """Return some of the paths at or below `path` where an entry has the tag.
+
+        If more follow, the next `after` comes with them.
+        """
 
     def log_names(self, path: bytes, after: str | None, limit: int) -> Awaitable[list[str]]: ...
 
@@ -95,18 +98,21 @@ class Store(Protocol):
     ) -> Awaitable[LogPage]: ...
 
     def read_feed(self, position: Position, writer: int, following: Following | None = None) -> Awaitable[FeedPage]:
-        """What others have committed since `position`: with `following`, at least to the partitions followed.
+        """Return what others have committed since `position`: with `following`, at least to the partitions followed.
 
         A change that `is_wide` goes to every reader.
         """
 
     def erasures(self, written: Collection[bytes], since: float, writer: int) -> Awaitable[list[Erasure]]:
-        """Other writers' erasures of these paths, or of any above them, that may have come after our time `since`."""
+        """Return other writers' erasures that may have come after our time `since`.
+
+        They are the erasures of the `written` paths, or of any above them.
+        """
 
     def survey(self, expired_before: float) -> Awaitable[Survey]: ...
 
     def candidates(self, limit: int) -> Awaitable[list[Candidate]]:
-        """The evictable entries of lowest rank."""
+        """Return the evictable entries of lowest rank."""
 
 
 class StoreAdmin(Protocol):
@@ -121,7 +127,10 @@ class StoreAdmin(Protocol):
         """The seconds by which another process may take an erasure for later than it was."""
 
     def forget(self, erased: bytes) -> Awaitable[None]:
-        """Follows every erasure. A store that has no files to scrub takes the path out of its feed now."""
+        """Take an erased path out of the feed now, if the store has no files to scrub.
+
+        It is called after every erasure.
+        """
 
     def scrub(self, erased: Sequence[bytes] | None, clock: Callable[[], float]) -> Awaitable[None]:
         """Remove what has been deleted from the store's files. Of names, only those under `erased`, if it is given.
@@ -130,26 +139,32 @@ class StoreAdmin(Protocol):
         """
 
     def walk(self, path: bytes, after: Address | None) -> Awaitable[list[tuple[Address, Record]]]:
-        """The next entries at or below `path`, or none at the end. Those of a path come together, ahead of its logs."""
+        """Return the next entries at or below `path`, or none at the end.
+
+        Those of a path come together, ahead of its logs.
+        """
 
     def walk_logs(self, path: bytes, after: Address | None) -> Awaitable[list[Address]]:
-        """The same for logs. Both go by `paths.order`."""
+        """Return the addresses of the next logs at or below `path`, or none at the end.
+
+        Both this and `walk` go by `paths.order`.
+        """
 
     def key_use(self) -> Awaitable[KeyUse]: ...
 
     def swap_key_use(self, old: KeyUse, new: KeyUse) -> Awaitable[bool]: ...
 
     def rings_in_use(self, within: float) -> Awaitable[list[Ring]]:
-        """Those of the writers that committed in the last `within` seconds and have not closed."""
+        """Return the key rings of the writers that committed in the last `within` seconds and have not closed."""
 
     def rewrite(self, rewrites: Sequence[Rewrite]) -> Awaitable[None]:
-        """Durably."""
+        """Replace the stored bytes of each value that still has the old ones, durably."""
 
     def backup(self, target: str) -> Awaitable[None]:
-        """Into a file that exists and is empty."""
+        """Copy the store into a file that exists and is empty."""
 
     def check(self) -> Awaitable[list[str]]:
-        """What is wrong with the store's own structures."""
+        """Return what is wrong with the store's own structures."""
 
     def shrink(self) -> Awaitable[bool]:
         """Give back some free space. Returns whether there may be more."""
@@ -160,7 +175,7 @@ class Backend(Store, StoreAdmin, Protocol):
 
     @property
     def clock(self) -> StoreClock | None:
-        """Its own, unless it is on this machine."""
+        """Return the store's own clock, or None if the store is on this machine."""
 
     def for_child(self) -> "Backend":
         """Return the same store, not yet open, for a forked child. It must not touch the parent's connections."""
@@ -169,7 +184,7 @@ class Backend(Store, StoreAdmin, Protocol):
 async def read_from_live_shards(
     store: Store, addresses: Sequence[Address]
 ) -> tuple[dict[Address, Record], dict[int, StoreError]]:
-    """What could be read, and why the other shards could not."""
+    """Read these addresses, and return the entries found and the error of each shard that failed."""
     try:
         return await store.read(addresses), {}
     except StoreError as error:
@@ -228,7 +243,7 @@ def lineage_digests(some: Iterable[bytes]) -> set[bytes]:
 
 
 def first_positions(ops: Sequence[object], issued: int) -> list[int]:
-    """Where each Append starts, given the last position issued before their commit."""
+    """Return the position where each Append starts, given the last position issued before their commit."""
     positions = []
     for op in ops:
         if type(op) is Append:

@@ -20,7 +20,10 @@ _cancelling: set[asyncio.Task[None]] = set()
 
 
 def _as_argument(value: Any) -> Any:
-    """An array goes as text. For any other kind asyncpg would query the catalogs, and change a setting to do so."""
+    """Turn a list or a tuple into the text of an array, and return any other value as it is.
+
+    For an array that is not sent as text, asyncpg would query the catalogs, and change a setting to do so.
+    """
     if type(value) is not list and type(value) is not tuple:
         return value
     items = ["NULL" if x is None else f"\\\\x{x.hex()}" if type(x) is bytes else str(x) for x in value]
@@ -44,7 +47,7 @@ class Connection:
         self._read_given_up = False
 
     async def fetch(self, sql: str, arguments: tuple[Any, ...] | None, writes: bool) -> list[Any]:
-        """Without `arguments`, `sql` is a script, which runs as one transaction."""
+        """Run `sql` and return its rows. Without `arguments`, `sql` is a script, which runs as one transaction."""
         try:
             if arguments is None:
                 await self._connection.execute(sql)
@@ -86,7 +89,10 @@ class Connection:
             await self._connection.close(timeout=1)
 
     def drop(self) -> None:
-        """A read is first cancelled on the server, which would not notice its client's going. A commit may finish."""
+        """Close the connection without waiting.
+
+        A read is first cancelled on the server, which would not notice its client's going. A commit may finish.
+        """
         if self._read_given_up:
             self._read_given_up = False
             _cancelling.add(task := asyncio.ensure_future(self.close()))

@@ -34,7 +34,10 @@ class Step(NamedTuple):
 
 
 def part_of(path: bytes) -> bytes:
-    """Its first two segments. Unlike the partition, that includes reserved ones, so parts sort like addresses."""
+    """Return a path's part, which is its first two segments.
+
+    Unlike the partition, that includes reserved ones, so parts sort like addresses.
+    """
     return path[: path.find(b"\0", path.find(b"\0") + 1) + 1] or path
 
 
@@ -44,7 +47,7 @@ def place(address: Address) -> tuple[bytes, bytes]:
 
 
 def place_of_bound(bound: bytes) -> tuple[bytes, bytes]:
-    """For any bytes that addresses are compared with."""
+    """Split a bound into its part and the rest. It may be any bytes that addresses are compared with."""
     end = 0
     for _ in range(2):
         if bound[end : end + 1] == b"\0":  # a key follows
@@ -55,7 +58,10 @@ def place_of_bound(bound: bytes) -> tuple[bytes, bytes]:
 
 
 def partition_id(path: bytes) -> int:
-    """A digest, whose lowest ten bits choose the row of `floors`. Part of the stored format."""
+    """Return the number that stands for a path's partition.
+
+    It is a digest, whose lowest ten bits choose the row of `floors`. Part of the stored format.
+    """
     partition = paths.partition(path)
     return int.from_bytes(paths.digest(partition), "big", signed=True) & ~1023 | crc32(partition) & 1023
 
@@ -99,7 +105,7 @@ def _steps_for(op: Op, known: _Paths) -> list[Step]:
 
 
 def _in_runs(steps: list[Step]) -> list[list[Step]]:
-    """Steps that one statement can take together. It can change a row only once."""
+    """Group the steps into runs that one statement can take together. A statement can change a row only once."""
     runs = []
     for kind, group in groupby(steps, lambda s: "log" if s.kind in _LOG_KINDS else s.kind.replace("delete", "put")):
         if kind == "put":
@@ -120,7 +126,7 @@ def _in_runs(steps: list[Step]) -> list[list[Step]]:
 
 
 def _records(part: ShardCommit, writer: int, known: _Paths) -> Iterator[tuple[int, int, bytes, bytes]]:
-    """The feed's rows: a partition, a writer, marks and changes."""
+    """Yield the feed's rows for a commit: each a partition, a writer, marks and changes."""
     shares: defaultdict[int, ShardCommit] = defaultdict(ShardCommit)
     for op in part.ops:
         shares[EVERY_PARTITION if is_wide(op) else known[op.path][2]].ops.append(op)
@@ -145,7 +151,7 @@ def _record_columns(part: ShardCommit, writer: int, known: _Paths) -> list[Any]:
 
 
 def arguments(commit: Commit, part: ShardCommit) -> list[Any]:
-    """Those of `apply_commit`, from `erasing` on."""
+    """Return the arguments of `apply_commit`, from `erasing` on."""
     known = _Paths()
     steps = [
         *(Step("expect", *known.at(*at), r and r.version, expires=r and r.expires) for at, r in part.expected),

@@ -90,7 +90,10 @@ class PostgresStore(ServerStore):
         return await self._run(verb, lambda at: at.fetch(sql, None if script else arguments, writes), more_time)
 
     async def _run(self, verb: str, job: Callable[[Connection], Awaitable[list[Any]]], more_time: float) -> list[Any]:
-        """Raises `OutcomeUnknownError` if a write may have been carried out."""
+        """Run `job` on a connection from the pool, and return its rows.
+
+        Raise `OutcomeUnknownError` if a write failed but may have been carried out.
+        """
         if self._pool is None:
             raise ClosedError("the memory was closed during this call")
         unanswered, writes = 0, verb == "write to"
@@ -113,7 +116,7 @@ class PostgresStore(ServerStore):
                 raise
 
     async def _select(self, sql: str, *arguments: Any) -> list[Any]:
-        """A query that only the primary may answer."""
+        """Return the rows of a query that only the primary may answer."""
         return await self._fetch("read", f"SELECT * FROM ({sql}) AS answer WHERE @.on_primary()", *arguments)
 
     async def _open(self) -> Any:
@@ -171,7 +174,10 @@ class PostgresStore(ServerStore):
         return Outcome(Verdict(verdict), list(map(int, numbers)), behind, erased)
 
     async def _await_replicas(self, server: str) -> None:
-        """After every commit, since one that a failover could lose would leave a hole before a later, durable one."""
+        """Wait until enough replicas have the commit, or raise `OutcomeUnknownError`.
+
+        It follows every commit, since one that a failover could lose would leave a hole before a later, durable one.
+        """
         wanted, patience = self.url.replicas, self.url.timeout / 4
         try:
             ((have,),) = await self._fetch("write to", "SELECT @.await_replicas($1, $2, $3)", wanted, server, patience)
@@ -262,7 +268,10 @@ class PostgresStore(ServerStore):
         return {0: (rows[0][0], [mark for _, mark in rows if mark is not None])}
 
     async def _survey(self, expired_before: float) -> Survey:
-        """It also trims the feed, and finishes what is hidden."""
+        """Return the bytes in use, and whether this worker has expired things to sweep.
+
+        It also trims the feed, and finishes deleting what is hidden.
+        """
         sql = "SELECT * FROM @.upkeep($1, $2)"
         ((used, evictable, hiding),) = await self._fetch("read", sql, self._sweeper_id, TRIM_EVERY)
         if hiding:
@@ -277,7 +286,7 @@ class PostgresStore(ServerStore):
         return Survey(used, evictable, False, False)
 
     async def _take_turn(self) -> bool:
-        """Whether this worker is the one that sweeps."""
+        """Try to take or keep the turn to sweep, and tell whether this worker has it."""
         self._has_turn = bool((await self._fetch("read", "SELECT @.take_turn($1, $2)", self._sweeper_id, TURN))[0][0])
         return self._has_turn
 
@@ -290,7 +299,10 @@ class PostgresStore(ServerStore):
         await self._scrub_feed(erased)
 
     async def _scrub_feed(self, erased: bytes) -> None:
-        """A page at a time, since unpacking the names of a million writes at once would stall the loop."""
+        """Take the names at or below an erased path out of the feed.
+
+        It goes a page at a time, since unpacking the names of a million writes at once would stall the loop.
+        """
         sql = f"""SELECT xid::text, partition, writer, changes FROM (
                       SELECT *, sum(length(changes)) OVER (ORDER BY xid, partition, writer) AS total FROM @.feed
                       WHERE (xid, partition, writer) > ($2::text::xid8, $3, $4) AND xid < $5::text::xid8
@@ -313,7 +325,10 @@ class PostgresStore(ServerStore):
         return [Candidate(*paths.address_of(at), version, rank, size, size + 150) for at, version, rank, size in rows]
 
     async def _replace_records(self, changed: Sequence[tuple[Any, ...]]) -> None:
-        """Each is a record's key, what must still be there, and its successor."""
+        """Replace records of the feed, unless they have changed meanwhile.
+
+        Each of `changed` is a record's key, what must still be there, and its successor.
+        """
         # Locked in order, so that two erasures cannot deadlock.
         sql = """UPDATE @.feed SET changes = chosen.new FROM (
                      SELECT xid, partition, writer, new FROM unnest($1::text::text[], $2::text::bigint[],

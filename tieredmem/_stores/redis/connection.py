@@ -29,7 +29,7 @@ class NotPrimaryError(StoreError):
 
 
 def drop(connection: Any) -> None:
-    """Closes one of redis-py's connections without waiting, and perhaps without a loop."""
+    """Close one of redis-py's connections without waiting, and perhaps without a loop."""
     with closing(connection.disconnect(nowait=True)) as call, suppress(RuntimeError, StopIteration):
         try:
             asyncio.get_running_loop()
@@ -67,7 +67,7 @@ class Connection:
         self.is_restricted = False  # the user may not run INFO
 
     async def info(self, cluster: bool) -> dict[str, str]:
-        """What the server says of itself, if it is of the right kind."""
+        """Return what the server says of itself, or raise StoreError if it is of the wrong kind or too old."""
         (text,) = await self.send([("INFO",)])
         self.is_restricted = isinstance(text, ResponseError)
         if self.is_restricted:
@@ -114,7 +114,10 @@ class Connection:
             raise StoreError(NOT_DURABLE)
 
     async def send(self, commands: Sequence[Command]) -> list[Any]:
-        """In one round trip. The server's refusal of a command is returned in place of its reply."""
+        """Send the commands in one round trip, and return their replies.
+
+        The server's refusal of a command is returned in place of its reply.
+        """
         await self._connection.send_packed_command(self._connection.pack_commands(commands), check_health=False)
         replies = []
         for _ in commands:

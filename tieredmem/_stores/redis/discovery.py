@@ -46,7 +46,7 @@ class Servers:
         self._scheme = scheme
 
     def parse(self) -> tuple[list[Node], dict[str, Any]]:
-        """Their addresses, and the settings of redis-py's connections."""
+        """Return the servers' addresses, and the settings of redis-py's connections."""
         try:
             settings: dict[str, Any] = dict(parse_url(self.url.for_driver(self._scheme, "", self._path)))
             host, port = settings.pop("host", "localhost"), int(settings.pop("port", 26379 if self.service else 6379))
@@ -70,7 +70,10 @@ class Discovery:
         return Connection({**self._settings, **address})
 
     async def owners(self, patience: float) -> Owners:
-        """Raises StoreError if it cannot tell within `patience` seconds."""
+        """Return each range of slots with the primary that serves it.
+
+        Raise StoreError if that is not known within `patience` seconds.
+        """
         if len(self.seeds) == 1:
             return [(0, SLOTS, self.seeds[0])]
         return [(0, SLOTS, await self._first(self.seeds, self._if_primary, patience))]
@@ -112,7 +115,7 @@ class Discovery:
             await asyncio.wait(asks)
 
     def close(self) -> None:
-        """Needs no loop."""
+        """Close any connections that it keeps. It needs no loop."""
 
 
 class ClusterDiscovery(Discovery):

@@ -19,7 +19,7 @@ LARGEST = 2**52  # Lua's numbers are floats
 
 
 def pack(*arguments: Any) -> bytes:
-    """The server's msgpack predates the type for bytes."""
+    """Pack a script's arguments as msgpack, with bytes as strings. The server's msgpack predates the type for bytes."""
     data: bytes = packb(arguments, use_bin_type=False)
     return data
 
@@ -51,7 +51,10 @@ def _pack_record(path: bytes, record: Record) -> bytes:
 
 
 def _maybe(number: float | None) -> float | bool:
-    """Lua's lists cannot hold nil."""
+    """Return a number as a script takes it: False for None, and an integer no larger than `LARGEST`.
+
+    Lua's lists cannot hold nil.
+    """
     return False if number is None else min(number, LARGEST) if type(number) is int else number
 
 
@@ -85,7 +88,10 @@ def steps(part: ShardCommit) -> list[tuple[Any, ...]]:
 
 
 def expectations(part: ShardCommit) -> list[tuple[bytes, int, int, bytes]]:
-    """Each is a field, the first and last of its bytes to compare, and what they must be."""
+    """Return the checks that must pass for the commit to apply.
+
+    Each is a field, the first and last of its bytes to compare, and what they must be.
+    """
     return [
         *((entry_field(at), 9, 24, _IDENTITY.pack(r.version, r.expires) if r else b"") for at, r in part.expected),
         *((log_field(at), 17, 24, eight(version) if version else b"") for at, version in part.expected_logs),
@@ -93,7 +99,10 @@ def expectations(part: ShardCommit) -> list[tuple[bytes, int, int, bytes]]:
 
 
 def only_removes(part: ShardCommit) -> bool:
-    """Such a part is let through when the server's memory is full."""
+    """Tell whether a part of a commit neither stores an entry nor appends to a log.
+
+    Such a part is let through when the server's memory is full.
+    """
     return not any(type(op) is Append or (type(op) is Put and op.record is not None) for op in part.ops)
 
 

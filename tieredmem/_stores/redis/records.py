@@ -20,7 +20,10 @@ def digest(partition: bytes) -> bytes:
 
 
 def _record(writer: int, slices: Mapping[bytes | None, Sequence[Change]], marks: bytes = b"") -> bytes:
-    """`slices` go by partition, and wide changes by None."""
+    """Pack changes into a record of the feed, which is empty if there are none.
+
+    `slices` go by partition, and wide changes by None.
+    """
     if not slices:
         return b""
     packer = Packer(unicode_errors="surrogatepass")
@@ -35,7 +38,7 @@ def _record(writer: int, slices: Mapping[bytes | None, Sequence[Change]], marks:
 
 
 def record_of(writer: int, ops: Iterable[Op]) -> bytes:
-    """Empty if there are none."""
+    """Return the feed's record of these operations, which is empty if there are none."""
     names: dict[tuple[Cause, bytes], dict[str, None]] = {}
     slices: dict[bytes | None, list[tuple[Cause, bytes]]] = {}
     for op in ops:
@@ -51,7 +54,10 @@ def record_of(writer: int, ops: Iterable[Op]) -> bytes:
 
 
 def record_of_upkeep(part: ShardCommit) -> bytes:
-    """It has no writer, so that the one who sweeps hears of it too."""
+    """Return the feed's record of what a commit sweeps and evicts.
+
+    It has no writer, so that the one who sweeps hears of it too.
+    """
     slices: dict[bytes | None, list[Change]] = {}
     for path, key in (*(sweep.address for sweep in part.sweeps), *((each.path, each.key) for each in part.evict)):
         slices.setdefault(paths.partition(path), []).append(Change(Cause.DROPPED, path, (key,)))
@@ -59,7 +65,10 @@ def record_of_upkeep(part: ShardCommit) -> bytes:
 
 
 def changes_in(found: Iterable[bytes | list[bytes]]) -> list[Change] | None:
-    """Each is the changes of a whole record, or a slice in a list. None if any cannot be understood."""
+    """Unpack the changes that were read from the feed, or return None if any cannot be understood.
+
+    Each of `found` is the changes of a whole record, or a slice in a list.
+    """
     whole, slices = [], Unpacker(unicode_errors="surrogatepass", max_buffer_size=0)
     for each in found:
         if isinstance(each, bytes):

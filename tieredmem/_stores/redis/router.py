@@ -124,7 +124,10 @@ class Router:
         self._owners = self._owners_by_map()
 
     def _owners_by_map(self) -> list[Node]:
-        """A slot that nobody serves goes to any node, which will say so."""
+        """Return each shard's node, going by the map of slots.
+
+        A slot that nobody serves goes to any node, which will say so.
+        """
         slots = (key_slot(keys[0]) for keys in self._keys)
         return [next((node for low, high, node in self._map if low <= at <= high), self._map[0][2]) for at in slots]
 
@@ -156,7 +159,10 @@ class Router:
     async def call(
         self, requests: Mapping[int, Request], writes: bool = False, sync: bool = False, more_time: float = 0
     ) -> dict[int, Any]:
-        """Each shard's reply, or else its StoreError. That is an OutcomeUnknownError if a write may have been made."""
+        """Send each shard its request, and return each one's reply, or else its StoreError.
+
+        That is an OutcomeUnknownError if a write may have been made.
+        """
         if (now := monotonic()) >= self._look_at:
             self._start(None, self._look)
         more_time += _SYNC * (sync and not self.lazy_shards.isdisjoint(requests))
@@ -180,7 +186,7 @@ class Router:
         return call.replies
 
     async def _attempt(self, call: _Call, node: Node, shards: list[int]) -> None:
-        """Gives each shard its reply, unless it is worth sending again."""
+        """Send these shards' requests to a node, and give each shard its reply, unless it is worth sending again."""
         if why := self._down.get(node) or (call.writes and self._unreplicated.get(node)):
             call.replies |= dict.fromkeys(shards, StoreError(why))
             return
@@ -217,7 +223,10 @@ class Router:
             await asyncio.sleep(_PAUSE)
 
     async def _write(self, node: Node, parcel: _Parcel) -> None:
-        """Whoever has the turn sends for all. If that caller is cancelled, the next sends the others' again."""
+        """Send a parcel of writes to a node, along with the others that wait for it.
+
+        Whoever has the turn sends for all. If that caller is cancelled, the next sends the others' again.
+        """
         outbox = self._outboxes[node, parcel.call.sync]
         outbox.parcels.append(parcel)
         try:
@@ -239,7 +248,7 @@ class Router:
                 parcel.fail(error)
 
     async def _exchange(self, node: Node, parcels: Sequence[_Parcel], at: Connection) -> None:
-        """Gives the parcels their replies. They are all writes, or all reads."""
+        """Send the parcels in one round trip, and give them their replies. They are all writes, or all reads."""
         commands: list[Command] = []
         stand_in = f"{node} {self._pool(node).breaks}" if at.is_restricted else ""  # see `shard.lua`
         places = [self._add_commands(parcel, commands, stand_in) for parcel in parcels]
@@ -272,7 +281,7 @@ class Router:
             parcel.replies = {s: replies[n] if s in refused else unconfirmed or replies[n] for s, n in own.items()}
 
     def _add_commands(self, parcel: _Parcel, commands: list[Command], stand_in: str) -> dict[int, int]:
-        """Returns the place of each shard's command."""
+        """Add a command for each of the parcel's shards to `commands`, and return the place of each."""
         places = {}
         for shard in parcel.shards:
             (script, argument), keys, places[shard] = parcel.call.requests[shard], self._keys[shard], len(commands)
@@ -309,7 +318,7 @@ class Router:
         return self._tasks[key]
 
     async def _look(self) -> None:
-        """Finds the primaries anew, and ends the calls to any that has been replaced."""
+        """Find the primaries anew, and end the calls to any that has been replaced."""
         with suppress(StoreError):
             self._map = await self._discovery.owners(min(_HUNG, self._url.connect_timeout))
             before, self._owners = set(self._owners), self._owners_by_map()
@@ -342,7 +351,10 @@ class Router:
         self._unreplicated.pop(node, None)
 
     async def _replicas_of(self, pool: Pool[Connection], key: bytes) -> int:
-        """How many keep up with it. Raises unless it is a primary that serves or redirects the key."""
+        """Return how many replicas keep up with a server.
+
+        Raise if it cannot be reached, or says that the cluster is down.
+        """
         connection = await pool.connect()
         try:
             reply, text = await connection.send([("HEXISTS", key, ""), ("INFO", "replication")])

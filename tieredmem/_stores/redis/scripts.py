@@ -44,7 +44,10 @@ UPKEEP = _script_of(_source(*_WRITING, "news", "following", "upkeep", "dispatch"
 
 @cache
 def _tag(shard: int, shards: int) -> str:
-    """One whose slot lies in the shard's own stretch of the slots, so that shards spread evenly. The first is fixed."""
+    """Return the hash tag for a shard's keys.
+
+    Its slot lies in the shard's own stretch of the slots, so that shards spread evenly. The first is fixed.
+    """
     return next(
         tag for n in count() if key_slot((tag := str(n)).encode()) * (256 if not shard else shards) // SLOTS == shard
     )

@@ -14,7 +14,7 @@ Queries = Mapping[int, tuple[Any, ...]]  # for each shard, a query's name and it
 
 
 async def ask(router: Router, queries: Queries, script: Script = QUERY, durably: bool = False) -> dict[int, Any]:
-    """Each shard's answer, or else its StoreError."""
+    """Send each shard its query, and return each one's answer, or else its StoreError."""
     replies = await router.call({shard: (script, pack(*each)) for shard, each in queries.items()}, durably, durably)
     return {shard: unpacked(reply) for shard, reply in replies.items()}
 
@@ -24,18 +24,18 @@ def unpacked(reply: bytes | StoreError) -> Any:
 
 
 def worst(errors: Iterable[StoreError]) -> StoreError:
-    """As one of the public classes."""
+    """Return the worst of these errors, as one of the public classes. An unknown outcome is the worst."""
     error = max(errors, key=lambda each: isinstance(each, OutcomeUnknownError))
     return (OutcomeUnknownError if isinstance(error, OutcomeUnknownError) else StoreError)(*error.args)
 
 
 def of_all(answers: dict[int, Any]) -> dict[int, Any]:
-    """Raises if any shard has failed."""
+    """Return the shards' answers, or raise if any shard has failed."""
     if errors := [each for each in answers.values() if isinstance(each, StoreError)]:
         raise worst(errors)
     return answers
 
 
 def of_live(answers: dict[int, Any]) -> dict[int, Any]:
-    """Leaves out the shards that have failed, and raises only if all have."""
+    """Return the answers of the shards that have not failed, and raise only if all have."""
     return {shard: each for shard, each in answers.items() if not isinstance(each, StoreError)} or of_all(answers)

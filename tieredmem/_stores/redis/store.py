@@ -71,7 +71,7 @@ class RedisStore(ServerStore):
         return self._connected
 
     async def _query(self, queries: Queries, verb: str = "read", live: bool = False) -> dict[int, Any]:
-        """With `live`, shards that are down are left out."""
+        """Send each shard its query, and return the answers. With `live`, shards that are down are left out."""
         answers = await ask(self._router, queries, QUERY if verb == "read" else UPKEEP, verb == "write to")
         with self.failing_to(verb):
             return of_live(answers) if live else of_all(answers)
@@ -82,7 +82,10 @@ class RedisStore(ServerStore):
         return await self._query(dict.fromkeys(self._shards_under(under), query), verb, live)
 
     def _shards_under(self, start: bytes) -> Iterable[int]:
-        """`start` is a path, or with a further zero byte, the start of its own keys."""
+        """Return the shards that may hold addresses that begin with `start`.
+
+        `start` is a path, or with a further zero byte, the start of its own keys.
+        """
         path = start[:-1] if start == b"\0" or start.endswith(b"\0\0") else start
         return range(self.shards) if path == start and paths.spans_partitions(path) else (self.shard_of(path),)
 
@@ -267,7 +270,10 @@ class RedisStore(ServerStore):
         return page._replace(down={shard: self.failure("read", error) for shard, error in page.down.items()})
 
     async def _survey(self, expired_before: float) -> Survey:
-        """What has expired counts only where it is our turn to sweep. Taking the turn deletes a hidden batch."""
+        """Return the bytes in use and whether there is anything to sweep, taking the turn where there is.
+
+        What has expired counts only where it is our turn to sweep. Taking the turn deletes a hidden batch.
+        """
         self._grace = self.clock() - expired_before
         found, me = await self._survey_all(expired_before), eight(self._sweeper)
         untidy = {shard for shard, (_, _, work, *_) in found.items() if work}
@@ -320,7 +326,7 @@ class RedisStore(ServerStore):
         return sorted(found, key=lambda candidate: candidate.rank)
 
     async def forget(self, erased: bytes) -> None:
-        """Deletes what the erasure has hidden and takes its names out of the feed, in short steps."""
+        """Delete what the erasure has hidden and take its names out of the feed, in short steps."""
         for shard in self._shards_under(erased):
             while (await self._query({shard: ("delete_hidden", erased)}, "scrub"))[shard]:
                 pass
@@ -333,13 +339,16 @@ class RedisStore(ServerStore):
                     after, end = reached, min(end, head)
 
     async def _key_use(self) -> tuple[KeyUse, int]:
-        """The record is changed on the first shard. The others have copies, and the newest counts."""
+        """Return the record of keys and its generation.
+
+        The record is changed on the first shard. The others have copies, and the newest counts.
+        """
         found = await self._query_all("keys", live=True)
         generation, keys = found[max(sorted(found), key=lambda shard: found[shard][0])]
         return KeyUse.unpack(keys), generation
 
     async def _copy_keys(self, verb: str = "write to", live: bool = True) -> bool:
-        """Returns whether every shard's copy is new enough to go by."""
+        """Copy the newest record of keys to the shards, and tell whether every copy is new enough to go by."""
         use, generation = await self._key_use()
         return all((await self._query_all("copy_keys", generation, use.pack(), verb=verb, live=live)).values())
 
@@ -350,7 +359,10 @@ class RedisStore(ServerStore):
         return generation
 
     async def swap_key_use(self, old: KeyUse, new: KeyUse) -> bool:
-        """A shard that is down may miss a new key, and is told later. It must not miss the end of an old one."""
+        """Replace the record of keys if it is still `old`, and tell whether it was.
+
+        A shard that is down may miss a new key, and is told later. It must not miss the end of an old one.
+        """
         if self.shards > 1:
             await self._copy_keys("note a key in")  # the first shard may have lost the record
         if swapped := (await self._query({0: ("swap_keys", old.pack(), new.pack())}, "write to"))[0]:

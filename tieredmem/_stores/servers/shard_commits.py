@@ -55,7 +55,7 @@ class ShardCommit:
         return not (self.ops or self.expected or self.expected_logs or self.sweeps or self.evict or self.rerank)
 
     def record(self) -> tuple[bytes, bytes]:
-        """For the feed: what its operations change, and their marks. Both are empty if they change nothing."""
+        """Return, for the feed, what its operations change and their marks. Both are empty if they change nothing."""
         names: dict[tuple[Cause, bytes], dict[str, None]] = {}
         for cause, path, named in map(describe, self.ops):
             names.setdefault((cause, path), {}).update(dict.fromkeys(named))
@@ -64,12 +64,15 @@ class ShardCommit:
         return (pack_changes(changes), b"".join(marks)) if changes else (b"", b"")
 
     def dropped(self) -> bytes:
-        """The record of what upkeep may delete."""
+        """Return the feed's record of what upkeep may delete."""
         addresses = (*(sweep.address for sweep in self.sweeps), *((each.path, each.key) for each in self.evict))
         return pack_changes([Change(Cause.DROPPED, path, (key,)) for path, key in addresses]) if addresses else b""
 
     def more_time(self) -> float:
-        """Seconds beyond the timeout. A large commit that always ran out of time would block its writer for ever."""
+        """Return the seconds that this commit may take beyond the timeout.
+
+        A large commit that always ran out of time would block its writer for ever.
+        """
         puts = (op.record for op in self.ops if type(op) is Put and op.record is not None)
         items = (item for op in self.ops if type(op) is Append for item in op.items)
         sizes = [*(len(record.data) for record in puts), *(len(item.data) for item in items)]

@@ -82,14 +82,17 @@ class ServerStore(ABC):
             raise self.failure(verb, error) from None
 
     def failure(self, verb: str, error: Exception) -> Exception:
-        """The error, naming the store and not its password."""
+        """Return the error with a message that names the store and hides its password."""
         if str(error).startswith("cannot "):
             return error
         return type(error)(f"cannot {verb} the store {self.url.name}: {self.url.hide(str(error))}")
 
     @property
     def erasure_margin(self) -> float:
-        """Other workers' round trips are taken to be about as long as ours."""
+        """Return the seconds by which another process may take an erasure for later than it was.
+
+        Other workers' round trips are taken to be about as long as ours.
+        """
         return clocks.MARGIN + min((each.round_trip for each in self._readings.values()), default=0.0)
 
     async def open(self, ring: Ring = (PLAIN,)) -> Any:
@@ -106,7 +109,10 @@ class ServerStore(ABC):
             raise
 
     async def _read_clock(self) -> None:
-        """All workers go by the first shard that is up, since a cluster's nodes have clocks of their own."""
+        """Read the servers' time, and adjust the store's clock to it.
+
+        All workers go by the first shard that is up, since a cluster's nodes have clocks of their own.
+        """
         asked = monotonic()
         await self._read_erasures(dict.fromkeys(range(self.shards), b""), NEVER, 0, live=True)
         self.clock.adjust(self._readings[min(n for n, each in self._readings.items() if each.asked >= asked)])
@@ -161,7 +167,7 @@ class ServerStore(ABC):
             raise
 
     async def _note_key(self, ring: Ring) -> int:
-        """Returns the generation of the record of keys that has it."""
+        """Add the ring's first key to the record of keys if need be, and return that record's generation."""
         while True:
             use, generation = await self._key_use()
             if (changed := use.written_with(ring)) is None:
@@ -274,11 +280,11 @@ class ServerStore(ABC):
         return await self._survey(expired_before)
 
     async def sync(self, shard: int) -> object:
-        """Only a server that gives receipts is asked."""
+        """Do nothing, since only a server that gives receipts is asked to sync."""
         return None
 
     async def scrub(self, erased: Sequence[bytes] | None, clock: Callable[[], float]) -> None:  # noqa: B027
-        """The server's files and logs are its own affair."""
+        """Do nothing, since the server's files and logs are its own affair."""
 
     async def key_use(self) -> KeyUse:
         return (await self._key_use())[0]
@@ -293,7 +299,10 @@ class ServerStore(ABC):
         return False
 
     def _needs_sync(self, shard: int) -> bool:
-        """For a server that does not sync every commit anyway."""
+        """Tell whether a durable commit must go to the shard even if it is empty.
+
+        That is so for a server that does not sync every commit anyway.
+        """
         return False
 
     @abstractmethod
@@ -323,7 +332,7 @@ class ServerStore(ABC):
 
     @abstractmethod
     async def _range(self, logs: bool, under: bytes, low: bytes, high: bytes, limit: int, values: bool) -> Rows:
-        """Entries, or logs as records with only an expiry, from `low` up to `high`. All start with `under`."""
+        """Return entries, or logs as records with only an expiry, from `low` up to `high`. All start with `under`."""
 
     @abstractmethod
     async def _expired(self, before: float, limit: int, shard: int | None = None) -> list[Sweep]: ...
@@ -334,7 +343,7 @@ class ServerStore(ABC):
 
     @abstractmethod
     async def _used_bytes(self) -> tuple[int, int]:
-        """Of all entries and logs, and of the evictable entries."""
+        """Return the bytes that all entries and logs take, and those that the evictable entries take."""
 
     @abstractmethod
     async def _erasure_marks(
@@ -347,7 +356,7 @@ class ServerStore(ABC):
 
     @abstractmethod
     async def _key_use(self) -> tuple[KeyUse, int]:
-        """With its generation, which every swap raises."""
+        """Return the record of keys with its generation, which every swap raises."""
 
     @abstractmethod
     async def swap_key_use(self, old: KeyUse, new: KeyUse) -> bool: ...

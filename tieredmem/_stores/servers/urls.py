@@ -55,11 +55,11 @@ class ServerURL:
         return self._options.pop(name, None)
 
     def restore(self, **options: str | None) -> None:
-        """Give the driver those of some options that are set."""
+        """Put these options back in the URL for the driver, leaving out those that are not set."""
         self._options |= {name: value for name, value in options.items() if value}
 
     def for_driver(self, scheme: str, hosts: str | None = None, path: str | None = None) -> str:
-        """Without the options that have been taken."""
+        """Return the URL to give the driver, without the options that have been taken."""
         netloc = (f"{self.login}@" if self.login else "") + (self.hosts if hosts is None else hosts)
         query = f"?{urlencode(self._options)}" if self._options else ""
         return f"{scheme}://{netloc}{self.path if path is None else path}{query}"

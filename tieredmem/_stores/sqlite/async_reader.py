@@ -106,7 +106,7 @@ class AsyncReader:
                 self._link = link
 
     def close(self) -> None:
-        """It blocks for a moment."""
+        """Close the connection for good. It blocks for a moment."""
         self._closed = True
         with self.lock:
             self.empty()

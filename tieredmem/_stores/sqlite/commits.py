@@ -178,7 +178,7 @@ class Committer:
         return Committed(first_positions(commit.ops, issued) if logs.issued != issued else (), (head, new_head))
 
     def leave(self, db: WritingConnection) -> None:
-        """Before closing."""
+        """Try to note in the store that this writer no longer uses its keys. It is called before closing."""
         if self._writer:
             with suppress(sqlite3.Error, OSError, StoreError), db.turn(_PATIENCE_AT_CLOSE):
                 db.execute("UPDATE writers SET ring = NULL WHERE id = ?", (self._writer,))
@@ -244,7 +244,7 @@ def _run(db: sqlite3.Connection, commit: Commit, logs: LogWriter, deleted: Delet
 
 
 def _runs(ops: Sequence[Op]) -> list[tuple[type, list[Any]]]:
-    """Neighbours of a kind. All operations on logs count as appends."""
+    """Group neighbouring operations of the same kind. All operations on logs count as appends."""
     runs: list[tuple[type, list[Any]]] = []
     for kind, run in groupby(ops, type):
         kind = Append if kind is Trim or kind is Remove else kind

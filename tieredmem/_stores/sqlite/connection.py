@@ -55,7 +55,7 @@ class WritingConnection(sqlite3.Connection):
 
     @contextmanager
     def turn(self, patience: float | None = None) -> Iterator[None]:
-        """Holds the write lock. By default it waits out a scrub, and `PATIENCE` for anything else."""
+        """Hold the write lock during the block. By default it waits out a scrub, and `PATIENCE` for anything else."""
         if self.lock is None:
             yield
             return
@@ -75,7 +75,7 @@ class WritingConnection(sqlite3.Connection):
 
     @contextmanager
     def transaction(self, sync: bool) -> Iterator[None]:
-        """A turn, and in it one transaction."""
+        """Hold the write lock, and run the block as one transaction."""
         self.sync_commits(sync)
         with self.turn():
             self.begin()
@@ -104,13 +104,16 @@ class WritingConnection(sqlite3.Connection):
             self._synced = sync
 
     def bound_log(self) -> None:
-        """SQLite's own checkpoints never restart the log while readers overlap. For the holder of the lock."""
+        """Try to restart the write-ahead log if it has grown too large.
+
+        SQLite's own checkpoints never restart the log while readers overlap. The caller holds the lock.
+        """
         with suppress(sqlite3.Error, OSError):
             if self.whereabouts is not None and os.path.getsize(self.whereabouts.path + "-wal") > WAL_BYTES:
                 self.checkpoint("RESTART", 0.1)
 
     def checkpoint(self, mode: str, wait: float) -> bool:
-        """Returns whether nothing was in its way. For the holder of the lock."""
+        """Run a checkpoint, and tell whether nothing was in its way. The caller holds the lock."""
         self.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}").fetchall()
         try:
             return not self.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()[0][0]

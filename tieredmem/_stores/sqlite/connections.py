@@ -68,7 +68,7 @@ class Connections:
             return db
 
     def _forget_side_files(self) -> None:
-        """SQLite deletes them with its last connection."""
+        """Forget which side files the store had. SQLite deletes them with its last connection."""
         if self.whereabouts is not None:
             self.whereabouts.forget_side_files()
 

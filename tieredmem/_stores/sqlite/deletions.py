@@ -61,7 +61,10 @@ class Deletions:
             self._db.execute("DELETE FROM logs WHERE id = ?", (log,))
 
     def make_way(self, addresses: Collection[bytes]) -> None:
-        """Before writing to these: finish deleting those that are hidden, and cut them out of their ranges."""
+        """Finish deleting those of these addresses that are hidden, and cut them out of their ranges.
+
+        It is called before writing to them.
+        """
         sql = """SELECT name, value, column1 FROM (VALUES {}) CROSS JOIN meta
                  ON name = (SELECT max(name) FROM meta WHERE name BETWEEN x'' AND column1) AND value > column1"""
         found = sorted(row for cursor in in_bulk(self._db, sql, 1, list(addresses)) for row in cursor.fetchall())
@@ -82,7 +85,7 @@ class Deletions:
             self.drop_log(log, size)
 
     def _rows(self, each: str, source: str, width: int, values: Sequence[bytes]) -> float:
-        """Counts only until there are more than a step."""
+        """Count the rows that a deletion would take, but only until there are more than a step."""
         sql = f"SELECT total(rows) FROM (SELECT {each} AS rows {source} LIMIT {STEP + 1})"
         return sum(cursor.fetchall()[0][0] for cursor in in_bulk(self._db, sql, width, values))
 

@@ -22,7 +22,7 @@ _path = attrgetter("path")
 
 
 def put(db: sqlite3.Connection, ops: Sequence[Put]) -> dict[bytes, dict[str, Put]]:
-    """Returns what it wrote, by path and key."""
+    """Write or delete entries, and return the last operation for each, by path and key."""
     by_path: dict[bytes, dict[str, Put]] = {}
     for path, run in groupby(ops, _path):
         by_path.setdefault(path, {}).update({op.key: op for op in run})

@@ -30,7 +30,10 @@ def check_sqlite() -> None:
 
 
 def connect_writer(path: str) -> WritingConnection:
-    """Takes the write lock only to make the store, to migrate it, or to switch a restored copy to WAL."""
+    """Open the connection that writes, making or migrating the store if need be.
+
+    It takes the write lock only to make the store, to migrate it, or to switch a restored copy to WAL.
+    """
     _look_before_touching(path)
     if not os.path.exists(path):
         _create_private(path)
@@ -102,7 +105,7 @@ def _connect(uri: str, **options: Any) -> Any:
 
 
 def _create_private(path: str) -> None:
-    """Has SQLite make the empty file, with the mode of one that only its owner can read."""
+    """Have SQLite make the empty file, with the mode of one that only its owner can read."""
     with tempfile.NamedTemporaryFile(dir=os.path.dirname(path)) as private:
         _connect(_uri(path, f"modeof={quote(os.fsencode(private.name))}")).close()
 

@@ -56,7 +56,10 @@ class WriteLock:
         self._identity = os.fstat(self._file.fileno())
 
     def acquire(self, patience: float, outlast: bool) -> bool:
-        """Returns whether it had to wait. With `outlast`, `patience` counts from the holder's last sign of life."""
+        """Take the lock, and tell whether it had to wait.
+
+        With `outlast`, `patience` counts from the holder's last sign of life.
+        """
         deadline, touched = time.monotonic() + patience, None
         try:
             while True:
@@ -74,7 +77,10 @@ class WriteLock:
             self.held_up = False
 
     def _look(self) -> os.stat_result:
-        """People delete lock files. Everyone then moves to the new one."""
+        """Return the lock file's status, opening the file anew if it is gone or replaced.
+
+        People delete lock files. Everyone then moves to the new one.
+        """
         with suppress(FileNotFoundError):
             if os.path.samestat(file := os.stat(self._path), self._identity):
                 return file
@@ -94,7 +100,10 @@ class WriteLock:
 
     @contextmanager
     def pulsing(self) -> Iterator[None]:
-        """For the holder, around work that may take longer than the others' patience."""
+        """Touch the lock file now and then during the block, to show that its holder is alive.
+
+        It is for work that may take longer than the others' patience.
+        """
         done = native.make_lock()
         done.acquire()
 
@@ -114,7 +123,10 @@ class WriteLock:
 
 
 def _create_like(path: str, model: str) -> None:
-    """SQLite gives its side files the owner and mode of the main file, and so do we."""
+    """Create an empty file with the owner and mode of `model`, unless it exists.
+
+    SQLite gives its side files the owner and mode of the main file, and so do we.
+    """
     wanted = os.stat(model)
     try:
         descriptor = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)

@@ -124,7 +124,7 @@ def read_log(
 
 
 def page_use(db: sqlite3.Connection) -> tuple[int, int]:
-    """The bytes in use, and the number of free pages worth giving back to the file system."""
+    """Return the bytes in use, and the number of free pages worth giving back to the file system."""
     sql = "SELECT * FROM pragma_page_count, pragma_freelist_count, pragma_page_size, pragma_auto_vacuum"
     pages, free, page_size, can_shrink = db.execute(sql).fetchall()[0]
     spare = max(0, free - max(16, (pages - free) // 8)) if can_shrink else 0  # the next writes will want some

@@ -28,7 +28,10 @@ _WITH_DATA = "-wal", "-journal", ""
 
 
 def restore(backup: str, store: str, progress: Progress) -> str | None:
-    """Both paths are real ones. Returns the new name of what was set aside, if anything was."""
+    """Replace the store with a backup, and return the new name of what was set aside, if anything was.
+
+    Both paths are real ones.
+    """
     check_sqlite()
     try:
         with closing(_open_checked(backup)) as source:
@@ -82,7 +85,7 @@ def _has_damaged_value(db: sqlite3.Connection) -> bool:
 
 
 def _lock(db: sqlite3.Connection) -> bool:
-    """Keeps everyone else out until it is closed. Returns False if the file cannot be read."""
+    """Keep everyone else out of the file until `db` is closed. Return False if the file cannot be read."""
     try:
         db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
         db.execute(_ANY_TABLE).fetchall()
@@ -96,7 +99,9 @@ def _lock(db: sqlite3.Connection) -> bool:
 
 
 def _refuse_damaged_in_use(store: str) -> None:
-    """SQLite gives up on a bad header before it tries the lock, unless it finds a log that is not empty.
+    """Raise StoreError if a damaged store is in use, or may be.
+
+    SQLite gives up on a bad header before it tries the lock, unless it finds a log that is not empty.
 
     Locks belong to the file and not to its name, so it is shown the file under another name, beside a log of no frames.
     """
@@ -115,7 +120,7 @@ def _refuse_damaged_in_use(store: str) -> None:
 
 
 def _overwrite(source: sqlite3.Connection, store: str, progress: Progress) -> bool:
-    """Returns False if the store is too damaged for SQLite to write to it."""
+    """Copy the backup over the store, in place. Return False if the store is too damaged for SQLite to write to it."""
     with closing(_connect(store, "mode=rw")) as db:
         if not _lock(db):
             return False
@@ -129,7 +134,10 @@ def _overwrite(source: sqlite3.Connection, store: str, progress: Progress) -> bo
 
 
 def _replace(source: sqlite3.Connection, store: str, progress: Progress) -> str | None:
-    """Nothing moves until the copy is whole."""
+    """Put a copy of the backup in the store's place, and return the new name of what was set aside, if anything.
+
+    Nothing moves until the copy is whole.
+    """
     folder, name = os.path.split(store)
     old = os.stat(store) if os.path.exists(store) else None
     descriptor, draft = tempfile.mkstemp(".partial", name[:100] + ".", folder)
@@ -152,7 +160,10 @@ def _replace(source: sqlite3.Connection, store: str, progress: Progress) -> str 
 
 
 def _set_aside(store: str) -> str | None:
-    """SQLite would replay an old log or journal into the restored file."""
+    """Set the store's old files aside under a new name, and return that name, or None if there are none.
+
+    SQLite would replay an old log or journal into the restored file.
+    """
     names = (f"{store}.damaged{number or ''}" for number in count())
     aside = next(name for name in names if not any(os.path.lexists(name + suffix) for suffix in _WITH_DATA))
     found = [suffix for suffix in _WITH_DATA if os.path.exists(store + suffix)]

@@ -102,7 +102,7 @@ RECORD_COLUMNS = "version, expires_at, importance, stale, notes, rank, checksum,
 
 
 def pack_address(path: bytes, key: str) -> bytes:
-    """`paths.order`, inlined for speed."""
+    """Return a path and a key as one address in bytes. It is `paths.order`, inlined for speed."""
     return path + b"\0" + key.encode("utf-8", "surrogatepass")
 
 
@@ -111,12 +111,15 @@ def span(prefix: bytes) -> tuple[bytes, bytes]:
 
 
 def verified(checksum: int, value: Any) -> bytes:
-    """SQLite does not notice a flipped bit in a value."""
+    """Return the value if it matches its checksum, or else `DAMAGED`.
+
+    SQLite does not notice a flipped bit in a value.
+    """
     return value if type(value) is bytes and crc32(value) == checksum else DAMAGED
 
 
 def to_record(row: Sequence[Any]) -> Record:
-    """From a row of one leading column and then RECORD_COLUMNS."""
+    """Make a record from a row of one leading column and then RECORD_COLUMNS."""
     _, version, expires, importance, stale, notes, rank, checksum, value = row
     data = value if type(value) is bytes and crc32(value) == checksum else DAMAGED  # `verified`, inlined for speed
     if notes is None and rank is None:  # and so is the usual case of `make_record`
@@ -152,7 +155,7 @@ def run_in_bulk(db: sqlite3.Connection, sql: str, width: int, values: Sequence[A
 
 
 def insert_values(db: sqlite3.Connection, sql: str, width: int, values: Sequence[Any]) -> None:
-    """`run_in_bulk` for rows that end in a stored value."""
+    """Insert rows that end in a stored value with `run_in_bulk`, and free the copies that large values leave."""
     run_in_bulk(db, sql, width, values)
     size, rows = sum(map(len, values[width - 1 :: width])), len(values) // width
     if size > _BINDINGS_KEPT and size > 1024 * rows:

@@ -25,7 +25,10 @@ _WAIT_FOR_READERS = 0.25
 
 
 def scrub(db: WritingConnection, erased: Sequence[bytes] | None, clock: Callable[[], float]) -> bool:
-    """Returns False if a reader has kept the log from being emptied, which is then all that is left to do."""
+    """Rewrite the store's files so that nothing deleted is left in them.
+
+    Return False if a reader has kept the log from being emptied, which is then all that is left to do.
+    """
     assert db.whereabouts is not None
     deletions.finish(db)
     if _edits(db, erased, feed.position(db)):
@@ -103,7 +106,10 @@ def _edited(db: sqlite3.Connection, erased: Sequence[bytes] | None) -> list[tupl
 
 
 def _without_deleted_names(db: sqlite3.Connection, record: bytes) -> bytes:
-    """A change that may name what is gone becomes one that names nothing: readers drop its whole namespace."""
+    """Return a record of the feed without the names of what has been deleted.
+
+    A change that may name what is gone becomes one that names nothing: readers drop its whole namespace.
+    """
     if (changes := unpack_changes(record)) is None:
         return b""
     named = [pack_address(path, name) for cause, path, names in changes if cause is Cause.WRITTEN for name in names]

@@ -23,7 +23,7 @@ class Forkable(Protocol):
 
     @property
     def lock(self) -> AbstractContextManager[Any]:
-        """Whoever holds it may use, make or close the connection."""
+        """Return the lock whose holder may use, make or close the connection."""
 
     def empty(self) -> None:
         """Close the connection, which is made again when it is next needed. The caller holds the lock."""
@@ -57,7 +57,10 @@ class Slot(Generic[C]):
     def __init__(
         self, connect: Callable[[], C], lost: Callable[[], None] | None = None, in_memory: bool = False
     ) -> None:
-        """`lost` hears that a fork has closed the connection. One that is `in_memory` holds the data, and stays."""
+        """Set up a slot that connects when it is first needed.
+
+        `lost` hears that a fork has closed the connection. One that is `in_memory` holds the data, and stays.
+        """
         self._connect = connect
         self._lost = lost
         self._in_memory = in_memory
@@ -87,7 +90,10 @@ class Slot(Generic[C]):
                     self._disconnect()
 
     def close(self) -> None:
-        """Leave that to a thread that is using it, which may be waiting for this in a signal's handler."""
+        """Close the slot for good, or leave that to a thread that is using it.
+
+        That thread may be waiting for this in a signal's handler.
+        """
         self._closed = True
         while not self.in_use:
             if self.lock.acquire(timeout=0.01):

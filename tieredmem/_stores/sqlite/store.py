@@ -63,7 +63,7 @@ class SQLiteStore:
         self._commits_are_quick = True
 
     def for_child(self) -> Self:
-        """A store in memory keeps what it had."""
+        """Return the same store, not yet open, for a forked child. A store in memory keeps what it had."""
         child = copy(self)
         SQLiteStore._start_afresh(child)
         return child
@@ -131,10 +131,10 @@ class SQLiteStore:
         return outcome
 
     async def sync(self, shard: int) -> None:
-        """A commit does this itself."""
+        """Do nothing, since a commit syncs by itself."""
 
     async def forget(self, erased: bytes) -> None:
-        """A scrub does this."""
+        """Do nothing, since a scrub takes erased paths out of the feed."""
 
     async def scrub(self, erased: Sequence[bytes] | None, clock: Callable[[], float]) -> None:
         if self._path is None:

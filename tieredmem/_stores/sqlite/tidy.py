@@ -14,7 +14,7 @@ _PAGES_A_STEP = 256
 
 
 def tidy(db: sqlite3.Connection, step: Tidy) -> list[bytes]:
-    """Returns the addresses that were dropped."""
+    """Do one step of sweeping, evicting and reranking, and return the addresses that were dropped."""
     sql = "SELECT address FROM entries WHERE expires_at < 9e999 AND expires_at + stale <= ? LIMIT ?"
     dropped = [address for (address,) in db.execute(sql, (step.expired_before, step.limit)).fetchall()]
     chosen = [value for entry in step.evict for value in (pack_address(entry.path, entry.key), entry.version)]
@@ -35,7 +35,10 @@ def tidy(db: sqlite3.Connection, step: Tidy) -> list[bytes]:
 
 
 def shrink(db: sqlite3.Connection) -> bool:
-    """Runs outside a transaction. Returns whether it has just given back the last spare page."""
+    """Give some spare pages back to the file system, and tell whether the last of them has just gone.
+
+    It runs outside a transaction.
+    """
     if spare_pages := page_use(db)[1]:
         db.executescript(f"PRAGMA incremental_vacuum({min(spare_pages, _PAGES_A_STEP)})")  # execute() frees only one
     return 0 < spare_pages <= _PAGES_A_STEP

@@ -16,7 +16,7 @@ _ADDRESSES = "SELECT address FROM entries WHERE rowid IN (VALUES {})"
 
 
 def keys_by_version(file: str, path: bytes, choose: Callable[[str, str], Sequence[int]]) -> list[str]:
-    """The keys of the rows that `choose` picks, given all versions and their rows' numbers, joined by commas.
+    """Return the keys of the rows that `choose` picks, given all versions and their rows' numbers, joined by commas.
 
     It blocks, and has a connection of its own so that no other read queues behind it.
     """

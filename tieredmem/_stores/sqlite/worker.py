@@ -65,7 +65,7 @@ class Worker:
         wake([done for _, _, done in jobs])
 
     async def close(self) -> None:
-        """Let it finish what is queued."""
+        """Stop the thread, once it has finished what is queued."""
         self._closed = True
         self._wakes.put(False)
         await self._ended.wait()
