@@ -49,7 +49,10 @@ def key(value: Any, what: str = "key") -> str:
 
 
 def layer_name(value: Any) -> str:
-    """With the longest path and key, it must still fit an entry of PostgreSQL's index."""
+    """Check the name of a conversation, a memory, a ranking or a queue, and return it as text.
+
+    With the longest path and key, it must still fit an entry of PostgreSQL's index.
+    """
     name = key(value, "name")
     if len(name) > MAX_NAME_BYTES // 4 and len(paths.to_bytes(name)) > MAX_NAME_BYTES:
         raise LimitError(
@@ -139,7 +142,7 @@ def moment(value: Any, what: str, may_be_infinite: bool = True) -> float:
 
 
 def lifetime(value: Any, now: Callable[[], float], spread: Any = 0) -> float:
-    """The seconds that a write's `ttl` and `jitter` give."""
+    """Return the seconds that a write's `ttl` and `jitter` give."""
     if not isinstance(value, datetime):
         left = ttl(value)
     elif (left := timestamp(value, "ttl") - now()) <= 0:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Around imports, so that a missing package's error names the extra that has it."""
+    """Make the error for a package that is missing in a block of imports name the extra that has it."""
     try:
         yield
     except ModuleNotFoundError as error:

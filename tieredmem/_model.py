@@ -184,7 +184,7 @@ class Change(NamedTuple):
 
 
 def is_wide(op: Op) -> bool:
-    """Whether it concerns partitions other than its own, so that every shard and every reader must get it."""
+    """Tell whether an operation concerns partitions other than its own, so that every shard and reader must get it."""
     if type(op) is Invalidate and op.path.endswith(paths.BELOW):
         return paths.spans_partitions(paths.parent(op.path))
     return is_wide_erase(op)

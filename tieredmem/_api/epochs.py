@@ -17,7 +17,7 @@ async def current(engine: Engine, owner: bytes) -> int:
 
 
 async def begin(engine: Engine, owner: bytes) -> int:
-    """Unless another process has just done so."""
+    """Store a new epoch for `owner`, unless another process has just done so, and return the stored one."""
     address = owner + paths.EPOCH, EPOCH_KEY
     fresh = engine.cache.make_record(engine.codec.encode(None), NEVER, 0.5, (), False)
 

@@ -21,7 +21,10 @@ def checked_options(space: Handle, call: str, options: Options) -> LoadOptions:
 async def load_many(
     space: Handle, keys: Iterable[K], loader: Loader, plain: bool, tags: Iterable[Key], options: Options
 ) -> dict[K, Any]:
-    """The loaders and the answer have the keys as they were given."""
+    """Read several keys, and load those that are absent.
+
+    The loaders and the answer have the keys as they were given.
+    """
     checks.function(loader, "loader")
     if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
         checks.keys(keys)

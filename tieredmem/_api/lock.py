@@ -24,7 +24,7 @@ class Lease:
 
 
 def hold_of(lease: Lease, engine: Engine) -> Hold | None:
-    """None if it is another memory's."""
+    """Return the hold behind a lease, or None if the lease is another memory's."""
     return lease._hold if lease._engine is engine else None  # noqa: SLF001  a lease is opaque to users
 
 

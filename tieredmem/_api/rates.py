@@ -52,7 +52,10 @@ class _Bucket(NamedTuple):
         return self.since + self.used * self.per / self.limit
 
     def used_at(self, now: float) -> float:
-        """It does not drain before `since`, which another machine's clock may have put ahead of ours."""
+        """Return how much of the limit is in use at `now`.
+
+        It does not drain before `since`, which another machine's clock may have put ahead of ours.
+        """
         return max(0.0, self.used - max(0.0, now - self.since) * self.limit / self.per)
 
     def refusal(self, now: float, cost: float) -> RateLimit | None:

@@ -28,7 +28,7 @@ else:
 
 
 def checker(annotation: Any) -> Check | None:
-    """None if anything fits."""
+    """Return a function that tells whether a value fits the annotation, or None if anything fits."""
     annotation = unaliased(annotation)
     origin, arguments = get_origin(annotation), get_args(annotation)
     if annotation is None:
@@ -74,7 +74,7 @@ def _are_twins(one: type, other: type) -> bool:
 
 @lru_cache(maxsize=256)
 def expect(annotation: Any) -> Callable[[Any], Any]:
-    """A function that returns its argument, or raises DecodeError if that is of another type."""
+    """Return a function that returns its argument, or raises DecodeError if that is of another type."""
     if not (isinstance(annotation, type | typing.NewType) or get_origin(annotation) or annotation is Any):
         raise TypeError(f"type must be a class, or a form such as list[str], not a {type(annotation).__name__}")
     fits, name = checker(annotation), annotation.__name__ if isinstance(annotation, type) else annotation
@@ -130,7 +130,7 @@ class Fields:
         return found
 
     def misfit(self, state: dict[str, Any]) -> str | None:
-        """A field whose value is not what its annotation says."""
+        """Return the name of a field whose value is not what its annotation says, or None."""
         for name, fits in self._checks:
             if name in state and not fits(state[name]):
                 return name

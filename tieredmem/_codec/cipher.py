@@ -50,7 +50,10 @@ class Cipher:
         self.naming_keys = [_derive(key, b"names") for key in listed]  # for digests, which are stored unencrypted
 
     def accept_plain(self) -> None:
-        """For encrypting a store. Otherwise a plain value is a forged one."""
+        """Accept values that are not encrypted, so that a store can be encrypted.
+
+        Otherwise a plain value is a forged one.
+        """
         self.ring += (PLAIN,)
 
     def is_current(self, data: bytes) -> bool:
@@ -68,7 +71,7 @@ class Cipher:
         return header + nonce + encrypted
 
     def decrypt(self, data: bytes, place: bytes) -> bytes:
-        """Empty if it was changed or moved, or if its key is missing."""
+        """Return the decrypted data, or empty bytes if it was changed or moved, or if its key is missing."""
         if not data.startswith(_MARKER):
             return data if PLAIN in self.ring else b""
         header = data[:_NONCE_AT]

@@ -91,7 +91,7 @@ class Classes:
             self._add(known)
 
     def imply_all(self, annotation: Any) -> None:
-        """`imply` the classes that an annotation names, and those in the items of a `TypedDict`."""
+        """Call `imply` for the classes that an annotation names, and for those in the items of a `TypedDict`."""
         for cls in classes_in(annotation):
             if cls not in self._annotations and typing.is_typeddict(cls):
                 self._annotations.add(cls)
@@ -101,7 +101,7 @@ class Classes:
             self.imply(cls)
 
     def expect(self, annotation: Any) -> None:
-        """`imply_all`, for an annotation that is given again and again."""
+        """Call `imply_all` only once for an annotation that is given again and again."""
         if annotation not in self._annotations:
             self.imply_all(annotation)
             self._annotations.add(annotation)

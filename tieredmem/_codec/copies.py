@@ -24,7 +24,7 @@ class NotCopyable(Exception):
 
 
 def copier(template: Any, codec: Codec = _NO_CLASSES) -> tuple[Copier, int]:
-    """A function that deeply copies this mutable value, and the RAM that the two of them hold."""
+    """Return a function that deeply copies this mutable value, and the RAM that the two of them hold."""
     kind = type(template)
     if kind is dict or kind is list:
         return _of_container(template, codec)
@@ -96,7 +96,7 @@ def _steps(parts: Iterable[tuple[Any, Any]], codec: Codec) -> tuple[Steps, int]:
 
 
 def is_plain(value: Any) -> bool:
-    """Whether it holds nothing but dicts, lists and scalars."""
+    """Tell whether a dict or a list holds nothing but dicts, lists and scalars."""
     if type(value) is dict:
         value = value.values()
     return all(type(item) in SCALARS or (type(item) in (dict, list) and is_plain(item)) for item in value)

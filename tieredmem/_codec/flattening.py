@@ -25,7 +25,10 @@ class Flattener:
     """Flattens one value, and counts at least the bytes that it will take."""
 
     def __init__(self, classes: Classes, implying: bool) -> None:
-        """With `implying`, the classes that need no converters are registered as they are met."""
+        """Prepare to flatten a value.
+
+        With `implying`, the classes that need no converters are registered as they are met.
+        """
         self._classes = classes
         self._implying = implying
         self._size = 0

@@ -44,7 +44,10 @@ def to_json(value: Any) -> Any:
 
 
 def from_json(found: dict[str, Any]) -> Any:
-    """An `object_hook`. Raises ValueError for a typed value that is malformed."""
+    """Return the value that a JSON object stands for, as an `object_hook`.
+
+    Raises ValueError for a typed value that is malformed.
+    """
     if len(found) != 1 or not (name := next(iter(found))).startswith("$"):
         return found
     if name not in _READERS:

@@ -10,7 +10,10 @@ _SCRIPTS = ("__main__", "__mp_main__")
 
 
 def default_name(cls: type) -> str:
-    """A script goes by the name that would import it, so that its values outlast a move to another folder."""
+    """Return the name under which a class is stored by default: its module and its qualified name.
+
+    A script goes by the name that would import it, so that its values outlast a move to another folder.
+    """
     module = cls.__module__
     if module in _SCRIPTS:
         script = sys.modules.get(module)

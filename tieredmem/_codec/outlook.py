@@ -36,7 +36,10 @@ class Outlook:
         self, classes: Classes, will_do: Callable[[type], bool], pydantic_helps: bool = False,
         trusts_interfaces: bool = True,
     ) -> None:  # fmt: skip
-        """`will_do` judges a class that is not registered. With `trusts_interfaces`, any abstract class might do."""
+        """Prepare to judge annotations.
+
+        `will_do` judges a class that is not registered. With `trusts_interfaces`, any abstract class might do.
+        """
         self._classes = classes
         self._will_do = will_do
         self._pydantic_helps = pydantic_helps

@@ -53,12 +53,12 @@ def parent(path: bytes) -> bytes:
 
 
 def child_towards(path: bytes, descendant: bytes) -> bytes:
-    """The segment that leads from `path` to something below it."""
+    """Return the segment that leads from `path` to something below it."""
     return descendant[len(path) : descendant.index(b"\0", len(path)) + 1]
 
 
 def lineage(path: bytes) -> Iterator[bytes]:
-    """The path, then each ancestor up to the root."""
+    """Yield the path, then each ancestor up to the root."""
     while path:
         yield path
         if path.startswith(LEASES):
@@ -82,7 +82,10 @@ def shard_number(path: bytes) -> int:
 
 
 def order(address: tuple[bytes, str]) -> bytes:
-    """A path and a key as one. No segment is empty, so a namespace's own keys sort together, ahead of its children."""
+    """Join a path and a key into bytes to sort by.
+
+    No segment is empty, so a namespace's own keys sort together, ahead of its children.
+    """
     return address[0] + b"\0" + to_bytes(address[1])
 
 
@@ -92,7 +95,10 @@ def address_of(ordered: bytes) -> tuple[bytes, str]:
 
 
 def partition(path: bytes) -> bytes:
-    """Its first two segments, as far as they are the user's. So a namespace's logs and layers are in its partition."""
+    """Return a path's partition: its first two segments, as far as they are the user's.
+
+    So a namespace's logs and layers are in its partition. A lease's path is a partition of its own.
+    """
     if path.startswith(LEASES):
         return path
     end = 0
@@ -103,7 +109,7 @@ def partition(path: bytes) -> bytes:
 
 
 def spans_partitions(path: bytes) -> bool:
-    """Whether what is below it can be in others."""
+    """Tell whether what is below a path can be in other partitions."""
     return path.count(b"\0") < 2 and partition(path) == path
 
 
@@ -112,5 +118,5 @@ def split(path: bytes) -> list[bytes]:
 
 
 def digest(path: bytes) -> bytes:
-    """Names an erased path to other processes without spelling it out."""
+    """Return a hash that names an erased path to other processes without spelling it out."""
     return blake2b(path, digest_size=DIGEST_BYTES).digest()

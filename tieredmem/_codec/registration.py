@@ -102,7 +102,10 @@ class Registration:
         return {field for field in state if field not in self.fields.names and not str(field).startswith("__")}
 
     def _has_renamed_field(self, state: dict[Any, Any]) -> bool:
-        """Older code lacks fields, and newer code has more. With both, a default would replace a stored value."""
+        """Tell whether a stored state both has a field that the class lacks, and lacks one that the class has.
+
+        Older code lacks fields, and newer code has more. With both, a default would replace a stored value.
+        """
         assert self.fields is not None
         return bool(self.foreign_fields(state)) and not self.fields.names <= state.keys()
 

@@ -42,7 +42,7 @@ class Codec:
         self.classes = Classes()
 
     def encode(self, value: Any, implying: bool = False) -> bytes:
-        """With `implying`, the classes in it that need no converters are registered."""
+        """Encode a value as bytes. With `implying`, the classes in it that need no converters are registered."""
         try:
             kind = type(value)
             if kind is dict or kind is list:
@@ -93,7 +93,7 @@ class Codec:
         return known is not None and known.immutable
 
     def shared_size(self, value: Any, promised: bool = False) -> int | None:
-        """The RAM that `value` holds if it is deeply immutable, and so can be handed to every reader; else None."""
+        """Return the RAM that `value` holds if it is deeply immutable, so that all readers can share it; else None."""
         kind = type(value)
         size = getsizeof(value)
         if kind in FROZEN or (promised and kind is bytearray):

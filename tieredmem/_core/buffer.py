@@ -162,11 +162,11 @@ class Buffer:
         self.sent = plan
 
     def not_applied(self) -> None:
-        """The store has refused what was sent, or failed to apply it."""
+        """Forget the commit that was sent, since the store has refused it or failed to apply it."""
         self.sent = None
 
     def withdraw_atomics(self) -> None:
-        """After a failure, leave only the plain writes of the first segment that is known not to be in the store."""
+        """Leave only the plain writes of the first segment that is known not to be in the store, after a failure."""
         segment = self.sealed if self.sent is None else self.open
         if segment is not None and segment.tail is not None:
             self._uncontest(segment.atomics)
@@ -175,11 +175,11 @@ class Buffer:
             self._changed()
 
     def synced(self, number: int) -> None:
-        """The store has put our commits up to that number on its disk."""
+        """Note that the store has put our commits up to that number on its disk."""
         self.unsynced &= number < self._written
 
     def retire(self, applied: Commit | None, is_synced: bool) -> Segment:
-        """The sealed segment is in the store, by that commit, or needed none. Returns the segment."""
+        """Remove and return the sealed segment, which is in the store by that commit, or needed none."""
         segment = self.sealed
         assert segment is not None
         if applied is not None:

@@ -63,7 +63,10 @@ class Cache:
         self, codec: Codec, tiers: Tiers, counts: Counts, shard_of: Callable[[bytes], int], selective: bool,
         purging: Callable[[], None], time: Timekeeper,
     ) -> None:  # fmt: skip
-        """A `selective` feed can leave out partitions. `purging` hears that there is work for `Tiers.purge_some`."""
+        """Set up the cache with an empty buffer.
+
+        A `selective` feed can leave out partitions. `purging` hears that there is work for `Tiers.purge_some`.
+        """
         self.codec = codec
         self.tiers = tiers
         self.counts = counts
@@ -114,7 +117,10 @@ class Cache:
         return tuple.__new__(Record, fields)  # twice as fast as calling the class
 
     def reads(self) -> Reads:
-        """Safe from another thread."""
+        """Return how many reads RAM has answered, the store has answered, and found nothing.
+
+        Safe from another thread.
+        """
         counts = self.counts
         return Reads(
             self.tiers.l1_hits + counts.l1_hits + self.tiers.l2_hits + counts.l2_hits, counts.l3_hits, counts.misses
@@ -128,12 +134,12 @@ class Cache:
             raise
 
     def peek(self, path: bytes, key: str) -> Record | None:
-        """The key's record, even if expired, or UNKNOWN. It counts no read."""
+        """Return the key's record, even if expired, or UNKNOWN. It counts no read."""
         record = self.tiers.record(path, key)
         return overlay(self.deltas(path), path, key) if record is UNKNOWN else record
 
     def look_up(self, path: bytes, key: str) -> tuple[Answer | None, str]:
-        """For a caller who has passed the gate: the answer, if RAM has it, and the tier that gave it or must."""
+        """Return a key's answer, if RAM has it, and the tier that gave it or must. The caller has passed the gate."""
         tiers = self.tiers
         record = tiers.record(path, key, False)
         if record is UNKNOWN:
@@ -163,7 +169,7 @@ class Cache:
             raise
 
     def hit_l2(self, path: bytes, key: str) -> Any:
-        """For a caller who has passed the gate: the value, or MISS."""
+        """Return a key's value from L2, or MISS. The caller has passed the gate."""
         try:
             return self.tiers.hit_l2(path, key)
         except DecodeError:
@@ -189,7 +195,7 @@ class Cache:
         return record, value
 
     def note(self, path: bytes, key: str, record: Record | None, admit: bool) -> Record | None:
-        """`deliver`, without decoding or counting."""
+        """Return the record, and with `admit` cache it. Unlike `deliver`, this decodes and counts nothing."""
         try:
             if admit and record is None:
                 self.tiers.put_absent(path, key)
@@ -257,7 +263,7 @@ class Cache:
         self.tiers.start_afresh(self.freshness.interest)
 
     def settle(self, buffer: Buffer, plan: Plan, committed: Committed | None) -> Segment:
-        """A buffer's sealed segment is in the store, or needed no commit. Returns the segment."""
+        """Retire and return a buffer's sealed segment, which is in the store or needed no commit."""
         commit = plan.commit
         if committed is not None:
             self.counts.commits += bool(commit.ops)
@@ -348,7 +354,7 @@ class Cache:
             self.invalidate(change._replace(cause=Cause.DROPPED) if change.cause is Cause.WRITTEN else change, False)
 
     def reset(self) -> None:
-        """Anything may have changed."""
+        """Drop the cached entries and break the watches, since anything may have changed."""
         self.freshness.break_all()
         self.drop_entries()
 
@@ -358,7 +364,10 @@ class Cache:
             self._purging()
 
     def _tell(self, change: Change, foreign: bool) -> None:
-        """An index that rests in the tiers is found there, so that thousands of them cost an erasure nothing."""
+        """Pass a change on to the watches and the indexes that it concerns.
+
+        An index that rests in the tiers is found there, so that thousands of them cost an erasure nothing.
+        """
         if self.freshness.by_path:
             self.freshness.notify(change, foreign)
         if change.path.endswith(paths.INDEXED) and (

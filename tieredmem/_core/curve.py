@@ -78,13 +78,16 @@ class HitCurve:
                     room[depth + 1] -= weight
 
     def forget(self, key_hash: int) -> None:
-        """The key was deleted, or written by another process, so that no budget would spare its next read."""
+        """Take a key out of the sample.
+
+        It was deleted, or written by another process, so no budget would spare its next read.
+        """
         if key_hash & SAMPLE_MASK < self.threshold:
             for depth, segment in enumerate(self._segments):
                 self._room[depth] += segment.pop(key_hash, 0.0)
 
     def _share(self, size: float) -> float:
-        """Of the budgets, for an entry of that size."""
+        """Return the share of the budgets that an entry of that size takes."""
         l1, l2 = self._l1, self._l2
         fitting = min(l1.max_entries, l1.max_bytes / size) + min(l2.max_entries, l2.max_bytes / (size + LRU_BYTES))
         return 1 / max(fitting, 0.1)
@@ -129,7 +132,10 @@ class HitCurve:
             self._scale_depths(0.5)
 
     def estimate(self, total: Reads) -> dict[float, float]:
-        """Empty if too little has been seen. It only reads, and is safe from another thread."""
+        """Estimate the share of reads that RAM would answer at each scale of the budgets.
+
+        The result is empty if too little has been seen. It only reads, and is safe from another thread.
+        """
         ram, store, absent = (new - old for old, new in zip(self._forgotten, total, strict=True))
         reads, hits, fetched = ram + store + absent, self._depths[HIT], self._depths[FETCHED]
         if reads < _FEWEST_READS:
@@ -149,7 +155,10 @@ class HitCurve:
 
 
 def _answered_at(index: int, depth: int, answered: list[float]) -> float:
-    """The share of the reads at a depth that RAM would answer at `SCALES[index]`, given the shares that it does now."""
+    """Return the share of the reads at a depth that RAM would answer at `SCALES[index]`.
+
+    `answered` has the shares that it answers now.
+    """
     if depth <= index:
         return 1.0 if index > _NOW else answered[depth]
     if depth > _NOW:  # unlike an LRU, L1 keeps a part of a loop that is too long for it, in proportion to its size

@@ -59,7 +59,7 @@ class Delta:
         self._by_partition: dict[bytes, set[bytes]] | None = None
 
     def add(self, op: Op, size: int) -> None:
-        """`size` is `op_size(op)`."""
+        """Add an operation, and merge it with the earlier ones that it affects. `size` is `op_size(op)`."""
         self.bytes += size
         self.count += 1
         path = op.path
@@ -159,7 +159,7 @@ class Delta:
             yield op
 
     def ops(self) -> list[Op]:
-        """In an order that may be applied, with operations of a kind together."""
+        """Return the operations in an order that may be applied, with those of a kind together."""
         spaces = self.spaces.items()
         ops: list[Op] = list(self.erased.values())
         ops += [changes.cleared for _, changes in spaces if changes.cleared]
@@ -186,7 +186,10 @@ def _standing(op: Put | Touch | None) -> Put | Touch | None:
 
 
 def _touched(earlier: Put | Touch | None, touch: Touch) -> Put | Touch:
-    """A guarded touch never follows an unguarded one. See `has_touch`."""
+    """Merge a touch with the key's earlier write, if there is one.
+
+    A guarded touch never follows an unguarded one. See `has_touch`.
+    """
     if earlier is None:
         return touch
     if isinstance(earlier, Touch):
@@ -205,7 +208,7 @@ def _after_touch(record: Record | None, touch: Touch) -> Record | None:
 
 
 def overlay(deltas: Iterable[Delta], path: bytes, key: str, stored: Record | None = UNKNOWN) -> Record | None:
-    """The key's record after `deltas`, given what is `stored`. UNKNOWN if that is needed and was not given."""
+    """Return the key's record after `deltas`, given what is `stored`. UNKNOWN if that is needed and was not given."""
     record = stored
     for delta in deltas:
         if delta.erased and delta.erases(path):
@@ -258,7 +261,7 @@ def most_removals(deltas: Iterable[Delta], path: bytes, key: str) -> int:
 
 
 def log_ops(deltas: Iterable[Delta], path: bytes, key: str) -> Sequence[LogOp]:
-    """What `deltas` do to a log, in order. Unlike writes to keys, these must be applied exactly once."""
+    """Return what `deltas` do to a log, in order. Unlike writes to keys, these must be applied exactly once."""
     ops: list[LogOp] = []
     for delta in deltas:
         changes = delta.spaces.get(path)

@@ -57,7 +57,7 @@ class Watch:
             self.broken = True
 
     def lose_track(self, guards: bool) -> None:
-        """Anything may have changed."""
+        """Mark the watch as in doubt, and as broken if its role calls for that, since anything may have changed."""
         self.broken |= self.role is not Role.START and (guards or self.role is not Role.GUARD)
         self.doubtful = True
 
@@ -95,7 +95,7 @@ class Freshness:
         self.interest: Interest | None = None
 
     def heard_up_to(self, watches: Iterable[Watch]) -> Position:
-        """The position up to which all of these have been told of other processes' changes."""
+        """Return the position up to which all of these watches have been told of other processes' changes."""
         interest = self.interest
         if interest and interest.late and any(paths.partition(watch.path) in interest.late for watch in watches):
             return interest.since
@@ -133,7 +133,10 @@ class Freshness:
                 self._unlist(watch)
 
     def committed(self, deltas: tuple[Delta, ...], number: int, feed: tuple[int, int] | None) -> None:
-        """Our own commit has landed. `feed` is the stretch of the feed that it took, which we need not read."""
+        """Note that our own commit has landed.
+
+        `feed` is the stretch of the feed that it took, which we need not read.
+        """
         if feed is not None and feed[0] == self.position:
             self.position = feed[1]
         for watch in self._under([path for path in self.by_path if path.endswith(paths.LOGS)]):
@@ -161,7 +164,10 @@ class Freshness:
         return [watch for name in (*names, ALL_KEYS) for watch in keys.get(name, ())]
 
     def _on_topics(self, topics: Iterable[Hashable]) -> list[Watch]:
-        """A topic is a path's digest, a tag, or a path with a tag or with None for any."""
+        """Return the watches on any of these topics.
+
+        A topic is a path's digest, a tag, or a path with a tag or with None for any.
+        """
         for watch in self._unlisted:
             watch.topics = list(map(paths.digest, paths.lineage(watch.path)))
             if watch.role is not Role.START:

@@ -22,14 +22,14 @@ class Index(Protocol):
 
     @property
     def needs_rebuild(self) -> bool:
-        """Building it anew would pay."""
+        """Tell whether building the index anew would pay."""
 
     @property
     def untidy(self) -> bool:
-        """It asks for `tidy`, which is too slow for the loop."""
+        """Tell whether the index needs `tidy`, which is too slow for the loop."""
 
     def apply(self, rows: Iterable[Row]) -> None:
-        """They come in key order."""
+        """Bring the index up to date with these rows, which come in key order."""
 
     def tidy(self) -> None: ...
 
@@ -47,5 +47,5 @@ class CachedIndex:
 
     @property
     def useless(self) -> bool:
-        """Also if nobody has read it for so long that the changes outweigh it."""
+        """Tell whether the watch is broken, or the index has gone unread for so long that the changes outweigh it."""
         return self.watch.broken or len(self.changed) * _CHANGE_BYTES > self.bytes + 1000

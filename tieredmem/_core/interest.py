@@ -36,11 +36,14 @@ class Interest:
             self._changed.discard(partition)
 
     def restart(self) -> None:
-        """The store may know nothing of what we follow."""
+        """Have the next poll name all our partitions afresh, since the store may know nothing of what we follow."""
         self._afresh, self._followed, self._changed, self.late = True, {}, set(self._held), set()
 
     def ask(self) -> Following:
-        """For a poll that is about to start. `answered` or `failed` must follow."""
+        """Return the changes to what we follow, for a poll that is about to start.
+
+        `answered` or `failed` must follow.
+        """
         changed, self._changed = self._changed, set()
         wanted = [each for each in changed if each in self._held and not self._followed.get(each)]
         dropped = [each for each in changed if each not in self._held and each in self._followed]
@@ -50,7 +53,7 @@ class Interest:
         return Following(self._afresh, added, late, self.since if late else None, dropped)
 
     def answered(self, asked: Following, position: Position) -> None:
-        """`position` is where that poll started."""
+        """Note that the store now follows what a poll asked for. `position` is where that poll started."""
         self._afresh = False
         self._followed.update(dict.fromkeys((*asked.added, *asked.late), True))
         for partition in asked.dropped:

@@ -52,7 +52,7 @@ class L1:
 
     @property
     def capacity(self) -> int:
-        """How many entries like the present ones would fit."""
+        """Return how many entries like the present ones would fit."""
         return max(1, min(self.max_entries, self.max_bytes * self.count // (self.bytes or 1)))
 
     def admit(self, entry: Entry) -> None:
@@ -83,7 +83,7 @@ class L1:
             self._settle()
 
     def remove(self, entry: Entry) -> None:
-        """The entry cannot be used again: its shell stays in a queue."""
+        """Take an entry out of L1. The entry cannot be used again: its shell stays in a queue."""
         self._uncharge(entry)
         self._vacancies += 1
         self.bytes += VACANCY_BYTES

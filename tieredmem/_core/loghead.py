@@ -22,7 +22,7 @@ class LogHead:
 
     @property
     def known(self) -> bool:
-        """Whether enough was read to tell the first item."""
+        """Tell whether enough was read to tell the first item."""
         return bool(self._read) or not self._unread
 
     def first(self, now: float) -> Item | None:

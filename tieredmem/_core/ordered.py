@@ -45,7 +45,10 @@ def place_of_member(row: Row) -> str:
 
 
 def place_of_job(row: Row) -> str:
-    """A job lies at the time when it is next to be looked at, and among equals, in the order in which they were put."""
+    """Return the text by which a job's row is sorted.
+
+    A job lies at the time when it is next to be looked at, and among equals, in the order in which they were put.
+    """
     if row.keys() != {"id", "due", "next", "put", "attempts", "claim", "error", "failed"}:
         raise KeyError
     return (FAILED if row["failed"] else WAITING) + sortable(row["next"]) + "".join(map(sortable, row["put"]))

@@ -71,7 +71,7 @@ def fields(entry: Entry, data: Any) -> tuple[Any, ...]:
 
 
 def make_template(codec: Codec, entry: Entry, used: int, budget: int) -> int:
-    """Returns the bytes that this has added to an entry of L1, if any.
+    """Give an entry of L1 a decoded value for hits to copy, if that pays, and return the bytes that this adds.
 
     A template saves a rich value nine tenths of a hit, and is worth other entries' room. A plain value's is not.
     """

@@ -12,5 +12,5 @@ USE_TERMS: Final = tuple(log(log(max(uses, 0.5) + 1)) for uses in range(256))  #
 
 
 def disk_rank(now: float, importance: float, size: int, uses: int = 1) -> float:
-    """The score for eviction from the store, where age is in days: processes share no count of requests."""
+    """Return the score for eviction from the store, where age is in days: processes share no count of requests."""
     return now + _DAY * (log(importance) - log(size) + (USE_TERMS[uses] if uses < 256 else log(log(uses + 1))))

@@ -63,14 +63,20 @@ class Spaces:
 
 
 def _name(segment: bytes) -> int | str | bytes:
-    """As a program would most likely write it, so that a handle finds its namespace without building the path."""
+    """Return a segment's name as a program would most likely write it.
+
+    That lets a handle find its namespace without building the path.
+    """
     if _NUMBER(segment):
         return int(segment[:-1])
     return paths.segment_name(segment) if paths.is_users(segment) else segment
 
 
 def keys_in(space: Space, below: bool, tag: str | None) -> Iterator[tuple[bytes, str]]:
-    """The tree may change while this is read."""
+    """Yield the path and key of a namespace's cached entries, or of those with a tag; with `below`, also under it.
+
+    The tree may change while this is read.
+    """
     for key in [*space.entries, *space.warm] if tag is None else list((space.tagged or {}).get(tag, ())):
         yield space.path, key
     for child in list(space.children.values()) if below else ():

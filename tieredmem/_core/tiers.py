@@ -55,7 +55,10 @@ class View(Protocol):
 
     @property
     def importance(self) -> float | None:
-        """None puts it in L2 if it fits there: by value for each byte, L1 would always give a large one up first."""
+        """Return the view's importance, or None to put it in L2 if it fits there.
+
+        By value for each byte, L1 would always give a large one up first.
+        """
 
 
 class Tiers:
@@ -64,7 +67,7 @@ class Tiers:
     def __init__(
         self, codec: Codec, clock: Callable[[], float], l1: tuple[int, int | None], l2: tuple[int, int | None]
     ) -> None:
-        """A tier's budgets are bytes, and perhaps entries."""
+        """Set up empty tiers. A tier's budgets are bytes, and perhaps entries."""
         self.clock = clock
         self.open = False  # the gate: hits need no further check
         self.reads: list[Entry] = []  # the read buffer. Handles keep a reference to it, so it is never replaced
@@ -109,7 +112,7 @@ class Tiers:
 
     @property
     def l1_hits(self) -> int:
-        """Safe without the lock: it may be short, and is never over."""
+        """Return the number of hits in L1. Safe without the lock: it may be short, and is never over."""
         return self._hits + len(self.reads)
 
     def hit(self, entry: Entry, checked: bool = False) -> Any:
@@ -122,7 +125,7 @@ class Tiers:
         return MISS
 
     def hit_all(self, entries: dict[str, Entry], keys: list[Any]) -> dict[str, Any] | None:
-        """`hit` for all of these keys, or for none. The caller holds the lock."""
+        """Answer all of these keys from L1, or else return None. The caller holds the lock."""
         if not self.open:
             return None
         hits, found, now = [], {}, 0.0
@@ -250,7 +253,10 @@ class Tiers:
     # Writing
 
     def put(self, path: bytes, key: str, record: Held, value: Any = NO_VALUE, decoded: bool = False) -> None:
-        """`value` is what the record was encoded from, or with `decoded`, what it has just been decoded to."""
+        """Cache a key's record, in place of any that the tiers hold.
+
+        `value` is what the record was encoded from, or with `decoded`, what it has just been decoded to.
+        """
         if self.reads:
             self.count_reads(False)
         space = self.spaces.by_path.get(path) or self.spaces.make(path)

@@ -63,7 +63,10 @@ def forget_parent() -> None:
 
 
 def _watch_multiprocessing(_: object = None) -> None:
-    """A forked `multiprocessing` child leaves without running `atexit`, and so does Celery's."""
+    """Have the memories closed when this process ends, if it is a `multiprocessing` child.
+
+    A forked `multiprocessing` child leaves without running `atexit`, and so does Celery's.
+    """
     if multiprocessing.parent_process() is not None:
         multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
 
@@ -77,7 +80,10 @@ def watch_signals() -> None:
 
 
 def _watch_missed_signals(_: object = None) -> None:
-    """A spawned worker has its name, but not yet its parent, while it imports the program."""
+    """Watch for a SIGTERM that the main thread misses, if this is a worker process and our handler is set.
+
+    A spawned worker has its name, but not yet its parent, while it imports the program.
+    """
     is_worker = multiprocessing.parent_process() is not None or multiprocessing.current_process().name != "MainProcess"
     if is_worker and _is_awaited():
         missed_signals.watch(_is_awaited)

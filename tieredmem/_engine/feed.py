@@ -63,7 +63,7 @@ class Feed:
 
     @property
     def longest_lag(self) -> float:
-        """Of any shard."""
+        """Return the seconds since the feed was last heard, for the shard that is furthest behind."""
         return max(0.0, monotonic() - min(self.heard, *(heard for heard, _ in list(self._down.values())), NEVER))
 
     def fails_for(self, path: bytes) -> bool:
@@ -87,7 +87,7 @@ class Feed:
         self._waiters = {}
 
     async def catch_up(self, path: bytes = EVERYTHING) -> None:
-        """`poll`, for a call that may be the first."""
+        """Open the store if need be, and wait until every earlier commit to `path` is applied."""
         await self._runtime.ready()
         await self.poll(path)
         # A queued append need not make us follow its partition, so the feed may have left its erasure out.
@@ -106,7 +106,7 @@ class Feed:
         return waiter
 
     def wake(self) -> None:
-        """For a read that finds the feed overdue, and cannot wait."""
+        """Ask for a poll now, for a read that finds the feed overdue and cannot wait."""
         self.quiet = 0
         if (alarm := self._alarm) is not None and self._failure is None:
             alarm.ring()
@@ -118,7 +118,10 @@ class Feed:
             self.wake()
 
     async def keep_up(self) -> None:
-        """For a read that finds the feed overdue."""
+        """Wait briefly for a poll, for a read that finds the feed overdue.
+
+        Raises StoreError if the feed stays out of reach beyond `max_staleness`.
+        """
         limit = self._max_staleness
         self.quiet = 0
         if self.lag > limit:
@@ -203,9 +206,10 @@ class Feed:
         freshness.position = max(freshness.position, page.position) if moved else page.position
 
     async def _let_our_commits_settle(self, page: FeedPage) -> None:
-        """Until our own commit is retired the buffer answers for its keys, and would hide what came after it.
+        """Wait briefly for our own commits that have landed to be retired, and note those that are overtaken.
 
-        One that the store has applied and does not confirm, as for want of a replica, must not keep out all other news.
+        Until our own commit is retired the buffer answers for its keys, and would hide what came after it. One that the
+        store has applied and does not confirm, as for want of a replica, must not keep out all other news.
         """
         for shard, flusher in enumerate(self._writer.flushers):
             applied, is_back = page.applied.get(shard, 0), shard in self._down
@@ -219,7 +223,10 @@ class Feed:
                     flusher.is_overtaken = is_back or _touches(page.changes, plan.commit.ops)
 
     def _release(self, served: Waiters) -> None:
-        """Whoever must hear of a shard waits for the next try to confirm a commit that is overtaken there."""
+        """Release those who waited for a poll.
+
+        Whoever must hear of a shard waits for the next try to confirm a commit that is overtaken there.
+        """
         for shard, flusher in enumerate(self._writer.flushers):
             if flusher.is_overtaken:
                 held = {waiter: served.pop(waiter) for waiter in self._needing(shard, served)}

@@ -27,14 +27,17 @@ class Part(Protocol):
     def start(self) -> None: ...
 
     def stop(self) -> None:
-        """Its tasks are cancelled afterwards."""
+        """Stop the part's background work. Its tasks are cancelled afterwards."""
 
 
 class _Loop(asyncio.SelectorEventLoop):
     """The memory's own, which must work to the very end of the process."""
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
-        """The default executor refuses work once the main thread has ended, and even looking up a host needs it."""
+        """Run a blocking function, on a thread of its own if no executor is given.
+
+        The default executor refuses work once the main thread has ended, and even looking up a host needs it.
+        """
         if executor is not None:
             return super().run_in_executor(executor, func, *args)
         return self.create_task(on_new_thread(partial(func, *args)))
@@ -53,7 +56,10 @@ class Lifecycle:
         self, runtime: Runtime, store: Store, cache: Cache, meter: Meter, writer: Writer, parts: Sequence[Part],
         cancel_work: Callable[[], None], last_writes: Callable[[], Awaitable[None]],
     ) -> None:  # fmt: skip
-        """`cancel_work` ends the loads and jobs. `last_writes` may add to the buffer before it is drained."""
+        """Keep the parts that are opened and closed together.
+
+        `cancel_work` ends the loads and jobs. `last_writes` may add to the buffer before it is drained.
+        """
         self.runtime = runtime
         self.writer = writer
         self._store = store
@@ -80,7 +86,10 @@ class Lifecycle:
             await runtime.ready()
 
     async def close(self) -> None:
-        """Raises, and leaves it open, if the buffer cannot be drained. It goes on if its caller is cancelled."""
+        """Close the memory, and wait until that is done.
+
+        Raises, and leaves it open, if the buffer cannot be drained. It goes on if its caller is cancelled.
+        """
         if self.runtime.is_own_thread():
             raise RuntimeError("the memory cannot be closed from within its own work")
         closed = self.begin_closing(State.CLOSING)
@@ -90,7 +99,10 @@ class Lifecycle:
                 await visit.end_tasks()
 
     def begin_closing(self, state: State) -> Waiter[None]:
-        """`state` is CLOSING, or EXITING if later calls are to open it again."""
+        """Start to close the memory, and return a waiter for the end.
+
+        `state` is CLOSING, or EXITING if later calls are to open it again.
+        """
         runtime, closed = self.runtime, Waiter[None]()
         with runtime.lock:
             if runtime.state is State.NEW or runtime.state is State.CLOSED:

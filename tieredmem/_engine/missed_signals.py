@@ -20,7 +20,10 @@ _pipe: tuple[int, int] | None = None
 
 
 def watch(is_unhandled: Callable[[], bool]) -> None:
-    """Do nothing off the main thread, or if an event loop has the process's one wake-up descriptor."""
+    """Start a thread that repeats a SIGTERM that the main thread has missed.
+
+    It does nothing off the main thread, or if an event loop has the process's one wake-up descriptor.
+    """
     global _pipe
     if _pipe is not None or threading.current_thread() is not threading.main_thread():
         return
@@ -43,7 +46,7 @@ def _repeat(reading: int, main: int, is_unhandled: Callable[[], bool]) -> None:
 
 
 def forget_parent() -> None:
-    """A forked child's signals must not reach its parent's pipe."""
+    """Close the wake-up pipe in a forked child, whose signals must not reach its parent."""
     global _pipe
     if _pipe is not None:
         if (taken := signal.set_wakeup_fd(-1)) != _pipe[1]:

@@ -102,7 +102,7 @@ class Describer(DataDescriber):
 
     @contextmanager
     def assuming(self, lenient: bool = True) -> Iterator[None]:
-        """Within the block, what is opaque is assumed. Nobody would check that for an argument, so there it is not."""
+        """Assume what is opaque, within the block. Nobody would check that for an argument, so there it is not."""
         before = self._lenient
         self._lenient = before or (lenient and not self._mutable)
         try:
@@ -242,7 +242,10 @@ class Describer(DataDescriber):
         return value
 
     def _class(self, cls: type) -> Any:
-        """A class that its module has goes by name, with its fields as code. Any other goes by its contents."""
+        """Describe a class.
+
+        A class that its module has goes by name, with its fields as code. Any other goes by its contents.
+        """
         module = sys.modules.get(cls.__module__)
         name = cls.__module__ if module is None else module_of(vars(module)), cls.__qualname__
         if cls.__module__ == "builtins":

@@ -59,7 +59,10 @@ class DataDescriber:
     """Describes some values. A subclass knows about functions and classes."""
 
     def __init__(self, classes: Classes, mutable: bool, sort_dicts: bool = False) -> None:
-        """With `mutable`, a value that can change is described as it is now. Otherwise it is opaque."""
+        """Prepare to describe values.
+
+        With `mutable`, a value that can change is described as it is now. Otherwise it is opaque.
+        """
         self._classes = classes
         self._mutable = mutable
         self._sort_dicts = sort_dicts

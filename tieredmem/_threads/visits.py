@@ -53,12 +53,12 @@ class Visit:
 
     @property
     def is_away(self) -> bool:
-        """Whether the caller would wait in vain for a task here: the loop is not running, or the caller blocks it."""
+        """Tell whether the caller would wait in vain for a task here: it blocks the loop, or that is not running."""
         return not self.loop.is_running() or (is_blocking() and self.loop is thread_loop())
 
     @property
     def is_stalled(self) -> bool:
-        """Whether it is away, or blocked by something that may be waiting for the caller."""
+        """Tell whether it is away, or blocked by something that may be waiting for the caller."""
         if self.is_away:
             return True
         is_silent = self._attending and time.monotonic() - self._ticked > _BLOCKED_AFTER
@@ -95,7 +95,9 @@ class Visit:
         self.loop.call_later(period, self._tick, period, time.thread_time(), context=Context())
 
     def _tick(self, period: float, cpu: float) -> None:
-        """A loop that never sleeps retakes the GIL before a waiting thread wakes, and can starve it for seconds.
+        """Schedule the next tick, sooner if the loop is busy, or stop if there is no more need.
+
+        A loop that never sleeps retakes the GIL before a waiting thread wakes, and can starve it for seconds.
 
         So such a loop is made to sleep for a moment, and again soon if another thread has used that moment.
         """

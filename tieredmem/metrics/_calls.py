@@ -12,7 +12,10 @@ EMBEDDER_PURPOSES = ("document", "query")
 
 
 def metered(model: Callable[[Any], Any], purpose: Purpose, observe: Observe | None) -> Callable[[Any], Any]:
-    """The same function of a prompt, or of a list of texts. A call that fails or is cancelled counts too."""
+    """Wrap a function of a prompt, or of a list of texts, so that `observe` hears of each call.
+
+    A call that fails or is cancelled counts too.
+    """
     if observe is None:
         return model
 

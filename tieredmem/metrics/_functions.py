@@ -55,7 +55,10 @@ class Functions:
         return counts
 
     def totals(self) -> Counter[tuple[str, str]]:
-        """Safe from another thread: a total may be short, and is never over."""
+        """Add up the counts of all cached functions, by their labels.
+
+        Safe from another thread: a total may be short, and is never over.
+        """
         totals = self._ended.copy()
         for ref in self._live.valuerefs():
             if (counts := ref()) is not None:

@@ -95,7 +95,10 @@ _by_registry: WeakKeyDictionary[CollectorRegistry, Instruments] = WeakKeyDiction
 
 
 def instruments(registry: CollectorRegistry) -> Instruments:
-    """A registry refuses a second family of the same name, so instances share them."""
+    """Return a registry's instruments, and make them on first use.
+
+    A registry refuses a second family of the same name, so instances share them.
+    """
     if registry not in _by_registry:
         _by_registry[registry] = Instruments(registry)
     return _by_registry[registry]

@@ -125,7 +125,7 @@ class Meter:
             self._published[family, labels] = value
 
     def publish(self) -> None:
-        """For all the instances that share its series."""
+        """Set the gauges from the readings of all the instances that share this meter's series."""
         families, name = self._instruments, self._name
         readings = [meter.read() for meter in _meters if meter.series == self.series]
         for field, (gauge, labels) in families.totals.items():

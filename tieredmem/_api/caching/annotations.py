@@ -52,7 +52,10 @@ class Annotations:
             self._awaits_classes = False
 
     def check_result(self, is_stream: bool, is_picky: bool) -> None:
-        """With `is_picky`, the function's options may keep some kinds of result from being stored."""
+        """Refuse a return annotation whose values can never be stored.
+
+        With `is_picky`, the function's options may keep some kinds of result from being stored.
+        """
         if self._named.serializer is not None or not self._are_reliable:
             return
         result = self._evaluated(self._signature.return_annotation)

@@ -39,7 +39,10 @@ class Callee:
     """A function, without the partials and bound methods around it. What those hold counts as arguments."""
 
     def __init__(self, identities: Identities, function: Any, told: Decorated, has_key: bool, serializer: str) -> None:
-        """With `has_key` the user names the calls, so only the code is of interest. `serializer` counts as code."""
+        """Unwrap the function, and refuse it if it cannot be identified.
+
+        With `has_key` the user names the calls, so only the code is of interest. `serializer` counts as code.
+        """
         self._serializer = serializer
         self.identities = identities
         self._told = told
@@ -126,7 +129,10 @@ class Callee:
         return found
 
     def _check_assumptions(self, name: bytes, maker: bytes, describer: Describer) -> None:
-        """Running a file or a notebook's cell again makes new code or new globals, and so is not a second time."""
+        """Refuse a second use of the function whose decorators or defaults hold other opaque objects.
+
+        Running a file or a notebook's cell again makes new code or new globals, and so is not a second time.
+        """
         inmost, assumed = self.layers[-1], describer.assumed
         home = (inmost.__code__, inmost.__globals__) if type(inmost) is FunctionType else ()
         subject = self._told.path, name, maker, *map(id, home)

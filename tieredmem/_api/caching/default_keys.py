@@ -27,7 +27,10 @@ class DefaultKeys:
     def __init__(
         self, identities: Identities, callee: Callee, ignored: frozenset[str], secrets: Sequence[bytes]
     ) -> None:
-        """The first of `secrets` keys the digests. Other processes may be using another of them."""
+        """Prepare to make keys for the function's calls.
+
+        The first of `secrets` keys the digests. Other processes may be using another of them.
+        """
         self._identities = identities
         self._callee = callee
         self._ignored = ignored

@@ -70,7 +70,10 @@ _COPIED = ("__name__", "__qualname__", "__annotations__")
 
 
 def _needing_a_class(function: Callable[..., Any]) -> Callable[..., Any]:
-    """From Python 3.13, `classmethod` binds only the call itself."""
+    """Wrap a function so that it refuses a call whose first argument is not a class.
+
+    From Python 3.13, `classmethod` binds only the call itself.
+    """
 
     def checked(*args: Any, **kwargs: Any) -> Any:
         if not (args and inspect.isclass(args[0])):

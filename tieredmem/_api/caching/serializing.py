@@ -53,7 +53,10 @@ class Packer:
         return Serialized(data)
 
     def unpack(self, packed: Any) -> Any:
-        """What `set` has written under the function's key never reaches the serializer."""
+        """Return the result that a stored value holds.
+
+        What `set` has written under the function's key never reaches the serializer.
+        """
         if type(packed) is not Serialized:
             return packed.value if type(packed) is Unwanted else packed
         try:

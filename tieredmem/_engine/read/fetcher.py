@@ -36,7 +36,10 @@ class Fetcher:
         self._crowded = False  # the last query was shared, so the next read is unlikely to be alone
 
     def read(self, addresses: Sequence[Address]) -> Awaitable[Found]:
-        """The result may hold other readers' keys too."""
+        """Read records from the store, in a query that other readers may share.
+
+        The result may hold other readers' keys too.
+        """
         wanted = self._wanted
         if wanted is None or len(wanted) >= ROUND:
             if wanted is None and not (self._queries or self._crowded):

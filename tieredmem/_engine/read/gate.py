@@ -82,7 +82,7 @@ class Gate:
                 openings.put(True)  # Ctrl-C cannot come between the two
 
     def trusts_ram(self) -> bool:
-        """For a read that cannot wait: whether the tiers are within `max_staleness`."""
+        """Tell whether the tiers are within `max_staleness`, for a read that cannot wait."""
         if self.lets_in():
             return True
         self._feed.wake()

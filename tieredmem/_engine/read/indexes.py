@@ -26,10 +26,10 @@ class Keeper(Protocol):
     """May have a stored copy of an index."""
 
     async def restore(self) -> Index | None:
-        """An index that shows every write from before this call, if that is quicker than building one."""
+        """Return an index that shows every write from before this call, if that is quicker than building one."""
 
     def built(self, records: int) -> None:
-        """The index had to be built from that many records."""
+        """Note that the index had to be built from that many records."""
 
 
 class IndexReader:
@@ -49,7 +49,7 @@ class IndexReader:
         self._in_hand: dict[Address, Queries] = {}  # with those who wait for it
 
     def start(self) -> None:
-        """Indexes are built on demand."""
+        """Do nothing, since indexes are built on demand."""
 
     def stop(self) -> None:
         in_hand, self._in_hand = self._in_hand, {}
@@ -125,7 +125,10 @@ class IndexReader:
         self, path: bytes, name: str, cached: CachedIndex, make: Callable[[], Index], keeper: Keeper | None,
         queries: Queries,
     ) -> None:  # fmt: skip
-        """A round answers those who asked before it began, so steady writes cannot keep anyone waiting."""
+        """Bring an index up to date and answer its queries, in rounds, until none is left.
+
+        A round answers those who asked before it began, so steady writes cannot keep anyone waiting.
+        """
         answered: Queries = []
         while True:
             with self._lock:
@@ -166,7 +169,10 @@ class IndexReader:
             await offload(index.tidy)
 
     async def _fill(self, path: bytes, index: Index, keeper: Keeper | None) -> Index:
-        """Records that fit in one page are spared the look for a stored copy."""
+        """Fill a new index from the records and return it, or return the keeper's stored copy.
+
+        Records that fit in one page are spared the look for a stored copy.
+        """
         page, after = await self._scans.page(path, "", None, True)
         if after is not None and keeper is not None and (restored := await keeper.restore()) is not None:
             return restored

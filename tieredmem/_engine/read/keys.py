@@ -66,14 +66,17 @@ class KeyReader:
         return answer
 
     def in_ram(self, path: bytes, key: str) -> Answer | None:
-        """For a read that must not wait. What RAM does not know counts as a miss."""
+        """Return a key's answer if RAM has it, or else None, without waiting.
+
+        What RAM does not know counts as a miss.
+        """
         with self._lock:
             answer = self._cache.look_up(path, key)[0] if self._gate.trusts_ram() else None
             self._cache.counts.misses += answer is None
         return answer
 
     async def get_many(self, path: bytes, keys: Sequence[str]) -> dict[str, Answer]:
-        """What RAM has is of one moment."""
+        """Read several keys, from RAM or else from the store. What RAM has is of one moment."""
         if not self._gate.lets_in():
             await self._gate.wait()
         answers: dict[str, Answer] = {}
@@ -91,7 +94,7 @@ class KeyReader:
         return answers
 
     async def peek(self, path: bytes, key: str) -> Record | None:
-        """The key's record, even if expired, without decoding it or counting a read."""
+        """Return the key's record, even if expired, without decoding it or counting a read."""
         if not self._gate.lets_in():
             await self._gate.wait()
         with self._lock:
@@ -99,7 +102,7 @@ class KeyReader:
         return (await self._from_store(path, (key,), self._cache.note))[key] if record is UNKNOWN else record
 
     async def peek_many(self, path: bytes, keys: Sequence[str], admit: bool = False) -> dict[str, Record | None]:
-        """They enter the tiers only with `admit`."""
+        """Return the keys' records, even if expired, without decoding them. They enter the tiers only with `admit`."""
         if not self._gate.lets_in():
             await self._gate.wait()
         with self._lock:
@@ -135,7 +138,10 @@ class KeyReader:
         return fetcher.read(addresses)
 
     async def _from_store(self, path: bytes, keys: Sequence[str], use: Use) -> dict[str, Any]:
-        """`use` gets each record under the lock, and whether it is known to be current, and so may be cached."""
+        """Read keys from the store, and return what `use` makes of each.
+
+        `use` gets each record under the lock, and whether it is known to be current, and so may be cached.
+        """
         cache, freshness = self._cache, self._cache.freshness
         results: dict[str, Any] = {}
         retried = False
@@ -161,7 +167,7 @@ class KeyReader:
     def _use_all(
         self, watches: list[Watch], deltas: tuple[Delta, ...], found: Found, use: Use, retried: bool
     ) -> dict[str, Any]:
-        """Leave out the keys that must be read again."""
+        """Pass each key's record to `use` and return the results, leaving out the keys that must be read again."""
         results = {}
         for watch in watches:
             path, key = watch.path, watch.key

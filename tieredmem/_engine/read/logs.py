@@ -35,7 +35,7 @@ class LogReader:
         return await self.view(path, key, count, lambda view: view.tail(count, self._cache.now()), keep)
 
     async def values(self, path: bytes, key: str, count: int, keep: bool = True) -> list[Any]:
-        """The newest, decoded. Many are decoded over several turns of the loop."""
+        """Return a log's newest values, decoded. Many are decoded over several turns of the loop."""
         items = await self.view(path, key, count, lambda view: view.tail(count, self._cache.now()), keep)
         values, decode = [], self._cache.decode
         for start in range(0, len(items), 4 * _PAGE):
@@ -126,7 +126,10 @@ class LogReader:
         self, path: bytes, key: str, depth: int, use: Callable[[LogView], T], keep: bool = True, asked: bool = True,
         afresh: bool = False,
     ) -> T:  # fmt: skip
-        """Unless `afresh`, a view that another reader has made meanwhile will do."""
+        """Read a log's newest items from the store, and return what `use` makes of their view.
+
+        Unless `afresh`, a view that another reader has made meanwhile will do.
+        """
         cache = self._cache
         while True:
             await self._runtime.ready()

@@ -24,7 +24,7 @@ class Scanner:
         self._logs = logs
 
     async def pages(self, path: bytes, prefix: str, values: bool) -> AsyncIterator[list[tuple[str, Record]]]:
-        """Live entries in key order. A page may be empty."""
+        """Yield pages of live entries in key order. A page may be empty."""
         after: str | None = None
         while True:
             page, after = await self.page(path, prefix, after, values)
@@ -35,7 +35,7 @@ class Scanner:
     async def page(
         self, path: bytes, prefix: str, after: str | None, values: bool, limit: int = PAGE
     ) -> tuple[list[tuple[str, Record]], str | None]:
-        """With the next page's `after`, if there is one."""
+        """Return one page of live entries in key order, and the next page's `after` if there is one."""
         await self._runtime.ready()
         with self._lock:
             deltas = self._cache.deltas(path)
@@ -55,7 +55,7 @@ class Scanner:
         return [(key, record) for key, record in page if record.expires > now], last
 
     async def tagged(self, path: bytes, tag: str) -> AsyncIterator[list[bytes]]:
-        """The user's namespaces, at or below `path`, in which the store has an entry with the tag."""
+        """Yield lists of the user's namespaces, at or below `path`, in which the store has an entry with the tag."""
         after: bytes | None = None
         while True:
             await self._runtime.ready()
@@ -73,7 +73,7 @@ class Scanner:
         return sum([len(page) async for page in self.pages(path, prefix, values=False)])
 
     async def children(self, path: bytes) -> AsyncIterator[bytes]:
-        """The segments under `path` that lead to any live entry or log."""
+        """Yield the segments under `path` that lead to any live entry or log."""
         after: bytes | None = None
         more = True
         while more:
@@ -112,7 +112,7 @@ class Scanner:
         return False
 
     async def log_names(self, path: bytes) -> AsyncIterator[str]:
-        """Every log that may exist at `path`, in order. Some may be empty or expired."""
+        """Yield the name of every log that may exist at `path`, in order. Some may be empty or expired."""
         after: str | None = None
         more = True
         while more:

@@ -42,7 +42,7 @@ class Dispatcher:
         self._waiting: dict[tuple[bytes, Policy], tuple[Workers, Wakeup]] = {}
 
     def start(self) -> None:
-        """Its tasks start on demand."""
+        """Do nothing, since its tasks start on demand."""
 
     def stop(self) -> None:
         for key in list(self._waiting):

@@ -83,7 +83,7 @@ class BackgroundJobs:
         self._unfinished: set[_Job] = set()  # also those that are cancelled, until they have ended
 
     def start(self) -> None:
-        """Jobs start on demand."""
+        """Do nothing, since jobs start on demand."""
 
     def stop(self) -> None:
         self.cancel_under(b"")
@@ -140,7 +140,7 @@ class BackgroundJobs:
             release(job.waiters)
 
     def start_due_on(self, visit: Visit) -> None:
-        """For a caller's loop, as it ticks."""
+        """Start the jobs that are due on a caller's loop as it ticks, unless that was done a moment ago."""
         if (self._scheduled or self._running) and monotonic() > visit.next_chores:
             visit.next_chores = monotonic() + _START_EVERY
             self.start_due(adopts=True)
@@ -189,7 +189,7 @@ class BackgroundJobs:
                 job.waiters.remove(ended)
 
     def cancel_under(self, path: bytes) -> list[asyncio.Task[Any]]:
-        """Returns their tasks."""
+        """Cancel the jobs at or below a path, and return the tasks of those that were running."""
         with self._lock:
             for address in [address for address in self._scheduled if address[0].startswith(path)]:
                 del self._scheduled[address]

@@ -18,7 +18,7 @@ class Scrubber:
         self._wanted: dict[Waiter[None], bytes | None] = {}
 
     def start(self) -> None:
-        """Scrubs start on demand."""
+        """Do nothing, since scrubs start on demand."""
 
     def stop(self) -> None:
         wanted, self._wanted = self._wanted, {}

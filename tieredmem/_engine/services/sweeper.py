@@ -42,7 +42,7 @@ class Sweeper:
         self._runtime.spawn(self._run)
 
     def stop(self) -> None:
-        """Its task is cancelled with the rest."""
+        """Do nothing, since its task is cancelled with the rest."""
 
     async def _run(self) -> None:
         while True:
@@ -88,7 +88,10 @@ class Sweeper:
         return max(0, survey.used_bytes - self._target)
 
     def _choose(self, step: Tidy, candidates: list[Candidate], excess: int, reranked: set[int]) -> None:
-        """The store does not know about reads, so an entry that is being used in RAM is first ranked again."""
+        """Choose the candidates that a step evicts, and those that it ranks again.
+
+        The store does not know about reads, so an entry that is being used in RAM is first ranked again.
+        """
         evict, rerank = [], []
         excess = max(excess // 2, _LEAST_EVICTED)  # half-empty pages make a row take up to twice its bytes
         for candidate in candidates:

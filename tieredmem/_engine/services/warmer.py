@@ -44,7 +44,10 @@ class Warmer:
         self, runtime: Runtime, store: Store, cache: Cache, writer: Writer, feed: Feed,
         readers: tuple[KeyReader, LogReader, Scanner], name: str | None,
     ) -> None:  # fmt: skip
-        """`name` tells this memory's list from others'. With None it has no list."""
+        """Prepare to save and restore the list of what RAM holds.
+
+        `name` tells this memory's list from others'. With None it has no list.
+        """
         self._runtime = runtime
         self._store = store
         self._cache = cache
@@ -179,5 +182,5 @@ class Warmer:
 
 
 def _given_up(tiers: Tiers) -> int:
-    """How many entries have left RAM for lack of room."""
+    """Return how many entries have left RAM for lack of room."""
     return tiers.l2.evictions if tiers.l2.max_bytes and tiers.l2.max_entries else tiers.l1.evictions

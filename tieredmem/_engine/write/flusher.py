@@ -37,7 +37,10 @@ class Flusher:
         self, runtime: Runtime, store: Store, cache: Cache, shard: int, meter: Meter, interval: float, half_full: int,
         catch_up: Callable[[], Awaitable[None]], flushed: Callable[[], None],
     ) -> None:  # fmt: skip
-        """`catch_up` reads the feed, and `flushed` hears that the buffer may have room again."""
+        """Prepare to commit one shard's buffer.
+
+        `catch_up` reads the feed, and `flushed` hears that the buffer may have room again.
+        """
         self._lock = runtime.lock
         self._store = store
         self._cache = cache
@@ -232,7 +235,10 @@ class Flusher:
         tell(at_once)
 
     def _end_doubt(self, plan: Plan) -> None:
-        """The tiers may have taken values from an overtaken commit after the changes that came later."""
+        """Clear `is_overtaken`, and if it was set, drop what the tiers show of the commit.
+
+        The tiers may have taken values from an overtaken commit after the changes that came later.
+        """
         if self.is_overtaken:
             self._cache.forget(plan.commit.ops)
         self.is_overtaken = False
@@ -260,7 +266,10 @@ def _is_idle(commit: Commit) -> bool:
 
 
 def _for_caller(error: BaseException | None) -> BaseException | None:
-    """These would end the caller's coroutine or task, rather than be raised in it."""
+    """Return the error for an update's caller, with a RuntimeError in place of one that cannot be raised there.
+
+    StopIteration, GeneratorExit and CancelledError would end the caller's coroutine or task instead.
+    """
     if isinstance(error, StopIteration | GeneratorExit | asyncio.CancelledError):
         return RuntimeError(f"the update function raised {type(error).__name__}")
     return error

@@ -62,7 +62,10 @@ class Planner:
             self._logs.pop((address, True), None)
 
     async def _gather(self) -> None:
-        """If the store cannot say, the atomics fail, and the plain writes go on."""
+        """Read the entries and logs that the atomics need.
+
+        If the store cannot say, the atomics that lack them fail, and the plain writes go on.
+        """
         atomics = [atomic for atomic in self._segment.atomics if not atomic.waiter.done()]
         reads = {address for atomic in atomics for address in atomic.reads}
         with self._lock:
@@ -83,7 +86,7 @@ class Planner:
             fail([atomic.waiter for atomic in atomics if not self._informed(atomic)], error)
 
     def _removed(self, address: Address, oldest: bool) -> int:
-        """About how many items the queued writes take from that end of a log."""
+        """Return about how many items the queued writes take from that end of a log."""
         ops = log_ops(self._segment.deltas, *address)
         removed = sum(type(op) is Remove for op in ops)
         if oldest and any(type(op) is Trim for op in ops):  # a log that is kept at a length loses what it gains
@@ -98,7 +101,10 @@ class Planner:
         return paged and all(map(self._knows, atomic.reads))
 
     def _guess(self, address: Address) -> bool:
-        """The tiers show the stored record unless a queued write has changed it. A wrong guess is refused."""
+        """Take a key's stored record from the tiers if they show it, and return whether they do.
+
+        The tiers show the stored record unless a queued write has changed it. A wrong guess is refused.
+        """
         if self._is_afar(address):
             return False
         deltas = self._cache.buffers[self._shard].deltas

@@ -38,7 +38,7 @@ class Syncer:
         return bool(self._held)
 
     def hold(self, receipt: object, answers: list[Answer]) -> None:
-        """The caller holds the lock."""
+        """Hold answers back until their commit is on disk. The caller holds the lock."""
         self._held.append((receipt, answers))
         if len(self._held) == 1:
             self._runtime.spawn(self._run)

@@ -87,7 +87,10 @@ class Writer:
         return flusher
 
     def write(self, op: Op, durable: bool, hint: Any = NO_VALUE) -> Awaitable[Any] | None:
-        """`write_all` for one operation. `hint` is a put's value, or an append's importance."""
+        """Accept one operation, and return what the caller must await, if anything.
+
+        `hint` is a put's value, or an append's importance.
+        """
         size = op_size(op)
         op.issued = now = monotonic()
         durable = self.must_wait() or durable
@@ -175,7 +178,7 @@ class Writer:
 
     @property
     def held_up(self) -> bool:
-        """Whether commits are waiting for a scrub."""
+        """Tell whether commits are waiting for a scrub."""
         return self._store.held_up
 
     @property
@@ -222,7 +225,7 @@ class Writer:
         return (op.path, op.key) in self._cache.buffer_of(op.path).contested or self._refusal((op,)) is not None
 
     def accept_guarded(self, op: Put | Touch, watch: Watch, value: Any = NO_VALUE) -> None:
-        """The caller holds the lock."""
+        """Accept a write that stands only while `watch` is not broken. The caller holds the lock."""
         op.guard = watch
         op.issued = min(op.issued, monotonic())
         flusher = self._flusher_of(op.path)
@@ -259,13 +262,19 @@ class Writer:
         return {self._flusher_of(path) for path in {op.path for op in work}}
 
     def _fits(self, size: int) -> bool:
-        """No commit would free the room of a shard that is down, so the others must not wait for it."""
+        """Tell whether the buffers have room for a write of that size.
+
+        No commit would free the room of a shard that is down, so the others must not wait for it.
+        """
         only = self._only
         held = only.buffer.size if only else sum([each.buffer.size for each in self.flushers if each.failure is None])
         return not size or not held or held + size <= self._room
 
     def _refusal(self, work: Sequence[Op] | Atomic) -> StoreError | None:
-        """Writes for shards that are down are taken until the buffers are half full."""
+        """Return the error for a write that cannot wait for a shard that is down, or else None.
+
+        Writes for shards that are down are taken until the buffers are half full.
+        """
         if self._only is not None or isinstance(work, Atomic):
             return None
         if down := [flusher for flusher in self.flushers if flusher.failure is not None]:
@@ -306,7 +315,7 @@ class Writer:
         return None if waiter is None else await waiter
 
     def _accept(self, write: _Write) -> list[Flusher]:
-        """Return the flushers whose commits the caller waits for."""
+        """Put a write in the buffers, and return the flushers whose commits the caller waits for."""
         work, own = write.work, self._flushers_of(write)
         try:
             if isinstance(work, Atomic):

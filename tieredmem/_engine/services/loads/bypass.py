@@ -21,7 +21,10 @@ class Bypass:
 
     @contextmanager
     def block(self) -> Iterator[None]:
-        """A block may end in another context than it began in, as a fixture's does, so nothing is reset."""
+        """Make the current context's loads call straight through, for a `with` block.
+
+        A block may end in another context than it began in, as a fixture's does, so nothing is reset.
+        """
         _entered.set(_entered.get() | {this := object()})
         try:
             self.blocks.add(this)

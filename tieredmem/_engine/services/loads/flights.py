@@ -65,12 +65,12 @@ class Flight:
 
     @property
     def is_stalled(self) -> bool:
-        """Whether the current caller might wait for it for ever."""
+        """Tell whether the current caller might wait for it for ever."""
         return self.is_dead if self.home is None else self.home.is_stalled
 
     @property
     def is_dead(self) -> bool:
-        """Whether it can never end by itself."""
+        """Tell whether it can never end by itself."""
         if self.home is not None:
             return self.home.loop.is_closed()
         return (
@@ -200,7 +200,7 @@ class Flights:
         return waiter.result()
 
     async def _watch_deadline(self, flight: Flight) -> None:
-        """A refresh has no caller to time it out."""
+        """Time a load out if it has not ended by its deadline, since a refresh has no caller to do so."""
         assert flight.task is not None
         await asyncio.wait([flight.task], timeout=flight.deadline - monotonic())
         with self._lock:
@@ -214,7 +214,10 @@ class Flights:
             call_on(flight.home.loop, flight.task.cancel)
 
     def _pass_over(self, flight: Flight) -> None:
-        """It goes on for those who still wait for it, if it can."""
+        """Keep new callers from joining a load, and release its locks.
+
+        It goes on for those who still wait for it, if it can.
+        """
         flight.passed_over = True
         self.unlist(flight)
         for hold in flight.holds:
@@ -255,7 +258,10 @@ class Flights:
             self._forget(flight)
 
     def _expire(self, flight: Flight) -> None:
-        """The waiters do not wait for the loader to notice, since it may ignore its cancellation."""
+        """Fail a load that has timed out, and give it up.
+
+        The waiters do not wait for the loader to notice, since it may ignore its cancellation.
+        """
         flight.deadline = NEVER
         self._counts.load_failures += flight.called
         self._failed(flight, _timed_out(flight.request))
@@ -270,7 +276,10 @@ class Flights:
                 self._failed(flight, error)
 
     def _end_early(self, flight: Flight, cause: BaseException | None = None) -> None:
-        """Its own caller hears of that. So do the others, if the loader itself has raised a cancellation."""
+        """End a load that was cut short, and give its own caller the error.
+
+        The others get it too if the loader itself has raised a cancellation. Otherwise they ask again.
+        """
         is_cancelled = cause is None or isinstance(cause, asyncio.CancelledError | GeneratorExit)
         error = RuntimeError("the loader was cancelled") if is_cancelled else cause
         by_itself = isinstance(cause, asyncio.CancelledError) and not (flight.task and flight.task.cancelling())

@@ -40,7 +40,7 @@ class LoadOptions:
     readonly: bool
 
     def lifetime(self, value: Any, now: float) -> float:
-        """For how many seconds a result is to be stored, before any jitter. With 0 or less it is not."""
+        """Return for how many seconds a result is to be stored, before any jitter. With 0 or less it is not."""
         ttl = self.ttl(value) if callable(self.ttl) else self.ttl
         if isinstance(ttl, datetime):
             return checks.timestamp(ttl, "ttl") - now
@@ -51,7 +51,7 @@ class LoadOptions:
         return checks.ttl(ttl)
 
     def is_young(self, entry: Entry, now: float) -> bool:
-        """Whether a hit on the entry is known to need no renewal or refresh."""
+        """Tell whether a hit on the entry is known to need no renewal or refresh."""
         extra = entry.extra
         if extra is None or not extra.lifetime:
             return entry.expires == NEVER
@@ -71,11 +71,11 @@ class Tap(Protocol):
 
     @property
     def has_begun(self) -> bool:
-        """Whether its caller has been given any, so that no other load can take over."""
+        """Tell whether its caller has been given any, so that no other load can take over."""
 
     @property
     def is_joinable(self) -> bool:
-        """Whether its own load still has all its items."""
+        """Tell whether its own load still has all its items."""
 
     def follow(self, leader: "LoadRequest") -> None:
         """Take the items of the load that this caller, or another, has begun."""

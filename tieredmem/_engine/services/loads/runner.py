@@ -44,7 +44,10 @@ class LoadRunner:
         self._failed_at = -NEVER  # when a load last went on without the store
 
     def goes_without_store(self, path: bytes, options: LoadOptions) -> bool:
-        """From a failure until the feed, which is polled in the background, is next heard."""
+        """Tell whether a load is to go on without the store, as `survive` allows.
+
+        That lasts from a failure until the feed, which is polled in the background, is next heard.
+        """
         if not options.survive:
             return False
         if self._runtime.serving:
@@ -101,7 +104,10 @@ class LoadRunner:
                     hold.release()
 
     async def _catch_up(self, flight: Flight) -> None:
-        """This keeps an older commit of another process from being taken for a newer one."""
+        """Take the load's locks if it asks for any, or else poll a shared store's feed.
+
+        This keeps an older commit of another process from being taken for a newer one.
+        """
         if flight.request.options.lock:
             with suppress(LockLostError):  # it was passed over, and goes on without
                 return await self._take_locks(flight)
@@ -122,7 +128,7 @@ class LoadRunner:
                 raise LockLostError from None
 
     async def _stored(self, flight: Flight) -> Results:
-        """What somebody has stored since the callers looked."""
+        """Return what somebody has stored since the callers looked."""
         found: Results = {}
         for key, record in (await self._keys.peek_many(flight.path, flight.keys)).items():
             if record is None or record.expires <= self._cache.now() or not flight.request.accepts(record):
@@ -160,7 +166,7 @@ class LoadRunner:
             self._meter.load(perf_counter() - started)
 
     def _encode(self, request: LoadRequest, value: Any) -> tuple[tuple[bytes | None, Any], Record | None]:
-        """The result for the waiters, and the record, if it is to be stored."""
+        """Encode a loader's value, and return the result for the waiters, and the record if it is to be stored."""
         options, cache = request.options, self._cache
         wanted = not options.readonly and (options.cache_if is None or options.cache_if(value))
         lifetime = options.lifetime(value, cache.now()) if wanted else 0.0

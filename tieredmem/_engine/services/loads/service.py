@@ -53,7 +53,7 @@ class Loads:
         self.flights.cancel_all()
 
     async def get(self, path: bytes, keys: Sequence[str], request: LoadRequest) -> dict[str, Any]:
-        """A key that the loader leaves out is absent."""
+        """Return the keys' values, and load those that are not stored. A key that the loader leaves out is absent."""
         if self._bypass.blocks and self._bypass.applies():
             return await self._runner.call(request, keys)
         began = monotonic()
@@ -103,7 +103,10 @@ class Loads:
         return _NOTHING
 
     async def _look_up(self, path: bytes, keys: Sequence[str]) -> dict[str, Answer]:
-        """A value that is damaged, or no longer fits its class, is counted and then loaded again."""
+        """Read the keys, and leave out those that cannot be decoded.
+
+        A value that is damaged, or no longer fits its class, is counted and then loaded again.
+        """
         answers = {}
         if len(keys) != 1:
             with suppress(DecodeError):
@@ -140,13 +143,19 @@ class Loads:
         return found, {} if options.readonly else due
 
     def _renew(self, path: bytes, key: str, version: int, expires: float) -> None:
-        """Only a value that RAM still has is known to be the newest that we have heard of."""
+        """Queue a new expiry for a key, if RAM still has that version.
+
+        Only a value that RAM still has is known to be the newest that we have heard of.
+        """
         current = self._cache.peek(path, key)
         if isinstance(current, Record) and current.version == version:
             self._writer.renew(Touch(path, key, self._cache.now(), expires), current.tags)
 
     def _lifetime_if_due(self, path: bytes, key: str, expires: float, value: Any, request: LoadRequest) -> float:
-        """The store keeps only an entry's expiry, so the lifetime of one from there is taken from the options."""
+        """Return an entry's lifetime if it is due for a renewal or a refresh, or else 0.
+
+        The store keeps only an entry's expiry, so the lifetime of one from there is taken from the options.
+        """
         tiers, options, now = self._cache.tiers, request.options, self._cache.now()
         if expires == NEVER or options.readonly:
             return 0.0

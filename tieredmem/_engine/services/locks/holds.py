@@ -47,7 +47,10 @@ class Hold(Turn):
     """One attempt at one lock, from asking to release. Any thread may release it, at any stage."""
 
     def __init__(self, parts: Parts, path: bytes, name: str, ttl: float, owner: object = None) -> None:
-        """If `owner` dies while the lock is held, nobody can release it any more, and so the keeper does."""
+        """Prepare a hold on a namespace's lock, without taking it.
+
+        If `owner` dies while the lock is held, nobody can release it any more, and so the keeper does.
+        """
         super().__init__(paths.lease_address(path, "=" + name))
         self.path = path  # of the namespace
         self.renew_at = NEVER  # by `monotonic`
@@ -72,7 +75,10 @@ class Hold(Turn):
 
     @property
     def is_orphaned(self) -> bool:
-        """Also if Ctrl-C has cut its release short, or has come just as its block began or ended."""
+        """Tell whether nobody is left to release it.
+
+        That is also so if Ctrl-C has cut its release short, or has come just as its block began or ended.
+        """
         return self._released is not None or (self._owner is not None and self._owner() is None) or super().is_orphaned
 
     def end(self) -> None:
@@ -83,7 +89,10 @@ class Hold(Turn):
         return stored is not None and stored.version == self._record.version
 
     async def acquire(self, timeout: float = NEVER) -> None:
-        """Raises `LockLostError` if it is released meanwhile."""
+        """Wait for the lock and take it, or raise `LockTimeoutError`.
+
+        Raises `LockLostError` if it is released meanwhile.
+        """
         deadline = monotonic() + timeout
         try:
             self._parts.look_in(NEVER)
@@ -150,7 +159,10 @@ class Hold(Turn):
             return self._released
 
     async def _give_back_after(self, earlier: list[Waiter[None]], released: Waiter[bool]) -> None:
-        """The next holder must see this one's writes on other shards too."""
+        """Give the lease back once the earlier commits have ended.
+
+        The next holder must see this one's writes on other shards too.
+        """
         try:
             for committed in earlier:
                 await committed.wait()
@@ -187,7 +199,7 @@ class Hold(Turn):
         return Put(*self.address, self._record._replace(expires=expires)), expires
 
     def _booked(self, state: Snapshot) -> tuple[bool, float]:
-        """Whether the next turn is ours, and for how much longer it is anybody's."""
+        """Return whether the next turn is ours, and for how much longer it is anybody's."""
         booking = state.get(*self._booking, self._now())
         if booking is not None:
             with suppress(DecodeError):
@@ -196,7 +208,10 @@ class Hold(Turn):
         return False, 0.0
 
     def _take(self, state: Snapshot) -> tuple[Sequence[Op], float]:
-        """Its result is when our lease ends, which is long past if we have none."""
+        """Plan the writes that take or renew the lease, or else book the next turn, as an atomic's function.
+
+        Its result is when our lease ends, which is long past if we have none.
+        """
         ours, left = self._booked(state)
         if self.holds(state):
             lease, expires = self._lease()

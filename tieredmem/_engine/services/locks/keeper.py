@@ -30,7 +30,7 @@ class Locks:
         self.hold = partial(Hold, parts)
 
     def start(self) -> None:
-        """A lock may be held through a `close` and an `open`."""
+        """Start the task that keeps the held locks. A lock may be held through a `close` and an `open`."""
         self._alarm = Alarm(self._runtime)
         self._runtime.spawn(self._keep)
 
@@ -59,7 +59,10 @@ class Locks:
         return [turn for turn in map(self.lines.first, self.lines.by_address) if isinstance(turn, Hold)]
 
     def release_for(self, tasks: Collection[asyncio.Task[Any]]) -> None:
-        """Cancelled tasks would release their locks themselves, but only when their loop next runs."""
+        """End the turns of these tasks, and release their locks.
+
+        Cancelled tasks would release their locks themselves, but only when their loop next runs.
+        """
         if cancelled := set(tasks):
             for turn in [turn for line in self.lines.by_address.values() for turn in line if turn.task in cancelled]:
                 turn.end()

@@ -37,14 +37,14 @@ class Turn:
 
     @property
     def has_lost_its_loop(self) -> bool:
-        """Whether it belongs to a task that can never run again."""
+        """Tell whether it belongs to a task that can never run again."""
         if self.thread is not None or self.loop is None or not self.loop.is_closed():
             return False
         return (task := self.task) is None or not task.done()
 
     @property
     def is_orphaned(self) -> bool:
-        """Whether nobody is left to give it up."""
+        """Tell whether nobody is left to give it up."""
         return self.has_lost_its_loop
 
     def end(self) -> None:
@@ -83,7 +83,7 @@ class Lines:
         turn.granted.result()
 
     def leave(self, turn: Turn) -> None:
-        """It may be called twice, or for one that never joined."""
+        """Take a turn out of its line, and grant the next. It may be called twice, or for one that never joined."""
         with self._lock:
             line = self.by_address.get(turn.address)
             if line is None:
