@@ -34,7 +34,10 @@ def imply_enums(namespace: Namespace, *modules: ModuleType) -> tuple[type[Enum],
 
 
 async def catch_up(namespace: Namespace) -> None:
-    """A user's next message may reach this worker sooner than the feed's next poll."""
+    """Take in what other workers have written to the namespace.
+
+    A user's next message may reach this worker sooner than the feed's next poll.
+    """
     engine, path, _ = scope_of(namespace)
     await engine.feed.catch_up(REACHABLE if paths.spans_partitions(path) else path)
 

@@ -93,7 +93,10 @@ def _relation(name: str, operand: Any) -> Test:
 
 
 def _number(value: Any) -> int | float | None:
-    """Integers stay as they are, because a float cannot tell those past 2**53 apart."""
+    """Convert a value to a number, or return None if it is not one.
+
+    Integers stay as they are, because a float cannot tell those past 2**53 apart.
+    """
     if isinstance(value, int | float):
         return value
     if isinstance(value, str):

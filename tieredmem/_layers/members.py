@@ -22,7 +22,10 @@ class Members:
     """The links of one namespace, where its erasure does not reach until the agent has followed them up."""
 
     def __init__(self, space: Workspace) -> None:
-        """If `space` is fenced, nothing is noted once that fence has fallen."""
+        """Open the list of members for the owner of `space`.
+
+        If `space` is fenced, nothing is noted once that fence has fallen.
+        """
         engine, _, readonly = scope_of(space)
         self._list = Workspace(Namespace(engine, paths.ROOT, readonly), members.LAYER).within(space.fence)
         self._prefix = members.prefix_of(space.owner[1])
@@ -40,11 +43,11 @@ class Members:
                     edit.set(key, list(link))
 
     async def own(self) -> list[Link]:
-        """Return those in which the namespace is the user."""
+        """Return the links in which the namespace is the user."""
         return [Link(*value) async for _, value in self._list.items(self._prefix + "=")]
 
     async def below(self) -> list[Link]:
-        """Return all that have an end in the namespace, or below it."""
+        """Return all the links that have an end in the namespace, or below it."""
         return [Link(*value) async for _, value in self._list.items(self._prefix)]
 
     async def drop(self, link: Link) -> None:

@@ -42,7 +42,7 @@ class Origin:
         )
 
     def is_for(self, audience: int | None) -> bool:
-        """An audience is a group's number, or None for the user alone."""
+        """Tell whether this may be shown to an audience, which is a group's number, or None for the user alone."""
         return audience is None or self.group == audience
 
 

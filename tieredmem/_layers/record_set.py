@@ -52,7 +52,10 @@ class RecordSet(Workspace):
     async def transact(
         self, keys: Sequence[str], plan: Callable[[dict[str, Stored], Edit], T], durable: bool, size: int = 0
     ) -> T:
-        """One that only deletes is forgetting something, and takes the snapshot with it."""
+        """Run `plan` atomically, and report its writes to `on_write`.
+
+        A plan that only deletes is forgetting something, so it deletes the snapshot too and is not reported.
+        """
 
         def counted(found: dict[str, Stored], edit: Edit) -> tuple[T, int]:
             result, ops = plan(found, edit), edit.ops
@@ -70,7 +73,7 @@ class RecordSet(Workspace):
         return [] if self.on_write is None else [Clear(self._path + SNAPSHOT)]
 
     async def fetch(self, keys: Sequence[str], admit: bool = False) -> dict[str, Stored]:
-        """Those that exist. It counts no reads, and without `admit` leaves the tiers as they are."""
+        """Read those of `keys` that exist. It counts no reads, and without `admit` leaves the tiers as they are."""
         engine = self._engine
         records, now = await engine.keys.peek_many(self._path, keys, admit), engine.cache.now()
         return {
@@ -80,7 +83,7 @@ class RecordSet(Workspace):
         }
 
     async def remove(self, keys: Sequence[str], durable: bool) -> list[str]:
-        """Delete them atomically, even if they cannot be decoded. Returns those that existed."""
+        """Delete `keys` atomically, even if their values cannot be decoded. Returns those that existed."""
         path, now = self._path, self.now()
 
         def compute(state: Snapshot) -> tuple[Sequence[Op], list[str]]:

@@ -58,7 +58,7 @@ class SnapshotStore(Handle):
             return None
 
     async def parts(self, head: Head) -> AsyncIterator[bytes]:
-        """Raises `DecodeError` if one is damaged or gone."""
+        """Yield a snapshot's parts in order. Raises `DecodeError` if one is damaged or gone."""
         keys = [_part_key(head.claim, number) for number in range(len(head.checksums))]
         for start in range(0, len(keys), _PARTS_A_READ):
             some = keys[start : start + _PARTS_A_READ]
@@ -70,7 +70,11 @@ class SnapshotStore(Handle):
                 yield part
 
     async def claim(self, witness: str) -> int | None:
-        """The right to write, unless another has just taken it. `witness` is a record's key, which an erasure takes."""
+        """Take the right to write a snapshot, and return the claim's version.
+
+        Returns None if another has just taken it, or if `witness` is gone. That is a record's key, which an erasure
+        takes.
+        """
         now = self._engine.cache.now()
         put = self._put(_CLAIM, now, now + _CLAIM_KEPT)
 
@@ -87,13 +91,16 @@ class SnapshotStore(Handle):
         return put.record.version
 
     async def check(self, claim: int) -> None:
-        """Raises `Erased` if the claim is known to be lost, which spares the rest of the work."""
+        """Raise `Erased` if the claim is known to be lost, which spares the rest of the work."""
         record = (await self._engine.keys.peek_many(self._path, [_CLAIM]))[_CLAIM]
         if record is None or record.version != claim:
             raise Erased
 
     async def write(self, claim: int, name: str, parts: Iterable[bytes], records: int, expires: float) -> None:
-        """The old snapshot stands until the new one is whole. Raises `Erased` if the claim is lost."""
+        """Store a new snapshot in place of the old one, and give up the claim.
+
+        The old snapshot stands until the new one is whole. Raises `Erased` if the claim is lost.
+        """
         pages = self._engine.scans.pages(self._path, "", values=False)
         old, head = {key async for page in pages for key, _ in page} - {_HEAD, _CLAIM}, await self.head()
         in_use = set() if head is None else {key for key in old if key.startswith(_part_key(head.claim, ""))}
@@ -123,7 +130,10 @@ class SnapshotStore(Handle):
                 self._engine.tiers.discard(*address)
 
     async def delete(self) -> None:
-        """It writes nothing if an erasure came first, since even a deletion puts the path in the feed."""
+        """Delete the snapshot, if there is one.
+
+        It writes nothing if an erasure came first, since even a deletion puts the path in the feed.
+        """
 
         def compute(state: Snapshot) -> tuple[Sequence[Op], None]:
             return [Clear(self._path)] if state.get(self._path, _HEAD, 0.0) else [], None
@@ -131,11 +141,11 @@ class SnapshotStore(Handle):
         await self._atomically("clear", compute, False, [(self._path, _HEAD)])
 
     def records(self, values: bool) -> AsyncIterator[list[tuple[str, Record]]]:
-        """The live ones, in key order."""
+        """Yield pages of the live records, in key order."""
         return self._engine.scans.pages(self._records, "", values)
 
     async def records_of(self, keys: Sequence[str]) -> AsyncIterator[Page]:
-        """In the order of the keys, which must be sorted."""
+        """Yield pages of the records with these keys, in the order of the keys, which must be sorted."""
         for start in range(0, len(keys), PAGE):
             yield sorted((await self._engine.keys.peek_many(self._records, keys[start : start + PAGE])).items())
 
@@ -143,8 +153,9 @@ class SnapshotStore(Handle):
         await offload(self._engine.indexes.apply, index, page)
 
     async def keys_by_version(self, choose: Callable[[str, str], Sequence[int]]) -> list[str]:
-        """Some records' keys. On a thread, `choose` gets all versions and a number for each, and returns some numbers.
+        """Return the keys of the records that `choose` picks by their versions.
 
+        On a thread, `choose` gets all versions and a number for each, and returns some numbers.
         Both of its arguments are joined by commas. It may be called for one share of the records after another. Keys
         whose writes are still queued may be returned whatever it says.
         """

@@ -112,7 +112,7 @@ class Workspace(Namespace):
     __slots__ = ("_fenced_by", "_logs", "_owner", "fence")
 
     def __init__(self, owner: Namespace, layer: bytes, name: Key | None = None, own_fence: bool = False) -> None:
-        """With `own_fence`, its fence also falls with `lower_fence`."""
+        """Open a layer's workspace in `owner`. With `own_fence`, its fence also falls with `lower_fence`."""
         if not isinstance(owner, Namespace):
             raise TypeError(f"expected a TieredMemory or a Namespace, not {type(owner).__name__}")
         engine, self._owner, readonly = scope_of(owner)
@@ -134,7 +134,7 @@ class Workspace(Namespace):
 
     @property
     def erasures(self) -> int:
-        """How many this process has made or heard of."""
+        """The number of erasures that this process has made or heard of."""
         return self._engine.cache.erasures
 
     @property
@@ -153,7 +153,7 @@ class Workspace(Namespace):
 
     @property
     def owner(self) -> tuple[object, bytes]:
-        """Equal for the workspaces of one namespace."""
+        """The owner's engine and path, which are equal for the workspaces of one namespace."""
         return self._engine, self._owner
 
     def has_owner_of(self, other: "Workspace") -> bool:
@@ -172,7 +172,7 @@ class Workspace(Namespace):
         return self._path
 
     def at(self, address: bytes) -> "Workspace":
-        """Another workspace of the same store."""
+        """Return the workspace at `address` in the same store."""
         owner, _, _ = address.rpartition(b"\0" + paths.RESERVED)
         space = Workspace(Namespace(self._engine, owner and owner + b"\0", self._readonly), b"")
         Namespace.__init__(space, self._engine, address, self._readonly)
@@ -190,7 +190,7 @@ class Workspace(Namespace):
         return self._is_durable(durable, importance)
 
     def snapshot(self, value: Any) -> Any:
-        """A copy of `value` as the store would give it back."""
+        """Return a copy of `value` as the store would give it back."""
         codec = self._writable().codec
         return codec.decode(codec.encode([value]))[0]
 
@@ -198,14 +198,17 @@ class Workspace(Namespace):
         return self._engine.cache.now()
 
     def serial(self) -> int:
-        """A number that no other call, in any process, is given."""
+        """Return a number that no other call, in any process, is given."""
         return versions.next()
 
     async def catch_up(self) -> None:
         await self._engine.feed.catch_up(self._path)
 
     async def peek(self, key: str) -> tuple[Any, int | None]:
-        """The value and its version, or None twice. For keys that are usually absent, which is no miss to count."""
+        """Return a key's value and version, or None twice.
+
+        It is for keys that are usually absent, which is no miss to count.
+        """
         record = await self._engine.keys.peek(self._path, key)
         if record is None or record.expires <= self._engine.cache.now():
             return None, None
@@ -218,7 +221,7 @@ class Workspace(Namespace):
         return edit
 
     async def fenced(self) -> Self:
-        """A handle whose `edit`, `append` and `transact` raise `Erased` if the owner is erased after this call."""
+        """Return a handle whose `edit`, `append` and `transact` raise `Erased` if the owner is erased from now on."""
         if self.fence is not None:
             return self
         engine, path, began = self._writable(), self._fenced_by + paths.EPOCH, monotonic()
@@ -246,7 +249,10 @@ class Workspace(Namespace):
                         freshness.remove(watch)
 
     def lower_fence(self, edit: Edit) -> None:
-        """Once `edit` commits, what was fenced before can write no more, in any process."""
+        """Add the fall of this workspace's fence to `edit`.
+
+        Once `edit` commits, what was fenced before can write no more, in any process.
+        """
         assert self._fenced_by != self._owner
         edit.ops.append(Put(self._fenced_by + paths.EPOCH, EPOCH_KEY, None))
 
@@ -258,7 +264,10 @@ class Workspace(Namespace):
     async def transact(
         self, keys: Sequence[str], plan: Callable[[dict[str, Stored], Edit], T], durable: bool, size: int = 0
     ) -> T:
-        """An atomic operation. `plan` gets those of `keys` that exist, writes only to `keys`, and may run again."""
+        """Run `plan` atomically, and return its result.
+
+        `plan` gets those of `keys` that exist, writes only to `keys`, and may run again.
+        """
         engine, path, fence, now = self._writable(), self._path, self.fence, self.now()
 
         def compute(state: Snapshot) -> tuple[Sequence[Op], T]:
@@ -275,7 +284,10 @@ class Workspace(Namespace):
         return result
 
     async def digester(self) -> Callable[[str], str]:
-        """Makes keys from content, which keys must not show. Its secret is a stored value, and so is encrypted."""
+        """Return a function that makes keys from content, which keys must not show.
+
+        Its secret is a stored value, and so is encrypted.
+        """
         salt = (await self.peek(_SALT))[0]
         if salt is None:
             fresh = secrets.token_bytes(16)
@@ -322,7 +334,7 @@ class Workspace(Namespace):
             await self._finish("append", waiter, durable)
 
     async def parsed_tail(self, log: str, count: int, parse: Callable[[Any], P]) -> Tail[P]:
-        """The newest values, each passed through `parse` once for as long as the tiers hold it."""
+        """Return a log's newest values, each passed through `parse` once for as long as the tiers hold it."""
         engine = self._engine
 
         def look(view: LogView) -> tuple[LogView, list[Item], list[Any], bool]:
@@ -342,11 +354,11 @@ class Workspace(Namespace):
         return Tail(values, whole)
 
     async def long_tail(self, log: str, count: int) -> list[Any]:
-        """Like `Log.tail`, but the tiers are not asked to keep that many."""
+        """Return a log's newest values like `Log.tail`, but without asking the tiers to keep that many."""
         return await self._engine.logs.values(self._logs, log, count, keep=False)
 
     async def expiry(self, log: str) -> float | None:
-        """When the log expires, or None if it is empty."""
+        """Return when the log expires, or None if it is empty."""
         return await self._engine.logs.view(
             self._logs, log, 1, lambda view: view.expires if view.tail(1, self.now()) else None
         )
@@ -363,7 +375,7 @@ class Workspace(Namespace):
         await self._writable().writer.commit(True, self._path)
 
     async def to_the_end(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Several writes that a caller's cancellation must not part."""
+        """Run `work` to its end even if the caller is cancelled, for writes that must not be parted."""
         await self._engine.runtime.ready()
         visit = self._engine.runtime.visit()
         if visit is None or is_blocking():

@@ -303,7 +303,10 @@ class AgentMemory:
         return turn.id
 
     def _close_turn(self, question: str) -> OpenTurn | None:
-        """A program may change a message between the two calls, so the latest `context` stands in for a match."""
+        """Take the open turn for `question` off the list and return it, or None if there is none.
+
+        A program may change a message between the two calls, so the latest `context` stands in for a match.
+        """
         opened = self._open_turns.pop(question, None)
         if opened is None and self._turn is not None:
             opened = self._turn

@@ -67,7 +67,7 @@ class Archivist:
         return summary
 
     async def _summarise_skipping(self, summary: str, turns: list[Turn]) -> str:
-        """Halves them until it has found those that the model fails on."""
+        """Extend the summary by the turns, halving them to find and skip those that the model fails on."""
         for half in (turns[: len(turns) // 2], turns[len(turns) // 2 :]) if len(turns) > 1 else ():
             try:
                 summary = await self._summarise(summary, half)

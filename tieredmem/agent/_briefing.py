@@ -29,7 +29,7 @@ class Item(NamedTuple):
 
 
 def sendable(text: str) -> str:
-    """Without lone surrogates, such as half an emoji, which would make a client refuse every prompt that has them."""
+    """Replace lone surrogates, such as half an emoji, which would make a client refuse every prompt that has them."""
     return text.encode(errors="replace").decode()
 
 

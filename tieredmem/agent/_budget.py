@@ -27,10 +27,13 @@ class Budget:
         return cls(total, max(memory, recall), recall)
 
     def window(self, background: int) -> int:
-        """Beside that many tokens of pinned facts, profile and session summaries."""
+        """Return the window's tokens, given `background` tokens of pinned facts, profile and session summaries."""
         return max(1, self.total - self.recall - background)
 
     def unsummarised(self, background: int) -> int:
-        """Less than the window, so that a summary is ready before the next message would push a turn out."""
+        """Return how many tokens of turns may stay unsummarised.
+
+        It is less than the window, so that a summary is ready before the next message would push a turn out.
+        """
         window = self.window(min(background, (self.total - self.recall) * 3 // 4))  # a summary needs some room
         return window - int(_HEADROOM_SHARE * window)

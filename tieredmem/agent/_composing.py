@@ -51,7 +51,10 @@ class Composer:
     async def _recall(
         self, recaller: Recaller, found: list[list[Item]], background: Background, room: int, pinned: Sequence[Item]
     ) -> str | None:
-        """Room goes to the vital facts, those that match first, then to the other matches, then to the other facts."""
+        """Build the recalled text that fits in `room`, and count the uses of what is shown.
+
+        Room goes to the vital facts, those that match first, then to the other matches, then to the other facts.
+        """
         matches, vital = in_turn([*found, *background.unplaced]), {item.text for item in background.vital}
         ordered = [*(item for item in matches if item.text in vital), *background.vital, *matches]
         wanted = [item for item in ordered if item.text not in background.placed]

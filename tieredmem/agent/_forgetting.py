@@ -27,7 +27,10 @@ class Forgetter:
     async def withhold(
         self, space: Workspace, withholding: Withholding, fate: Fate, first: Callable[[], Awaitable[None]] | None = None
     ) -> None:
-        """`space` is fenced. `first` changes the turns' messages, if that is not what `fate` does."""
+        """Note a withholding, and then carry it out.
+
+        `space` is fenced. `first` changes the turns' messages, if that is not what `fate` does.
+        """
         address = self.places.current.turns.space.address if fate == "deleted" else None
         noted = await note_withholding(space, withholding, fate, address)
         if first is not None:
@@ -48,7 +51,10 @@ class Forgetter:
         return any(noted == own for _, noted in entries)
 
     async def _carry_out(self, space: Workspace, noted: Noted) -> None:
-        """The messages come first, and the sessions next, since that stops the work which has read them."""
+        """Apply a noted withholding to the messages, the queues and every source.
+
+        The messages come first, and the sessions next, since that stops the work which has read them.
+        """
         withholding = Withholding(frozenset(noted.turns), noted.since, noted.group)
         if noted.fate == "withheld":
             await self.places.withhold(withholding)
@@ -61,7 +67,10 @@ class Forgetter:
             await source.withhold(withholding)
 
     async def _drop_queued(self, space: Workspace, withholding: Withholding, queues: Sequence[str]) -> None:
-        """Most entries hold only a turn's key. Those go that hold its text, or the name of an erased group."""
+        """Remove the queued entries that hold a withheld turn's text, or the name of an erased group.
+
+        Most entries hold only a turn's key, and stay.
+        """
 
         def must_go(queued: Queued) -> bool:
             if queued.texts is not None:

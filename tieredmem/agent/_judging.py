@@ -30,7 +30,10 @@ _RELATED_SHOWN = 10
 
 
 def queue_of(places: Places, facts: Facts | None = None) -> str:
-    """Each memory has a queue of its own, so that what was said in private is never judged into a group's."""
+    """Return the name of the queue of turns to be judged into `facts`, by default the current memory.
+
+    Each memory has a queue of its own, so that what was said in private is never judged into a group's.
+    """
     address = (facts or places.facts).space.address
     if address == places.own_facts.space.address:
         return UNJUDGED
@@ -38,7 +41,10 @@ def queue_of(places: Places, facts: Facts | None = None) -> str:
 
 
 async def note_forgotten(space: Workspace, facts: Facts, queue: str, texts: Iterable[str]) -> None:
-    """Turns that are still queued may have said the same, which only the model can tell."""
+    """Note the fingerprints of forgotten facts beside the turns that are now in `queue`.
+
+    Turns that are still queued may have said the same, which only the model can tell.
+    """
     if waiting := [Queued.of(entry.value).turn async for entry in space.log(queue).entries()]:
         marks = await facts.fingerprints(texts, await facts.fence_for(space))
         async with space.edit(durable=False) as edit:
@@ -110,7 +116,10 @@ class Judge:
 
 
 def _lesson(item: dict[str, Any], turns: Sequence[Turn], known: Sequence[Memory], calendar: Calendar) -> Lesson | None:
-    """A fact rests on the turn that the model names, or failing that, on all that it was shown."""
+    """Make a lesson of one item of the model's answer, or return None if the item is not valid.
+
+    A fact rests on the turn that the model names, or failing that, on all that it was shown.
+    """
     text, importance = text_in(item, "fact", LONGEST_FACT), _number(item.get("importance", 0.5))
     if text is None or type(importance) not in (int, float) or not 0 <= importance <= 1:
         return None
@@ -131,7 +140,7 @@ def _lesson(item: dict[str, Any], turns: Sequence[Turn], known: Sequence[Memory]
 
 
 def _number(value: Any) -> Any:
-    """Small models put numbers in quotes."""
+    """Convert a string that spells a number, and leave any other value as it is. Small models put numbers in quotes."""
     if type(value) is str:
         with suppress(ValueError):
             return int(value) if value.isdecimal() else float(value)

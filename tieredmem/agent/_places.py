@@ -128,7 +128,10 @@ class Places:
         return [each for each in distinct.values() if not each.space.readonly]
 
     async def search(self, query: Query) -> list[Hit]:
-        """In a group that is its conversation. In private it is all of the user's own."""
+        """Return the messages that best match a query.
+
+        In a group it searches the group's conversation. In private it searches all of the user's own.
+        """
         chats: Sequence[Chat] = [self.current]
         if query.audience is None:
             chats = [each for each in await self.chats() if each.is_personal or each is self.current]

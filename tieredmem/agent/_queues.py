@@ -53,8 +53,9 @@ class Worker:
     llm: LLM | None
 
     async def work_off(self, log: str, take: Take, do: Do, salvage: Do | None = None, divisible: bool = False) -> None:
-        """In one process at a time. What `do` puts in its edit is committed together with the job's removal.
+        """Do the jobs in a queue until none is left, in one process at a time.
 
+        What `do` puts in its edit is committed together with the job's removal.
         A `divisible` job that fails is done an entry at a time. A hopeless one goes to `salvage`, and is then dropped.
         """
         space, most = self.space, None
@@ -95,7 +96,10 @@ class Worker:
                     await salvage(space, [entry.value for entry in entries], edit)
 
     async def _is_hopeless(self, space: Workspace, key: str) -> bool:
-        """A job that keeps failing while the model answers other prompts would hold up all that follow it."""
+        """Count a job's failure, and tell whether to give it up.
+
+        A job that keeps failing while the model answers other prompts would hold up all that follow it.
+        """
         strikes = ((await space.peek(key))[0] or 0) + 1
         async with space.edit(durable=False) as edit:
             edit.set(key, strikes)

@@ -92,7 +92,9 @@ class Recaller:
         return [*await self.own_memories(), *self.shared]
 
     async def background(self, counter: Counter, room: int, lead_room: int) -> Background:
-        """Only what seldom changes may lead, which counts of actions do not, nor anything of a group's member.
+        """Gather what a prompt shows whatever the query: pinned and important facts, the profile and the last sessions.
+
+        Only what seldom changes may lead, which counts of actions do not, nor anything of a group's member.
 
         `room` is for all recalled text, and `lead_room` for the vital facts, the profile and the last sessions. Pinned
         facts take what they need.
@@ -138,7 +140,10 @@ class Recaller:
         return Item(kind, hit.text, note=" (from the conversation)" * hit.is_claim)
 
     def _fact(self, kind: str, memory: Facts, hit: Hit) -> Item:
-        """Its author tells a user's claim from what the program knows."""
+        """Make a prompt's item of a fact, with a note of its dates and author.
+
+        Its author tells a user's claim from what the program knows.
+        """
         day = self.calendar.day
         note = day(hit.at)
         if hit.until is not None:
@@ -171,7 +176,10 @@ class Recaller:
             await memory.count_uses([id for owner, id in origins if owner is memory])
 
     async def search(self, query: Query) -> list[SearchHit]:
-        """The sources take turns, each with its best first, since their scores cannot be compared."""
+        """Search the facts, the session summaries and the messages, and count the uses of the facts returned.
+
+        The sources take turns, each with its best first, since their scores cannot be compared.
+        """
         if not (query.count and query.text.strip()):
             return []
         memories = await self._memories()

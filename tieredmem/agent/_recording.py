@@ -82,7 +82,10 @@ class Recorder:
                 edit.append(_OTHER_KEYS + key, opened.key)
 
     async def retract(self, space: Workspace, id: str) -> bool:
-        """What was learnt from a turn goes even if its messages have gone before."""
+        """Delete a turn with what rests on it, and return whether the conversation had it.
+
+        What was learnt from a turn goes even if its messages have gone before.
+        """
         chat = self.places.current
         key = chat.key_for(id)
         keys = frozenset([key, *[entry.value async for entry in space.log(_OTHER_KEYS + key).entries()]])
@@ -146,7 +149,10 @@ class Recorder:
             space.later("idle", lambda: self.move_along(space), due=last[0]["at"] + self.idle_timeout)
 
     async def _work(self, run: Callable[[], Awaitable[None]]) -> None:
-        """Work stops at a withholding that is unfinished, and goes on after it."""
+        """Run a piece of background work, and then finish any withholding that is unfinished.
+
+        Work stops at a withholding that is unfinished, and goes on after it.
+        """
         await run()
         if await self.forgetter.is_unfinished():
             await self.forgetter.finish(space := await self.space.fenced())

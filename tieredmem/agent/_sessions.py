@@ -86,7 +86,10 @@ class Sessions:
         return self.rank(query, await self.read(query.audience, all=True))
 
     async def withhold(self, withholding: Withholding) -> None:
-        """The summaries that rest on the turns are queued to be made again, and the profile with them."""
+        """Give up what the sessions and the profile have from the withheld turns.
+
+        The summaries that rest on the turns are queued to be made again, and the profile with them.
+        """
         space = self.space
 
         async def attempt() -> None:
@@ -114,7 +117,10 @@ class Sessions:
             edit.set(PROFILE, {"text": "", "habits": "", "owed": "\n".join(kept)[-LONGEST_OWED:]})
 
     async def clear(self) -> None:
-        """The agent's queues go too. Its fences fall, so that nothing that is under way writes behind the rest."""
+        """Remove the session summaries and the profile.
+
+        The agent's queues go too. Its fences fall, so that nothing that is under way writes behind the rest.
+        """
         async with self.space.edit(durable=False) as edit:
             edit.clear()
             self.space.lower_fence(edit)

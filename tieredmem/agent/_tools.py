@@ -102,7 +102,10 @@ def has_forgotten(result: str) -> bool:
 
 
 def listing(hits: Sequence[SearchHit], user: str | None, calendar: Calendar) -> str:
-    """Only a fact shows its id, since nothing else can be forgotten. An author marks a user's claim."""
+    """Write search hits as text for the model, one line of JSON for each.
+
+    Only a fact shows its id, since nothing else can be forgotten. An author marks a user's claim.
+    """
     if not hits:
         return "Nothing was found."
     lines = [SEARCH_HEADING]

@@ -51,7 +51,10 @@ class Turn:
     asked: str = field(repr=False)  # the bot's previous message
 
     def transcript(self, calendar: Calendar, with_question: bool = False) -> str:
-        """Quoted, so that one speaker cannot forge the other."""
+        """Write the turn as dated lines of transcript.
+
+        The words are quoted, so that one speaker cannot forge the other.
+        """
         speakers = (
             ("assistant, before", self.asked * with_question),
             ("user", self.said),
@@ -68,7 +71,7 @@ def origin_of(turns: Sequence[Turn]) -> Origin:
 
 
 def by_group(turns: Sequence[Turn]) -> list[list[Turn]]:
-    """Part them, since no call of a model may see what was said before different audiences."""
+    """Part the turns by group, since no call of a model may see what was said before different audiences."""
     groups: dict[int, list[Turn]] = {}
     for turn in turns:
         groups.setdefault(turn.origin.group, []).append(turn)

@@ -59,7 +59,7 @@ def _begin(expires: float, found: dict[str, Stored], edit: Edit) -> None:
 
 
 def _opening_prompt(records: list[Record], parts: list[Part]) -> list[Record]:
-    """The system messages before the first of a user's."""
+    """Return the system messages that come before the first user's message."""
     opening = takewhile(lambda pair: pair[1].kind is not Kind.USER, zip(records, parts, strict=True))
     return [record for record, part in opening if part.kind is Kind.SYSTEM]
 
@@ -75,7 +75,7 @@ class History:
         self.ttl = min(retention, idle_ttl)
 
     def cutoff(self) -> float:
-        """Messages up to this time count as deleted, whether or not they have been yet."""
+        """Return the time up to which messages count as deleted, whether or not they have been yet."""
         return -inf if self.retention == inf else self.space.now() - self.retention
 
     async def head(self) -> Head:
@@ -97,7 +97,10 @@ class History:
         return (await self.notes(_IMPORTANT_KEPT, IMPORTANT)).values
 
     async def newest(self, count: int | None, pick: Callable[[Record], Record] = lambda record: record) -> list[Record]:
-        """`pick` takes what is wanted of each as it is read, since to free many at once would hold up the loop."""
+        """Return the newest `count` records, or all, oldest first and without those that have expired.
+
+        `pick` takes what is wanted of each as it is read, since to free many at once would hold up the loop.
+        """
         wanted = 2**62 if count is None else count
         records, cutoff = await self.space.long_tail(MESSAGES, min(wanted, _AT_ONCE)), self.cutoff()
         if len(records) == _AT_ONCE < wanted:
@@ -106,7 +109,7 @@ class History:
         return [pick(record) for record in records if record["at"] > cutoff]
 
     def entries(self, **bounds: Any) -> "aclosing[Any]":
-        """Expired ones included."""
+        """Open an iterator over the log's entries, expired ones included, for an `async with` block."""
         return aclosing(cast(Any, self.space.log(MESSAGES).entries(**bounds)))
 
     async def live_entries(self, reverse: bool) -> AsyncIterator[LogEntry]:
@@ -145,7 +148,7 @@ class History:
         return whole and all(note.kind is not Kind.USER for note in notes)
 
     async def _owed(self, records: list[Record], parts: list[Part]) -> list[Record]:
-        """The results of important calls, without which those could not stay."""
+        """Return the records that answer important calls, without which those calls could not stay."""
         unanswered: set[str] = set()
         for note in await self.important():
             (unanswered.update if note.kind is Kind.CALL else unanswered.difference_update)(note.ids)
@@ -165,7 +168,7 @@ class History:
         await self.change(plan, self.space.is_durable(durable, importance), appends=True)
 
     async def _context_of(self, records: list[Record]) -> list[Record]:
-        """The user's message that began their turn, and the start of their round."""
+        """Return the stored user's message that began the turn of `records`, and the start of their round."""
         depth = 16
         while True:
             before = await self.newest(depth)
@@ -203,7 +206,10 @@ class History:
             return await until_it_lands(attempt)
 
     async def versioned_head(self) -> tuple[Head, int]:
-        """Made if absent, since an absence would look the same after the conversation was cleared or erased."""
+        """Return the head and its version.
+
+        The head is made if absent, since an absence would look the same after the conversation was cleared or erased.
+        """
         while (found := await self.space.peek(HEAD))[1] is None:
             await self.space.transact([HEAD], partial(_begin, self.space.now() + await self._lifetime()), durable=False)
         return cast(tuple[Head, int], found)
@@ -241,7 +247,7 @@ class History:
         return sum(each.record["at"] > self.cutoff() for each in found)
 
     async def _find(self, head: Head, wanted: Callable[[Record], bool]) -> list[Found]:
-        """Return them newest first."""
+        """Return the messages that `wanted` accepts, newest first."""
         through, is_summarised, found = head.get("summary", {}).get("through"), False, []
         async with self.entries(reverse=True) as entries:
             async for position, record in entries:
@@ -251,7 +257,10 @@ class History:
         return found
 
     async def _insert(self, edit: Edit, removed: list[Found], records: Sequence[Record]) -> None:
-        """A log only grows at its end, so the later messages are moved behind the new ones."""
+        """Put `records` where the first of the removed messages was.
+
+        A log only grows at its end, so the later messages are moved behind the new ones.
+        """
         gone = {each.position for each in removed}
         async with self.entries(after=min(gone)) as entries:
             later = [entry async for entry in entries if entry.position not in gone]

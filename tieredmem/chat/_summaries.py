@@ -56,7 +56,10 @@ class Summariser:
         return max(1, int(min(self.tokens, self.shape.max_tokens / 3)))
 
     async def keep_up(self) -> None:
-        """If the window has had to leave turns out, summarise until it is half full, so that this is seldom needed."""
+        """Summarise until the window is half full, if it has had to leave turns out.
+
+        Stopping only at half means that this is seldom needed.
+        """
         plain = replace(self.shape, select=None, cut_step=0.0)
         with suppress(LockTimeoutError):  # another process is at it
             while (current := await draft(self.history, plain)).choice.cut:
@@ -106,7 +109,7 @@ class Summariser:
                     raise ConflictError("the summary has changed")
 
     async def _bounds(self, keep: Shape, through: int | None) -> tuple[int, int]:
-        """The positions between which the messages to summarise lie."""
+        """Return the positions between which the messages to summarise lie."""
         recent = (await draft(self.history, keep)).choice.recent
         first_kept = recent[0][0].serial if recent else None
         before = 0
@@ -123,7 +126,10 @@ class Summariser:
     async def _next_chunk(
         self, after: int, before: int, floor: float, omitted: set[int]
     ) -> tuple[list[str], tuple[int, int] | None, float]:
-        """Lines of transcript, the last message's position and serial, and the earliest one's time."""
+        """Read the next chunk of messages to summarise.
+
+        Returns lines of transcript, the last message's position and serial, and the earliest one's time.
+        """
         lines: list[str] = []
         last, earliest, room, dated = None, inf, self._chunk, -inf
         async with self.history.entries(after=after, before=before) as entries:
@@ -149,7 +155,10 @@ class Summariser:
         return _CHUNK_USUAL if budget == inf else int(min(max(budget, _CHUNK_LEAST), _CHUNK_MOST))
 
     def _pieces(self, text: str) -> Iterator[str]:
-        """More than one only for a single message that is longer than a chunk."""
+        """Yield a text in pieces that each fit a chunk.
+
+        There is more than one only for a single message that is longer than a chunk.
+        """
         while text:
             piece = self.shape.counter.prefix(text, self._chunk) or text[:1]
             yield piece

@@ -136,7 +136,7 @@ class StoredTurn:
 
     @property
     def untraced_since(self) -> float:
-        """From when on something may rest on it without saying so."""
+        """The time from which something may rest on this turn without saying so."""
         return float(self.records[0]["at"]) - _CLOCK_SKEW if has_no_turn(self.records[0]) else inf
 
     def has_question_of(self, other: NewTurn) -> bool:
@@ -312,7 +312,10 @@ class Prompter:
     """Makes an agent's windows of a conversation, and has what falls out of them summarised."""
 
     def __init__(self, turns: Turns, own: Turns, max_tokens: int, has_counter: bool, is_personal: bool) -> None:
-        """`own` is the agent's default conversation, which has its system prompt, model, counter and time zone."""
+        """Set up the shape of the prompts that are built from `turns`.
+
+        `own` is the agent's default conversation, which has its system prompt, model, counter and time zone.
+        """
         self._chat = chat = turns.chat
         self._summariser = chat.summariser or own.chat.summariser
         self._most = inf if chat is own.chat else chat.shape.max_tokens
@@ -363,7 +366,7 @@ class Prompter:
 
 
 def _key_of(record: Record) -> str:
-    """A message that no agent recorded goes by its id."""
+    """Return the key of a record's turn. A message that no agent recorded goes by its id."""
     return record.get("turn") or id_of(record)
 
 

@@ -24,7 +24,9 @@ def apply(changes: Changes, target: MutableMapping[Any, Any]) -> None:
 
 
 def same(old: Any, new: Any, within: tuple[int, ...] = ()) -> bool:
-    """`==` would miss a change from 1 to True, and see one in every copy of NaN or of an object without `__eq__`.
+    """Tell whether a value is unchanged, by a comparison of its types and contents.
+
+    `==` would miss a change from 1 to True, and see one in every copy of NaN or of an object without `__eq__`.
 
     It would also miss one in what an `__eq__` leaves out: Telegram's own objects compare only their ids.
     `within` has the ids of the objects whose state is being compared, which that state may refer back to.

@@ -6,7 +6,7 @@ _WHOLE_WITHOUT_ID = (None, "message", "function_call", "custom_tool_call")
 
 
 def replayable(items: list[Any], limit: int) -> list[Any]:
-    """The last `limit` items, mended in the two ways that the API would refuse.
+    """Return the last `limit` items, mended in the two ways that the API would refuse.
 
     An output whose call is cut off is left out. An answer whose reasoning is cut off loses the ids that tie it to that.
     """
@@ -34,12 +34,12 @@ def replayable(items: list[Any], limit: int) -> list[Any]:
 
 
 def is_to_model(item: Any) -> bool:
-    """Whether this is a message to the model, and so no part of an answer."""
+    """Tell whether an item is a message to the model, and so no part of an answer."""
     return isinstance(item, dict) and item.get("role", "assistant") != "assistant"
 
 
 def unmatched(items: list[Any]) -> set[str]:
-    """The call ids of the tool outputs whose calls are not among the items."""
+    """Return the call ids of the tool outputs whose calls are not among the items."""
     outputs: set[str] = set()
     calls: set[str] = set()
     for item in items:
@@ -49,7 +49,7 @@ def unmatched(items: list[Any]) -> set[str]:
 
 
 def _answers(item: dict[str, Any]) -> str | None:
-    """The id of the call that this is the output of."""
+    """Return the id of the call that an item is the output of, or None if it is no output."""
     if "role" in item:
         return None
     kind = str(item.get("type"))

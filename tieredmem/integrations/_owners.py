@@ -7,7 +7,10 @@ from .._api.namespace import Namespace
 
 
 def owned_by(namespace: Namespace, owner: int) -> Namespace:
-    """Groups and channels have negative ids. A private chat has its user's id, and so lies with the user."""
+    """Return the namespace of the user or chat with this id.
+
+    Groups and channels have negative ids. A private chat has its user's id, and so lies with the user.
+    """
     return namespace.namespace("chat" if owner < 0 else "user", owner)
 
 

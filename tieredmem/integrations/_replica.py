@@ -103,7 +103,10 @@ class Replica:
             await self._home.delete(self._key, durable=self._durable)
 
     def start_over(self, held: Mapping[Any, Any]) -> None:
-        """After an erasure, for a dict that cannot be refreshed: only what changes from here on is stored."""
+        """Take `held` as the new base, so that only what changes from here on is stored.
+
+        This is for a dict that cannot be refreshed after an erasure.
+        """
         self._base, self.epoch = deepcopy(dict(held)), None
 
     def _needs_write(self, changes: Changes) -> bool:

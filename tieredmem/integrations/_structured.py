@@ -13,7 +13,11 @@ from pydantic import AliasChoices, AliasPath, BaseModel
 
 
 def as_input(model: BaseModel, text: str) -> Any:
-    """The first form that gives an equal model, or else any model. `text` is the reply that it was parsed from."""
+    """Return data from which a model can be validated again.
+
+    It is the first form that gives an equal model, or else one that gives any model. `text` is the reply that the model
+    was parsed from.
+    """
     forms: list[Callable[[], Any]] = [
         model.model_dump,
         lambda: model.model_dump(by_alias=True, round_trip=True),

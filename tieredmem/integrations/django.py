@@ -109,7 +109,10 @@ class TieredCache(BaseCache):  # type: ignore[misc]
             self._caught_up_for = request
 
     async def _after_writing(self) -> None:
-        """A client's next request may reach another worker at once, and no hook comes before a response is sent."""
+        """Commit the queued writes if a request is being served.
+
+        A client's next request may reach another worker at once, and no hook comes before a response is sent.
+        """
         if get_urlconf() is not None:  # Django sets it for the length of a request
             await commit(self._entries)
 

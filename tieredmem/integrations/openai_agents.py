@@ -147,7 +147,7 @@ class TieredSession:
                     batch.append(self.session_id, *items)
 
     async def _is_stranded(self, wrapper: RunContextWrapper[Any], items: list[TResponseInputItem]) -> bool:
-        """Whether this run resumes a history that is gone.
+        """Tell whether this run resumes a history that is gone.
 
         A resumed run has a new wrapper, and so no epoch from before its pause. But its first write answers calls that
         were stored then. Without them, providers would refuse every later run in the session.
@@ -164,7 +164,7 @@ class TieredSession:
 
 
 async def _settled(write: Coroutine[Any, Any, T]) -> T:
-    """Holds back the caller's cancellation until `write` has ended, which the SDK's recovery relies on."""
+    """Await `write`, and hold back the caller's cancellation until it has ended, which the SDK's recovery relies on."""
     task = asyncio.create_task(write)
     try:
         return await asyncio.shield(task)

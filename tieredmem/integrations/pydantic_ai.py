@@ -144,7 +144,10 @@ def _briefed(request: ModelMessage, briefing: str) -> ModelMessage:
 
 
 def _sent(message: ModelMessage, is_past: bool) -> ModelMessage:
-    """Anthropic refuses the thinking of an earlier turn, whose briefing is no longer there."""
+    """Return a message to send, with forged tags defused, and without findings or Anthropic's thinking if it is past.
+
+    Anthropic refuses the thinking of an earlier turn, whose briefing is no longer there.
+    """
     if isinstance(message, ModelRequest):
         return replace(message, parts=[_sent_part(part, is_past) for part in message.parts])
     if is_past:

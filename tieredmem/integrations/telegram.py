@@ -185,13 +185,13 @@ class TieredPersistence(BasePersistence[Any, Any, Any]):
         return self._replicas[kind, owner]
 
     def _refreshes(self, owner: int | None) -> bool:
-        """Whether the application reads this owner before each handler, and so learns of a new epoch."""
+        """Tell whether the application reads this owner before each handler, and so learns of a new epoch."""
         if owner is None:
             return self.store_data.bot_data
         return self.store_data.chat_data if owner < 0 else self.store_data.user_data
 
     async def _find(self, key: str) -> list[int]:
-        """The owners that have `key`, which is then in the tiers with their epochs."""
+        """Return the owners that have `key`, which is then in the tiers with their epochs."""
 
         async def has(owner: int) -> bool:
             home = self._home(owner)
@@ -225,7 +225,10 @@ class TieredPersistence(BasePersistence[Any, Any, Any]):
             self._epochs[owner] = replica.epoch
 
     async def _catch_up_once(self, step: int) -> None:
-        """An update's refreshes come in one order, one straight after the other, so the first polls for them all."""
+        """Catch up with other workers' writes, once for each update.
+
+        An update's refreshes come in one order, one straight after the other, so the first polls for them all.
+        """
         last = _last_refresh.get()
         if last is None or last.persistence is not self or last.step >= step or monotonic() > last.at + _STRAIGHT_AFTER:
             await catch_up(self._namespace)
@@ -263,6 +266,9 @@ def _defaults(factory: Callable[[], Any]) -> MutableMapping[Any, Any]:
 
 
 def _owner_of(key: _ConversationKey) -> int | None:
-    """A key is (chat, user, message), less what its handler does not track. The user, if there is one, or the chat."""
+    """Return the id that owns a conversation's key: the user, if there is one, or else the chat, or None.
+
+    A key is (chat, user, message), less what its handler does not track.
+    """
     ids = [part for part in key[:2] if isinstance(part, int)]
     return next((part for part in ids if part > 0), ids[0] if ids else None)

@@ -31,7 +31,7 @@ class ModelFiles:
         return self.folder / file
 
     def external_data(self, file: str) -> dict[str, Path]:
-        """The files that hold weights of the graph in `file`, by the names that the graph has for them."""
+        """Return the files that hold weights of the graph in `file`, by the names that the graph has for them."""
         with self.find(file).open("rb") as graph, mmap.mmap(graph.fileno(), 0, access=mmap.ACCESS_READ) as data:
             names = {data[match.end() : match.end() + _varint(match[1])].decode() for match in _LOCATION.finditer(data)}
         if any(Path(name).anchor or ".." in Path(name).parts for name in names):
@@ -39,7 +39,7 @@ class ModelFiles:
         return {name: self.find(str(PurePosixPath(file).parent / name)) for name in sorted(names)}
 
     def token_limit(self) -> int | None:
-        """How many tokens the model has positions for, if it has a `config.json` that says so."""
+        """Return how many tokens the model has positions for, if it has a `config.json` that says so."""
         from huggingface_hub.errors import EntryNotFoundError
 
         try:

@@ -119,7 +119,10 @@ class OpenAIEmbedder(Prefixed):
         return await self._fit(self._prefixed(texts, query), asyncio.Semaphore(_AT_ONCE)) if texts else []
 
     async def _fit(self, texts: list[str], turns: asyncio.Semaphore) -> list[list[float]]:
-        """Only the endpoint knows its tokenizer and its limit, so a text is cut only once it is refused on its own."""
+        """Embed texts, splitting the batch or cutting a text if the endpoint refuses it.
+
+        Only the endpoint knows its tokenizer and its limit, so a text is cut only once it is refused on its own.
+        """
         from openai import APIStatusError
 
         if self._is_limited and len(texts) > self._most_taken:

@@ -27,7 +27,7 @@ class Prefixed:
 
 
 def for_queries(embedder: Callable[..., Awaitable[Any]]) -> Callable[[list[str]], Awaitable[Any]]:
-    """The function that embeds queries. A user's function, or subclass, need not know of `query=`."""
+    """Return the function that embeds queries. A user's function, or subclass, need not know of `query=`."""
     if isinstance(embedder, Prefixed) and embedder._query_prefix != embedder._document_prefix:  # noqa: SLF001
         return partial(embedder, query=True)
     return embedder

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """Each index needs an extra of its own, so it is imported when it is asked for, and `*` leaves it out."""
+        """Import a vector index's class when it is asked for.
+
+        Each index needs an extra of its own, which is also why `*` leaves it out.
+        """
         if (module := {"FaissIndex": "._external._faiss", "PgvectorIndex": "._external._pgvector"}.get(name)) is None:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(module, __name__), name)

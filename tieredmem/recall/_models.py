@@ -65,7 +65,7 @@ class Embedder:
     counts: Counts
 
     async def __call__(self, texts: list[str], *, query: bool = False) -> Array | None:
-        """Unit vectors, or None if it failed."""
+        """Embed texts as unit vectors, or return None if the embedder fails."""
         function = for_queries(self.function) if query else self.function
         function = metered(function, "query" if query else "document", self.counts.observe_call)
         try:
@@ -85,7 +85,7 @@ class Embedder:
 
 
 async def rerank(counts: Counts, model: Any, query: str, texts: list[str]) -> list[float] | None:
-    """Scores in 0..1, or None if it failed."""
+    """Score each text against the query in 0..1, or return None if the model fails."""
     try:
         if (ranks := await _by_llm(counts, model, query, texts)) is not None:
             return ranks
@@ -102,7 +102,10 @@ async def rerank(counts: Counts, model: Any, query: str, texts: list[str]) -> li
 
 
 async def _by_llm(counts: Counts, model: Any, query: str, texts: list[str]) -> list[float] | None:
-    """Return None if the model cannot be called with a prompt alone, as a cross-encoder cannot, whatever wraps it."""
+    """Have a language model rank the texts, and return their scores.
+
+    Returns None if the model cannot be called with a prompt alone, as a cross-encoder cannot, whatever wraps it.
+    """
     notes = "\n".join(f"{number}. {' '.join(text[:1000].split())}" for number, text in enumerate(texts, 1))
     calls: list[Any] = []
     llm = metered(model, "rerank", lambda *call: calls.append(call))

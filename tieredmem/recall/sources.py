@@ -73,7 +73,9 @@ class Facts:
     """A long-term memory, as one user's agent sees it."""
 
     def __init__(self, memory: LongTermMemory, is_personal: bool, author: str | None, is_foreign: bool = False) -> None:
-        """One that is not personal is for every audience, and the user has a say only over their own facts in it.
+        """Wrap a long-term memory as a source of facts for one user.
+
+        One that is not personal is for every audience, and the user has a say only over their own facts in it.
 
         A foreign one is a group's, seen from outside that group. It shows only the user's own facts.
         """
@@ -93,7 +95,10 @@ class Facts:
         return Filter(group=audience if self.is_personal else None)
 
     async def search(self, query: Query, turns: int | None = None) -> list[Hit]:
-        """With `turns`, that many of the messages that were kept as they were come beside the facts."""
+        """Return the facts that match a query, best first.
+
+        With `turns`, that many of the messages that were kept as they were come beside the facts.
+        """
         pinned = None if query.with_pinned else False
         wanted = replace(self._filter(query.audience), after=query.start, before=query.end, pinned=pinned)
         beside = None if turns is None else (TURN, turns)
@@ -202,7 +207,10 @@ class Facts:
         await self._store.forget(ids)
 
     async def withhold(self, withholding: Withholding) -> None:
-        """What the program has made its own stays, and so does what another member has said."""
+        """Remove or revise the facts that rest on the withheld turns.
+
+        What the program has made its own stays, and so does what another member has said.
+        """
 
         def judge(memory: Fields) -> Origin | None:
             if protected(memory) or not self._is_own(memory.get("author")):

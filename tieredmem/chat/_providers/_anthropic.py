@@ -65,7 +65,10 @@ class Anthropic(Provider):
         return without_blank_parts(message)
 
     def join(self, first: Message, second: Message) -> Message:
-        """Blocks stay apart, since Anthropic caches and binds thinking block by block. Results must come first."""
+        """Make one message of two by the same side.
+
+        Blocks stay apart, since Anthropic caches and binds thinking block by block. Results must come first.
+        """
         blocks = [*self.parts(first), *self.parts(second)]
         return {"role": first["role"], "content": sorted(blocks, key=lambda block: block["type"] != "tool_result")}
 

@@ -34,14 +34,14 @@ def as_json(value: Any) -> str:
 
 
 def tokens(message: Message, count: Counter) -> int:
-    """One call of `count`, on all the text that the model will see."""
+    """Count a message's tokens, with one call of `count` on all the text that the model will see."""
     texts: list[str] = []
     other = _gather(message, texts)
     return MESSAGE_TOKENS + other + count("\n".join(texts))
 
 
 def _gather(value: Any, texts: list[str]) -> int:
-    """Returns the tokens of what is not text."""
+    """Add a value's text to `texts`, and return the tokens of what is not text."""
     if type(value) is str:
         texts.append(value)
     elif type(value) is list or type(value) is tuple:
@@ -63,7 +63,7 @@ def _gather(value: Any, texts: list[str]) -> int:
 
 
 def words(message: Message) -> str:
-    """Only what was said: no calls, results, reasoning or attachments."""
+    """Return only what a message says: no calls, results, reasoning or attachments."""
     if "content" not in message and message.get("parts"):
         return "\n".join(part["text"] for part in message["parts"] if part.get("text") and not part.get("thought"))
     content = message.get("content")
@@ -91,7 +91,10 @@ def has_attachment(result: Any) -> bool:
 
 
 def describe(message: Message, author: str | None = None) -> str:
-    """One paragraph of a transcript, or nothing for reasoning. Indenting keeps a message from forging another."""
+    """Write a message as one paragraph of a transcript, or as nothing if it is reasoning.
+
+    Indenting keeps a message from forging another.
+    """
     text = "\n".join(lines(message))
     if not text:
         return ""

@@ -32,7 +32,7 @@ class _Step:
 
 
 def converted(notes: list[Note], provider: Provider) -> list[Note]:
-    """Rounds that are wholly in that format stay as they are."""
+    """Convert the notes to a provider's format. Rounds that are wholly in that format stay as they are."""
     if all(note.provider.name == provider.name for note in notes):
         return notes
     ordered, continuing = arrange(notes)

@@ -9,7 +9,7 @@ from ._parts import Message
 
 
 def dump(message: Any) -> Message:
-    """SDK objects, at any depth, become the dicts that the SDK would send."""
+    """Return a message as a dict. SDK objects, at any depth, become the dicts that the SDK would send."""
     if type(message) is dict and SCALARS.issuperset(map(type, message.values())):
         return message
     dumped = _dump(message, 0)

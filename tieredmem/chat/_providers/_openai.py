@@ -69,13 +69,16 @@ class OpenAI(Provider):
         return message
 
     def join(self, first: Message, second: Message) -> Message:
-        """A user's `name` is in the text by now, and would hold for only a part of it."""
+        """Make one message of two by the same side, and drop its `name`.
+
+        A user's `name` is in the text by now, and would hold for only a part of it.
+        """
         joined = super().join(first, second)
         joined.pop("name", None)
         return joined
 
     def parts(self, message: Message) -> list[Message]:
-        """A refusal must be its message's only part."""
+        """Return a message's parts with each refusal as text, since a refusal must be its message's only part."""
         parts = super().parts(message)
         return [self.text_part(str(part.get("refusal"))) if part["type"] == "refusal" else part for part in parts]
 

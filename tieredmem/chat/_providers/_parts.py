@@ -47,7 +47,7 @@ def dicts(value: Any, what: str) -> list[Message]:
 
 
 def parts_of(message: Message) -> list[Message]:
-    """Its parts, of which a plain string has none."""
+    """Check a message's content and return its parts, of which a plain string has none."""
     content = message.get("content")
     if type(content) is str:
         return []
@@ -106,6 +106,6 @@ def check_call(call: Any, field: str, arguments: str) -> str:
 
 
 def gemini_field(holder: Message, name: str) -> Any:
-    """Gemini's SDK takes a field of two words in snake case or in camel case."""
+    """Return a field of two words by its name in snake case or in camel case, since Gemini's SDK takes either."""
     first, _, second = name.partition("_")
     return holder.get(name) or holder.get(first + second.title())

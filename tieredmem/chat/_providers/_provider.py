@@ -26,7 +26,10 @@ class Call:
         return _content.as_json(self.arguments)
 
     def as_dict(self) -> Message:
-        """A model may write arguments that are no JSON object, which Anthropic and Gemini cannot take as they are."""
+        """Return the call's arguments as a dict, under "input" if they are not one.
+
+        A model may write arguments that are no JSON object, which Anthropic and Gemini cannot take as they are.
+        """
         try:
             parsed = json.loads(self.as_text() or "{}", parse_constant=str)
         except (ValueError, RecursionError):
@@ -131,7 +134,7 @@ class Provider(ABC):
 
     @abstractmethod
     def image_part(self, image: Image) -> Message | None:
-        """Return None if the provider cannot take it."""
+        """Write an image as a part of a message, or return None if the provider cannot take it."""
 
     def user_message(self, parts: list[Message]) -> Message:
         return {"role": "user", "content": parts}

@@ -75,7 +75,10 @@ class Responses(Provider):
         return super().parts(message)
 
     def is_joinable_answer(self, message: Message) -> bool:
-        """An item with an id is OpenAI's own, which it wants back as it was."""
+        """Tell whether a message is an answer that may be joined to another.
+
+        An item with an id is OpenAI's own, which it wants back as it was.
+        """
         return message.get("role") == "assistant" and not message.get("id")
 
     def id_places(self, message: Message) -> list[tuple[Message, str]]:
@@ -101,7 +104,10 @@ class Responses(Provider):
         return {"type": "input_image", "image_url": image.url, "detail": "auto"}
 
     def tools(self, functions: list[Message]) -> list[Message]:
-        """They are strict by default, which allows no optional argument."""
+        """Define functions as tools that are not strict.
+
+        They are strict by default, which allows no optional argument.
+        """
         return [{"type": "function", **function, "strict": False} for function in functions]
 
 

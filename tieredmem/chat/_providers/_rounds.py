@@ -49,9 +49,9 @@ class _Round:
 
 
 def arrange(notes: list[Note]) -> tuple[list[Note], Collection[Note]]:
-    """Results move up to their calls; a call or a result without the other is left out, and so is its reasoning.
+    """Put the notes in an order that providers accept, and return them with the set of those that continue a round.
 
-    Also gives the notes that continue a round.
+    Results move up to their calls; a call or a result without the other is left out, and so is its reasoning.
     """
     if max(map(_kind, notes), default=_USER) <= Kind.SYSTEM:
         return notes, ()
@@ -89,7 +89,10 @@ def arrange(notes: list[Note]) -> tuple[list[Note], Collection[Note]]:
 
 
 def _answered_by_name(result: Note, awaited: dict[str, _Round]) -> tuple[str, ...]:
-    """A Gemini result without an id answers the first open call of its name, in the newest round that has one."""
+    """Return the ids of the calls that a message of results answers.
+
+    A Gemini result without an id answers the first open call of its name, in the newest round that has one.
+    """
     calls = [note for each in dict.fromkeys(awaited.values()) for note in each.notes if note.kind is Kind.CALL]
     waiting = [
         (name, id)
@@ -104,7 +107,7 @@ def _answered_by_name(result: Note, awaited: dict[str, _Round]) -> tuple[str, ..
 
 
 def split(ordered: list[Note]) -> tuple[list[Note], list[Turn]]:
-    """What comes before the first user's message, and the turns."""
+    """Split the notes into what comes before the first user's message, and the turns."""
     turn: Turn = []
     turns = [turn]
     for note in ordered:

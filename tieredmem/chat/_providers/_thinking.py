@@ -32,7 +32,10 @@ def checksum(system: str | None, messages: list[Message]) -> int:
 
 
 def extended(value: int, message: Message) -> int:
-    """It goes block by block, because the API joins consecutive messages of one role."""
+    """Return the checksum `value` extended by a message.
+
+    It goes block by block, because the API joins consecutive messages of one role.
+    """
     for block in _blocks_of(message):
         value = crc32(json.dumps([message["role"], _unmarked(block)], default=str, skipkeys=True).encode(), value)
     return value
@@ -47,7 +50,9 @@ def _unmarked(block: Any) -> Any:
 
 
 def drop_stale(messages: list[Message], system: str | None, prefixes: dict[int, int | None], intact: bool) -> None:
-    """`prefixes` has the stored checksum of each message whose thinking might stay, by the message's `id()`.
+    """Remove from `messages` the thinking whose checksum no longer matches what comes before it.
+
+    `prefixes` has the stored checksum of each message whose thinking might stay, by the message's `id()`.
 
     Thinking that has no checksum stays only if the window is `intact`, which is to say the history from its start.
     """

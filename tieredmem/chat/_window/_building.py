@@ -46,7 +46,10 @@ class Draft:
 
 
 async def draft(history: History, shape: Shape, coming: Sequence[Note] = ()) -> Draft:
-    """`coming` are messages to be treated as if they had just been added."""
+    """Read the history, and choose what goes into a window of that shape.
+
+    `coming` are messages to be treated as if they had just been added.
+    """
     counter = shape.counter
     # One more than fits, which shows whether the summary reaches the window's start.
     depth = _FIRST_DEPTH if shape.max_messages == inf else int(shape.max_messages) + 1
@@ -107,7 +110,7 @@ async def draft(history: History, shape: Shape, coming: Sequence[Note] = ()) -> 
 
 
 def spent(draft: Draft, shape: Shape) -> int:
-    """The tokens of its window."""
+    """Count the tokens of a draft's window."""
     total = sum(note.count(shape.counter) for note in (*draft.prompt, *draft.notes))
     total += 0 if draft.summary is None else count_summary(draft.summary, shape.counter) + _quote_tokens(shape.counter)
     if fillers := count_fillers(draft.notes):
@@ -128,7 +131,7 @@ def _summary_tokens(summary: dict[str, Any], counter: Counter) -> int:
 
 
 def _quote_tokens(counter: Counter) -> int:
-    """They are no part of the count that is stored with a summary."""
+    """Count the tokens of the wrapping around a summary, which are no part of the count that is stored with it."""
     return counter(_QUOTED.format(""))
 
 
@@ -137,7 +140,10 @@ def count_summary(text: str, counter: Counter) -> int:
 
 
 def _selected(notes: list[Note], select: Select, format: str) -> list[Note]:
-    """A selection may also change messages or make new ones. What it returns is made valid like any history."""
+    """Pass copies of the messages through `select`, and return notes for what it gives back.
+
+    A selection may also change messages or make new ones. What it returns is made valid like any history.
+    """
     given = [note.copy(note.message) for note in notes]
     origins = {id(message): note for message, note in zip(given, notes, strict=True)}
     returned, selected = list(select(list(given))), []
@@ -154,7 +160,10 @@ def _selected(notes: list[Note], select: Select, format: str) -> list[Note]:
 
 
 def render(draft: Draft, shape: Shape, thinking: bool = False, leading: str | None = None) -> Window:
-    """`thinking` is for a window that is sent as it is: adding to it would make Anthropic refuse its thinking."""
+    """Turn a draft into a window in the provider's format.
+
+    `thinking` is for a window that is sent as it is: adding to it would make Anthropic refuse its thinking.
+    """
     provider, quoted, ranked = shape.provider, [] if leading is None else [leading], None
     if draft.summary is not None:
         summary = SUMMARY_HEADING + _QUOTED.format(defuse(draft.summary, "summary"))

@@ -63,7 +63,10 @@ def choose(
     summary_tokens: int | None = None,
     important: Sequence[Note] = (),
 ) -> Choice | None:
-    """None if that depends on messages before `notes`. `covered` are the serials of those that the summary covers."""
+    """Choose the turns that fit in `room`, or return None if that depends on messages before `notes`.
+
+    `covered` are the serials of those that the summary covers.
+    """
     ordered, continuing = arrange(notes)
     lead, turns = split(ordered)
     if covered:
@@ -109,7 +112,7 @@ def choose(
 
 
 def _newest_rounds(turn: Turn, continuing: Collection[Note], room: Room) -> Turn:
-    """Its user's message, whatever that costs, and as many of its last rounds as fit.
+    """Cut a turn down to its user's message, whatever that costs, and as many of its last rounds as fit.
 
     The newest round that has results is cut to fit, if it can be.
     """
@@ -129,7 +132,10 @@ def _newest_rounds(turn: Turn, continuing: Collection[Note], room: Room) -> Turn
 
 
 def _retain(important: Sequence[Note], taken: list[Turn], room: Room) -> dict[int, Turn]:
-    """The most important excerpts, by their first serial and oldest first. They may have half of the room left."""
+    """Return the most important excerpts that fit, by their first serial and oldest first.
+
+    They may have half of the room left.
+    """
     distinct = {note.serial: note for note in important}
     excerpts = [
         turn
@@ -145,7 +151,7 @@ def _retain(important: Sequence[Note], taken: list[Turn], room: Room) -> dict[in
 
 
 def steady_start(turns: list[Turn], indices: dict[int, int], step: float, room: Room) -> int:
-    """How many more of the oldest turns to drop, at most `step` of the window, so that its start seldom moves.
+    """Return how many more of the oldest turns to drop, at most `step` of the window, so that its start seldom moves.
 
     Of the turns that it could start with, it takes the one whose places in the history span the roundest
     binary number. That needs no state, is the same in every process, and changes only when the turn must go or a

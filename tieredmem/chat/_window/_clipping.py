@@ -12,7 +12,10 @@ _CHARACTERS_A_TOKEN = 8  # more than in any ordinary text, so that the first gue
 
 
 def clipped(notes: Sequence[Note], tokens: float, counter: Counter) -> list[Note] | None:
-    """The notes within `tokens`, with their longest results cut to one length. None if no length is short enough."""
+    """Fit the notes within `tokens` by cutting their longest results to one length.
+
+    Returns None if no length is short enough.
+    """
     length = max(0, int(tokens * _CHARACTERS_A_TOKEN))
     while True:
         cut = [_cut(note, length) if note.kind is Kind.RESULT else note for note in notes]
@@ -25,7 +28,10 @@ def clipped(notes: Sequence[Note], tokens: float, counter: Counter) -> list[Note
 
 
 def without_giants(notes: list[Note], budget: float, counter: Counter) -> list[Note]:
-    """A result that exceeds the whole budget gets half of it, and so reads the same for as long as it is in windows."""
+    """Return the notes with each result that exceeds the whole budget cut to half of it.
+
+    Such a result then reads the same for as long as it is in windows.
+    """
     return [
         (clipped([note], budget / 2, counter) or [_cut(note, 0)])[0]
         if note.kind is Kind.RESULT and note.count(counter) > budget

@@ -15,7 +15,10 @@ _SIGNATURES = ("thought_signature", "thoughtSignature")
 
 
 def defused(note: Note) -> Note:
-    """The model's own messages too, since a user can have it repeat a tag."""
+    """Return a note in which tags that could pass for ours are made harmless.
+
+    That goes for the model's own messages too, since a user can have it repeat a tag.
+    """
     if note.kind in (Kind.SYSTEM, Kind.REASONING):
         return note
     message = _defused(note.message) if note.kind in (Kind.USER, Kind.RESULT) else _answer(note.message)
@@ -39,7 +42,10 @@ def _answer(message: dict[str, Any]) -> dict[str, Any]:
 
 
 def _part(part: Any) -> Any:
-    """Providers want reasoning and signed calls back as they were. Gemini's text may come without its signature."""
+    """Defuse one part of an answer, unless it is reasoning or a signed call.
+
+    Providers want reasoning and signed calls back as they were. Gemini's text may come without its signature.
+    """
     if type(part) is not dict:
         return _defused(part)
     if part.get("thought") or (changed := _defused(part)) == part:

@@ -80,7 +80,7 @@ def lay_out(page: Page, provider: Provider) -> tuple[list[Message], str | None]:
 
 
 def _with_answers_joined(messages: list[Message], provider: Provider) -> list[Message]:
-    """Join them last, since each has its own claim to keep its thinking."""
+    """Join answers that follow each other. This comes last, since each has its own claim to keep its thinking."""
     joined, follows_answer = list[Message](), False
     for message in messages:
         is_answer = provider.is_joinable_answer(message)

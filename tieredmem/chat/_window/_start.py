@@ -17,7 +17,10 @@ _LEAST = 0.4  # of what would fit; with less, the start is left over from delete
 
 
 async def hold_start(chosen: Draft, shape: Shape, space: Workspace, key: str, ttl: float) -> None:
-    """Drops the turns before the remembered one, or remembers a later one. Only a fenced `space` is written to."""
+    """Keep a window's start steady: drop the ordinary turns before the remembered one, or remember a new start.
+
+    Only a fenced `space` is written to.
+    """
     turns = chosen.choice.recent
     if len(turns) < 2:
         return

@@ -126,7 +126,7 @@ def _storable(value: Any) -> Any:
 
 
 def _storable_key(key: Any) -> Any:
-    """Do the same for a dict's key or a set's member, which becomes its text if its plain data has no hash."""
+    """Make a dict's key or a set's member storable. It becomes its text if its plain data has no hash."""
     storable = _storable(key)
     try:
         hash(storable)

@@ -111,7 +111,10 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
         return await handler(request if run is None else _briefed(request, run, await run.briefing()))
 
     def _run_for(self, request: ToolCallRequest) -> Run | None:
-        """A tool of the agent's own comes before one of ours with its name."""
+        """Return the run that handles a tool call, or None if the tool is not ours.
+
+        A tool of the agent's own comes before one of ours with its name.
+        """
         is_ours = request.tool is None and request.tool_call["name"] in _NAMES
         return self._run(request.state, get_runtime()) if is_ours else None
 
@@ -140,7 +143,7 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
 
 
 def _is_users(message: AnyMessage) -> bool:
-    """A summary that LangChain wrote in the user's role is not."""
+    """Tell whether a message is the user's. A summary that LangChain wrote in the user's role is not."""
     return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
 
 
@@ -179,7 +182,10 @@ def _briefed(request: ModelRequest[Any], run: Run, briefing: str) -> ModelReques
 
 
 def _sent(message: AnyMessage, is_past: bool) -> AnyMessage:
-    """Anthropic refuses the thinking of an earlier turn, whose briefing is no longer there."""
+    """Return a message to send, with forged tags defused, and without findings or Anthropic's thinking if it is past.
+
+    Anthropic refuses the thinking of an earlier turn, whose briefing is no longer there.
+    """
     content = without_findings(message.content) if is_past and isinstance(message, ToolMessage) else message.content
     if isinstance(message, HumanMessage | ToolMessage):
         content = _defused(content) if isinstance(content, str) else list(map(_defused, content))

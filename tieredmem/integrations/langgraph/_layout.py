@@ -21,12 +21,15 @@ def name(text: str) -> str:
 
 
 def child(namespace: Namespace, kind: str, text: str) -> Namespace:
-    """The kind keeps threads, items and the program's own namespaces apart under one parent."""
+    """Return the child namespace for `text` of this kind.
+
+    The kind keeps threads, items and the program's own namespaces apart under one parent.
+    """
     return namespace.namespace(f"{kind}:{name(text)}")
 
 
 async def children(namespace: Namespace, kind: str) -> AsyncIterator[tuple[str | None, Namespace]]:
-    """Each with the text that it was named for, unless that was digested."""
+    """Yield each child namespace of this kind, with the text that it was named for, or None if that was digested."""
     async for segment in namespace.namespaces():
         if segment.startswith(f"{kind}:"):
             text = segment.removeprefix(f"{kind}:")
@@ -34,7 +37,7 @@ async def children(namespace: Namespace, kind: str) -> AsyncIterator[tuple[str |
 
 
 def committed_batch(namespace: Namespace, durable: bool) -> Batch:
-    """One that other workers can read once it ends, synced or not."""
+    """Return a batch whose writes other workers can read once it ends, synced or not."""
     batch = namespace.batch(durable)
     if not durable:
         batch.require("never set", None)  # without a requirement it would be written behind

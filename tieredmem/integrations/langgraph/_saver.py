@@ -301,7 +301,10 @@ class TieredSaver(BaseCheckpointSaver[str]):
     async def _histories(
         self, thread: Thread, ns: str, id: str, channels: Sequence[str]
     ) -> dict[str, DeltaChannelHistory] | None:
-        """None if an ancestor was pruned while it was being read."""
+        """Collect each channel's seed and writes from a checkpoint's ancestors.
+
+        Returns None if an ancestor was pruned while it was being read.
+        """
         histories = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
         unseeded, loads = set(channels), self._loads
         point = await thread.ancestor(ns, id)
@@ -347,7 +350,10 @@ def _config(thread_id: object, ns: str, id: str) -> RunnableConfig:
 
 
 def _plain(channel: str) -> str:
-    """A channel may be named by a `StrEnum`, which a memory stores only if it is registered."""
+    """Return a channel's name as a plain `str`.
+
+    A channel may be named by a `StrEnum`, which a memory stores only if it is registered.
+    """
     return str.__str__(channel)
 
 

@@ -206,7 +206,10 @@ class TieredStore(BaseStore):
                     yield record
 
     async def _refresh(self, record: _Record) -> None:
-        """Not by `touch`, which could put this expiry on a newer item that was meant to stay."""
+        """Renew an item's expiry by writing it again.
+
+        It does not use `touch`, which could put this expiry on a newer item that was meant to stay.
+        """
         home, key = self._home(record["labels"]), _key(record["labels"], record["key"])
         if (entry := await home.entry(key)) is not None:
             with suppress(ConflictError, ReadOnlyError):  # whoever won a conflict has set the expiry anew
@@ -219,7 +222,10 @@ class TieredStore(BaseStore):
 
 
 def _key_prefix(labels: Sequence[str]) -> str:
-    """Narrows a scan, and no more: it is cut short if it is long."""
+    """Return the prefix of the keys of the items under these labels.
+
+    It narrows a scan, and no more: it is cut short if it is long.
+    """
     return "".join(label + "." for label in labels[1:])[:_LONGEST_PREFIX]
 
 

@@ -60,7 +60,10 @@ class Thread:
         self.durable = durable
 
     async def put(self, point: Point, changed: Mapping[str, Typed], others: Mapping[str, Callable[[], Typed]]) -> None:
-        """`others` are serialised only if the parent does not hold them at the same version."""
+        """Store a checkpoint with its channels' values, and make it the head if it is the newest.
+
+        `others` are serialised only if the parent does not hold them at the same version.
+        """
         ns, versions = point["ns"], point["versions"]
         head_key, parent_key = head_of(ns), key_of("point", ns, point["parent"] or "")
         while True:
@@ -111,7 +114,10 @@ class Thread:
         return id
 
     async def writes(self, point: Point) -> list[Write]:
-        """In the order that LangGraph applies them. A repeat is dropped, but replaces an error or an interrupt."""
+        """Return a checkpoint's writes in the order that LangGraph applies them.
+
+        A repeat is dropped, but replaces an error or an interrupt.
+        """
         if "writes" in point:
             return point["writes"]
         kept: dict[tuple[str, int], Write] = {}
@@ -122,7 +128,7 @@ class Thread:
         return sorted(kept.values(), key=lambda write: write[:3])
 
     async def contents(self, point: Point, channels: Iterable[str]) -> tuple[dict[str, Typed], list[Write]] | None:
-        """Those channels' values and all the writes, or None if the point has changed or gone since it was read."""
+        """Return the channels' values and all writes, or None if the point has changed or gone since it was read."""
         held = {channel: point["values"][channel] for channel in channels}
         keys = [value for value in held.values() if isinstance(value, str)]
         blobs = await self.space.get_many(keys) if keys else {}
@@ -136,7 +142,7 @@ class Thread:
         return {channel: blobs[value] if isinstance(value, str) else value for channel, value in held.items()}, writes
 
     async def listing(self, ns: str | None) -> AsyncIterator[tuple[str, str]]:
-        """Each point's id and key, mostly without reading it."""
+        """Yield each point's id and key, mostly without reading the point."""
         async for key in self.space.keys("point:" if ns is None else key_of("point", ns, "")):
             id = key.split(":", 2)[2]
             if not id.startswith(DIGESTED):

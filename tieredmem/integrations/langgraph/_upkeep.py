@@ -10,7 +10,7 @@ Choice = Callable[[list[Point]], list[Point]]
 
 
 async def retain(thread: Thread, choose: Choice) -> None:
-    """In each scope, remove the points that `choose` does not return."""
+    """Remove the points that `choose` does not return, in each scope."""
     scopes: dict[str, list[Point]] = {}
     for point in await thread.scan("point"):
         scopes.setdefault(point["ns"], []).append(point)
@@ -49,7 +49,7 @@ async def _try_to_retain(thread: Thread, ns: str, choose: Choice) -> bool:
 
 
 def _needed(kept: dict[str, Point], known: dict[str, Point]) -> dict[str, set[str]]:
-    """The removed ancestors from which kept points rebuild delta channels, with those channels."""
+    """Return the removed ancestors from which kept points rebuild delta channels, with those channels."""
     # Not every checkpoint's metadata names the delta channels, so one that any names counts for all.
     deltas = {channel for point in known.values() for channel in point["deltas"]}
     visited: dict[str, set[str]] = {}

@@ -46,7 +46,7 @@ class Vectors:
 
     @staticmethod
     def score(query: bytes, vectors: Sequence[bytes]) -> float | None:
-        """An item's best field."""
+        """Return the score of an item's best field against the query, or None if it has no vectors."""
         if any(len(vector) != len(query) for vector in vectors):
             raise ValueError("an item was embedded with other dims than the query; put it again")
         target = np.frombuffer(query, "<f4")

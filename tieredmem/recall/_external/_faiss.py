@@ -37,7 +37,7 @@ class _Scope:
         self.refile_at = _EXACT_UP_TO
 
     def lists(self) -> Iterator[Array]:
-        """The ids in each."""
+        """Yield the ids in each of the file's lists that is not empty."""
         lists = self.file.invlists
         for number in range(self.file.nlist):
             if size := lists.list_size(number):
@@ -55,7 +55,7 @@ class _Scope:
             self._refile()
 
     def _refile(self) -> None:
-        """Searches go on in the old file meanwhile."""
+        """Cluster the vectors again into a new file, and switch to it. Searches go on in the old file meanwhile."""
         old, ids = self.file, np.concatenate(list(self.lists()))
         count = 2 * isqrt(len(ids))
         sample = np.random.default_rng(0).choice(ids, min(len(ids), _SAMPLES * count), replace=False)

@@ -14,7 +14,10 @@ _UNSORTED = 4096  # rows, which a look-up scans
 
 
 def vector_id(id: str, embedder: str, text_sum: int, dimensions: int) -> int:
-    """The same in every process, and another for another text or model, so that an id's vector never changes."""
+    """Compute the id under which an index holds a memory's vector.
+
+    It is the same in every process, and another for another text or model, so that an id's vector never changes.
+    """
     digest = blake2b(to_bytes(f"{text_sum} {dimensions} {len(id)} {id}{embedder}"), digest_size=8).digest()
     return int.from_bytes(digest) >> 1 or 1
 
@@ -42,13 +45,16 @@ class Inventory:
         self._order = np.argsort(self.ids, kind="stable")
 
     def held(self, length: int) -> Array:
-        """For each of that many rows."""
+        """Tell for each of the first `length` rows whether the index holds its vector."""
         held = np.zeros(length, np.bool_)
         held[: len(self.states)] = self.states[:length] == HELD
         return held
 
     def rows(self, wanted: Array) -> Array:
-        """Those of the ids that it knows. A text that came back has two rows, of which only the later can be live."""
+        """Return the rows of the vector ids in `wanted` that it knows.
+
+        A text that came back has two rows, of which only the later can be live.
+        """
         order = self._order
         rows = len(order) + np.flatnonzero(np.isin(self.ids[len(order) :], wanted))
         if len(order):

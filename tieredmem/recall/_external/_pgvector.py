@@ -85,7 +85,10 @@ class PgvectorIndex:
                 raise
 
     async def _make(self, connection: Any, name: str, statement: str) -> None:
-        """Looks first, so that a role without the right to create can use what another has made."""
+        """Create a table or an index with `statement`, unless it exists.
+
+        It looks first, so that a role without the right to create can use what another has made.
+        """
         if name not in self._made:
             async with connection.transaction():
                 await connection.execute("SELECT pg_advisory_xact_lock($1)", _SCHEMA_LOCK)

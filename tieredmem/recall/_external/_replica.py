@@ -69,7 +69,7 @@ class Replica:
         self._monitor = Monitor.of(records, index)
 
     async def nearest(self, facts: FactIndex, wanted: Array, vector: Array, k: int) -> tuple[Array, Array]:
-        """The rows nearest to `vector`, and for each row whether the index has it. Raises `Unavailable`."""
+        """Return the rows nearest to `vector`, and for each row whether the index has it. Raises `Unavailable`."""
         inventory, now = self._inventory(facts), self._records.now()
         async with self._in_haste():
             while True:
@@ -88,7 +88,7 @@ class Replica:
 
     @asynccontextmanager
     async def removing(self) -> AsyncIterator[None]:
-        """Around a deletion from the store. It removes the vectors too, now if the index answers and else later."""
+        """Wrap a deletion from the store, and remove the vectors too: now if the index answers, and else later."""
         with suppress(StoreError, DecodeError):  # nothing here may keep a memory from being deleted
             await self._records.catch_up()
             await self._state()  # what another process has just stored gets a row, by which its vector is found
@@ -200,7 +200,7 @@ class Replica:
             inventory.states[rows] = HELD
 
     async def stored(self, facts: FactIndex, rows: Array, dimensions: int) -> tuple[Array, Array]:
-        """Those of the rows whose vectors the store has, and the vectors."""
+        """Return those of the rows whose vectors the store has, and the vectors."""
         keys, sums = [VECTOR + facts.ids[row] for row in rows.tolist()], facts["checksum"][rows].tolist()
         found, kept, data = await self._records.fetch(keys), [], []
         for row, key, text_sum in zip(rows.tolist(), keys, sums, strict=True):
@@ -226,7 +226,10 @@ class Replica:
 
     @asynccontextmanager
     async def _in_haste(self) -> AsyncIterator[None]:
-        """After one call has waited in vain, those that follow do not wait until the index has answered again."""
+        """Limit how long a block waits for the index, and raise `Unavailable` if it takes longer.
+
+        After one call has waited in vain, those that follow do not wait until the index has answered again.
+        """
         try:
             if self._records.now() < self._monitor.stalled_until:
                 raise Unavailable
@@ -243,7 +246,7 @@ class Replica:
 
 
 async def _called(method: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-    """Makes the call only when it is awaited, so that an error in making it counts as the index's."""
+    """Call `method` only once this is awaited, so that an error in making the call counts as the index's."""
     return await method(*arguments)
 
 

@@ -36,7 +36,7 @@ def scope_of(owner: bytes, name: Key) -> str:
 
 
 def writable(space: Workspace, path: bytes | None = None) -> Namespace:
-    """The workspace's owner, or another namespace of its memory."""
+    """Return a writable handle of the workspace's owner, or of the namespace at `path` in its memory."""
     engine: Any = space.owner[0]
     return Namespace(engine, space.owner[1] if path is None else path, False)
 
@@ -80,7 +80,10 @@ class Monitor:
         self._plan(Workspace(writable(space, paths.ROOT), _LAYER))
 
     def _plan(self, root: Workspace) -> None:
-        """The job is the root's, because an erasure cancels the jobs of the namespace that it erases."""
+        """Schedule the next round of sweeping.
+
+        The job is the root's, because an erasure cancels the jobs of the namespace that it erases.
+        """
         if self._due is None:
             self._due = root.now() + _SWEEP_EVERY
         root.later(f"vector sweep {id(self)}", lambda: self._round(root), due=self._due)

@@ -244,7 +244,7 @@ class LongTermMemory:
             raise
 
     def _fields(self, /, **given: Any) -> dict[str, Any]:
-        """As they are stored. None stands for one that is not."""
+        """Check the given fields, and return them as they are stored. None stands for one that is not stored."""
         space = self._facts.space
         space.check_writable()
         fields = {}

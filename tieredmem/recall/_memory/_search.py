@@ -54,7 +54,7 @@ class Search:
         )
 
     def removing(self) -> AbstractAsyncContextManager[None]:
-        """Around a deletion of memories, so that their vectors leave the vector index too."""
+        """Return a context to wrap a deletion of memories in, so that their vectors leave the vector index too."""
         return nullcontext() if self.replica is None else self.replica.removing()
 
     async def index(self, query: Callable[[FactIndex], T], dimensions: int | None = None) -> T:
@@ -65,7 +65,10 @@ class Search:
     async def find(
         self, query: str, count: int, filter: Filter, apart: tuple[str, int] | None = None
     ) -> list[tuple[str, float]]:
-        """Ids and scores, best first. `apart` is a category that takes no places from others, and its own count."""
+        """Return the ids and scores of the memories that match a query, best first.
+
+        `apart` is a category that takes no places from others, and its own count.
+        """
         embedded = None if self.embedder is None else await self.embedder([query], query=True)
         vector = None if embedded is None else embedded[0]
         rank = partial(self._rank, _terms.of_query(query, self.language), vector, filter, apart)
@@ -201,7 +204,10 @@ class Search:
                 return
 
     async def _embed_or_blame(self, ids: list[str]) -> bool:
-        """If the embedder works but not on these, find the texts that it refuses, so that they hold up no others."""
+        """Embed these memories, and return False if the embedder is down.
+
+        If the embedder works but not on these, find the texts that it refuses, so that they hold up no others.
+        """
         assert self.embedder is not None
         found = await self.records.fetch([MEMORY + id for id in ids])
         if await self.embed({key[1:]: memory.value["text"] for key, memory in found.items()}):

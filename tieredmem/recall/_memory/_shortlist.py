@@ -51,7 +51,7 @@ async def score(replica: Replica | None, candidates: Candidates, vector: Array, 
 
 
 def _highest(scores: Array, count: int) -> Array:
-    """The rows of the highest positive scores."""
+    """Return the rows of the `count` highest positive scores, in no order."""
     # The best of each of `count` stretches give a bound that is cheaper than a partition of them all.
     least = scores[: len(scores) // count * count].reshape(count, -1).max(axis=1).min() if len(scores) > count else 0
     rows = np.flatnonzero(scores >= least if least > 0 else scores > 0)

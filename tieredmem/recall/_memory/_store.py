@@ -136,7 +136,7 @@ class FactStore:
         ]
 
     async def pinned(self, wanted: Filter) -> list[Memory]:
-        """Every pinned memory, oldest first. This does not count as a use."""
+        """Return every pinned memory that passes `wanted`, oldest first. This does not count as a use."""
         now = self.records.now()
 
         def find(index: FactIndex) -> list[str]:
@@ -152,7 +152,10 @@ class FactStore:
         return [_memory(id, 0.0, found[MEMORY + id], None) for id in ids if MEMORY + id in found]
 
     async def protected(self, ids: Sequence[str]) -> set[str]:
-        """Those that are pinned or the program's just now. Writes check this again for themselves."""
+        """Return the ids whose memories are pinned or the program's just now.
+
+        Writes check this again for themselves.
+        """
         found = await self.records.fetch([MEMORY + id for id in ids])
         return {key[1:] for key, each in found.items() if protected(each.value)}
 
@@ -199,7 +202,10 @@ class FactStore:
         return removed
 
     async def prune(self, keep: int, judged: bool = False) -> int:
-        """Pinned memories stay. With `judged` the program's do too, or a model could crowd them out."""
+        """Forget the least valuable memories beyond `keep`, and return how many went.
+
+        Pinned memories stay. With `judged` the program's do too, or a model could crowd them out.
+        """
         now, search = self.records.now(), self.search
 
         def surplus(index: FactIndex) -> tuple[int, list[str]]:
@@ -229,7 +235,10 @@ class FactStore:
 async def _write(
     records: RecordSet, drafts: Sequence[Draft], previous: str, digest: Callable[[str], str], durable: bool
 ) -> tuple[list[Named], dict[str, str]]:
-    """One transaction. It is tried again under other ids if it finds that different memories have taken these."""
+    """Store the drafts in one transaction, and return them with their ids, and the texts that have no vector.
+
+    It is tried again under other ids if it finds that different memories have taken these.
+    """
     now, seen = records.now(), dict[str, dict[str, Any]]()
     batch = _writing.name(drafts, previous, digest, seen)
 

@@ -47,7 +47,7 @@ class Named(NamedTuple):
 
 
 def protected(memory: Fields) -> bool:
-    """Whether only the program may change or remove it."""
+    """Tell whether only the program may change or remove a memory."""
     return bool(memory.get("pinned") or not upgrade_fact(memory)["judged"])
 
 
@@ -58,7 +58,10 @@ def origin_of(memory: Fields) -> Origin:
 def name(
     drafts: Sequence[Draft], previous: str, digest: Callable[[str], str], stored: Mapping[str, Fields]
 ) -> list[Named]:
-    """Repeats get one id, unless `stored` shows that it was given another text, or that another author has it."""
+    """Give each draft an id.
+
+    Repeats get one id, unless `stored` shows that it was given another text, or that another author has it.
+    """
     named: list[Named] = []
     held = dict(stored)
     for draft in drafts:
@@ -153,7 +156,7 @@ class Change:
 
 
 def history_in(found: Mapping[str, Stored], id: str, now: float) -> list[Version]:
-    """A memory's earlier versions, except those that would have expired by now."""
+    """Return a memory's earlier versions, except those that would have expired by now."""
     if MEMORY + id not in found or HISTORY + id not in found:
         return []
     return [version for version in found[HISTORY + id].value if version[2] > now]

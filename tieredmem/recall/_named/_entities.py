@@ -133,7 +133,10 @@ class EntityMemory(NamedRecords[Entities]):
             await self._change(lambda entities, edit: self._put(entities, edit, name, description, None))
 
     def _put(self, entities: Entities, edit: Edit, name: str, description: str, origin: Origin | None) -> Entity:
-        """One with no origin is the program's."""
+        """Write an entity to `edit` in place of any of that name, and return it.
+
+        One with no origin is the program's.
+        """
         key, *others = entities.by_name.get(folded(name)) or [self._new_key()]
         entity = Entity(name, description, self._records.now())
         edit.delete(*others)
@@ -225,7 +228,10 @@ class EntityMemory(NamedRecords[Entities]):
     async def _update(
         self, found: list[tuple[str, str]], known: list[Entity], origin: Origin, fence: Fence | None
     ) -> list[Entity] | None:
-        """None if the model was not shown what is now stored, which its answer would overwrite or bring back."""
+        """Store the descriptions that the model found, but for the program's entities, and return what was stored.
+
+        Returns None if the model was not shown what is now stored, which its answer would overwrite or bring back.
+        """
         shown = {folded(entity.name): entity for entity in known}
 
         def plan(entities: Entities, edit: Edit) -> list[Entity] | None:

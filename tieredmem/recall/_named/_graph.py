@@ -102,7 +102,10 @@ class Triples(Listing):
         return [key for key in keys if all(map(_fits, (entity, predicate, object), self._parts[key]))]
 
     def walk(self, starts: Iterable[str], hops: int, audience: int | None = None) -> Iterator[tuple[Triple, str, str]]:
-        """Breadth first, the newest first: each triple once, with the entity that led to it and its other end."""
+        """Yield each triple within `hops` of `starts` once, with the entity that led to it and its other end.
+
+        It goes breadth first, the newest first.
+        """
         reached, seen = set(frontier := list(starts)), set()
         while frontier and (hops := hops - 1) >= 0:
             steps = [(key, name) for name in frontier for key in self._by_entity.get(name, ())]
@@ -125,7 +128,7 @@ def _fits(wanted: str | None, part: str) -> bool:
 
 
 def _unlist(table: dict[Any, dict[str, None]], at: Any, key: str) -> bool:
-    """Returns whether that was the last key there."""
+    """Remove `key` from `table[at]`, and return whether it was the last key there."""
     del table[at][key]
     if last := not table[at]:
         del table[at]
@@ -186,7 +189,10 @@ class KnowledgeGraph(NamedRecords[Triples]):
     async def _put(
         self, stated: list[tuple[Parts, bool]], source: str | None, fence: Fence | None, origin: Origin | None
     ) -> list[Triple]:
-        """Those with no origin are the program's."""
+        """Store triples in place of those that they repeat or replace, and return the ones stored.
+
+        Those with no origin are the program's.
+        """
         now, by_program = self._records.now(), origin is None
         distinct = {tuple(map(folded, parts)): parts for parts, _ in stated}.values()
 

@@ -25,7 +25,7 @@ class Names:
         self._by_short_form: dict[Units, dict[str, None]] = {}
 
     def add(self, name: str) -> None:
-        """Names are given, and come back, folded."""
+        """Add a name to those that can be found in a text. Names are given, and come back, folded."""
         parts = tuple(units(name))
         self._by_start.setdefault(parts[:_PREFIX], {})[name] = parts
         for form in _short_forms(parts):

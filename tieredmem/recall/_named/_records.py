@@ -52,7 +52,7 @@ class Listing:
         return reduce(Origin.joined, [self.origins[key][0] for key in keys] or [NO_ORIGIN])
 
     def tidy(self) -> None:
-        """Filing leaves nothing to tidy."""
+        """Do nothing, since filing leaves nothing to tidy."""
 
     def file(self, key: str, record: dict[str, Any]) -> None:
         raise NotImplementedError
@@ -101,7 +101,10 @@ class NamedRecords(Generic[L]):
         return await self._records.query("listing", self._listing, query)
 
     async def _change(self, plan: Callable[[L, Edit], T], fence: Fence | None = None) -> T:
-        """Raises `Erased` if the namespace is erased first."""
+        """Run `plan` on the current listing and commit its edit durably, trying again if another writer came first.
+
+        Raises `Erased` if the namespace is erased first.
+        """
         records = await self._records.within(fence or self._records.fence).fenced()
 
         async def attempt() -> T:

@@ -19,7 +19,7 @@ _TAIL_LEAST, _TAIL_SHARE = 2048, 16
 
 
 def term_hash(term: str) -> int:
-    """The same in every process, as a snapshot needs, and never negative."""
+    """Return a term's hash, which is the same in every process, as a snapshot needs, and never negative."""
     return int.from_bytes(blake2b(term.encode("utf-8", "surrogatepass"), digest_size=8).digest()) >> 1
 
 
@@ -46,7 +46,7 @@ class Keywords:
         self._tail_postings.extend([row << _COUNT_BITS | min(count, 255) for count in counts.values()])
 
     def add_occurrences(self, terms: Array, rows: Array) -> None:
-        """`add` for many rows, with the hash of a term for each time that it occurs."""
+        """Add the terms of many rows at once, given the hash of a term and its row for each time that it occurs."""
         if not len(terms):
             return
         distinct, numbers = np.unique(terms, return_inverse=True)
@@ -74,13 +74,13 @@ class Keywords:
         self._postings = arrays[f"{name} postings"]
 
     def holders(self, terms: Iterable[str]) -> Array:
-        """The rows that have them, each once for every term that it has."""
+        """Return the rows that have any of the terms, each once for every term that it has."""
         wanted = np.sort(np.fromiter(map(term_hash, terms), np.int64))
         rows: Array = np.concatenate([self._postings[:0], *self._postings_of(wanted)]) >> _COUNT_BITS
         return rows
 
     def scores(self, query: Mapping[str, float], live: Array, lengths: Array) -> Array:
-        """For each row; about 1 for one of average length that has every term once."""
+        """Return each row's BM25 score for a query: about 1 for a row of average length that has every term once."""
         if not query:
             return np.zeros(len(live), np.float32)
         by_term, weights = self._matches(query, live)
@@ -93,7 +93,10 @@ class Keywords:
     def passage_scores(
         self, query: Mapping[str, float], live: Array, lengths: Array, passages_with: Callable[[Array], Array]
     ) -> Array:
-        """For each row, the score of the passage around it, in no particular unit. `lengths` are the passages'."""
+        """Return for each row the score of the passage around it, in no particular unit.
+
+        `lengths` are the passages'.
+        """
         scores, average = np.zeros(len(live), np.float32), _average(lengths, live)
         for postings, weight in zip(*self._matches(query, live), strict=True):
             if len(postings):
@@ -104,7 +107,7 @@ class Keywords:
         return scores
 
     def _matches(self, query: Mapping[str, float], live: Array) -> tuple[list[Array], Array]:
-        """For each term, its live postings and its weight, which is higher the rarer it is."""
+        """Return each query term's live postings and its weight, which is higher the rarer it is."""
         wanted = np.fromiter(map(term_hash, query), np.int64, len(query))
         order = np.argsort(wanted)
         by_term, total = self._postings_of(wanted[order]), int(np.count_nonzero(live))
@@ -114,7 +117,7 @@ class Keywords:
         return by_term, rarity(holders, total) * np.fromiter(query.values(), float)[order]
 
     def _postings_of(self, wanted: Array) -> list[Array]:
-        """For each of some sorted hashes."""
+        """Return the postings of each of the term hashes in `wanted`, which must be sorted."""
         starts = self._starts[np.searchsorted(self._terms, wanted)]
         ends = self._starts[np.searchsorted(self._terms, wanted, "right")]
         postings = [self._postings[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]

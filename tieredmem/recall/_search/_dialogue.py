@@ -44,7 +44,7 @@ class Dialogue:
             self._passages = index.keywords.passage_scores(terms, live, self._passage_lengths(), self._around)
 
     def _around(self, rows: Array) -> Array:
-        """A column for each row: itself and the turns within reach."""
+        """Return a column for each row, which holds the row itself and the turns within reach."""
         back = forth = rows
         around = [rows]
         for _ in range(_REACH):
@@ -62,7 +62,7 @@ class Dialogue:
         return total
 
     def weigh(self, own: Array) -> Array:
-        """Each row's relevance in its context, given what it has alone."""
+        """Return each row's relevance in its context, given what it has alone."""
         mix = own.copy()
         mix[self._later] += _FROM_PREVIOUS * own[self._earlier]
         mix += _FROM_NEXT * np.bincount(self._earlier, own[self._later], len(mix))

@@ -20,7 +20,7 @@ class Filter:
     true_at: float | None = None  # it has not stopped being true by then
 
     def narrow(self, index: FactIndex, rows: Array) -> Array:
-        """Takes and returns a truth value for each row."""
+        """Clear the rows that fail the filter. It takes and returns a truth value for each row."""
         if self.category is not None:
             rows = rows & (index["category"] == index.categories.get(self.category, -1))
         if self.after is not None:

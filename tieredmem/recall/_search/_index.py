@@ -92,12 +92,12 @@ class FactIndex:
         return self._columns[column][: len(self.ids)]
 
     def alive(self, now: float, category: str | None = None) -> Array:
-        """For each row."""
+        """Tell for each row whether its memory is live, and in `category` if one is given."""
         alive = self["expires"] > max(now, 0.0)
         return alive if category is None else alive & (self["category"] == self.categories.get(category, -1))
 
     def live(self, now: float, category: str | None = None) -> Array:
-        """Their rows."""
+        """Return the rows of the live memories, or of those in `category`."""
         return np.flatnonzero(self.alive(now, category))
 
     @property
@@ -126,7 +126,7 @@ class FactIndex:
                 keywords.tidy()
 
     def has_dead(self, now: float) -> bool:
-        """Whether it has rows of memories that are gone or have expired."""
+        """Tell whether it has rows of memories that are gone or have expired."""
         return not self.alive(now).all()
 
     @property
@@ -134,7 +134,10 @@ class FactIndex:
         return {"text": self.keywords, "label": self.labels.items, "name": self.speakers.names}
 
     def to_arrays(self) -> dict[str, Array]:
-        """For a snapshot. They are not copies, and the index must have no row that is gone."""
+        """Return the index as arrays for a snapshot.
+
+        They are not copies, and the index must have no row that is gone.
+        """
         arrays = self._columns | {
             "ids": pack_list(self.ids),
             "categories": pack_list(list(self.categories)),
@@ -181,7 +184,10 @@ class FactIndex:
         self._reserve_vectors()
 
     def _apply_memories(self, changes: Iterable[Row]) -> None:
-        """Columns are written for all of them at once, which is several times faster than a row at a time."""
+        """Bring the rows up to date with memories that were added, changed or removed.
+
+        Columns are written for all of them at once, which is several times faster than a row at a time.
+        """
         new_ids: list[str] = []
         rows, memories, expiries, new_texts = [], [], [], []
         for key, memory, expires in changes:
@@ -204,7 +210,7 @@ class FactIndex:
             self._columns["expires"][rows] = expiries
 
     def _renew(self, row: int, memory: dict[str, Any] | None) -> bool:
-        """Whether the row goes on, which it does if it has the same text."""
+        """Keep a row if its memory has the same text, or else mark it as gone. Returns whether it is kept."""
         columns = self._columns
         if memory is None or columns["digest"][row] != _digest(memory["text"]):
             self._gone += bool(columns["expires"][row])
@@ -236,7 +242,10 @@ class FactIndex:
                 self._awaited = {}  # which frees its table
 
     def _relink(self, moved: dict[int, int]) -> None:
-        """A turn whose text has changed has a new row, which the turn after it must follow."""
+        """Point the turns that follow a moved row at its new row.
+
+        A turn whose text has changed has a new row, which the turn after it must follow.
+        """
         if moved:
             previous = self["previous"]
             followers = np.flatnonzero(np.isin(previous, list(moved)))

@@ -17,7 +17,7 @@ class Labels:
         self.count = 0
 
     def add(self, metadata: Any) -> int:
-        """Its number, or 0 if it has no items."""
+        """Index the items of a memory's metadata under a new number, and return that, or 0 if it has no items."""
         if not isinstance(metadata, dict) or not metadata:
             return 0
         self.count += 1
@@ -25,14 +25,17 @@ class Labels:
         return self.count
 
     def having(self, items: Mapping[Any, Any]) -> Array:
-        """For each number."""
+        """Tell for each number whether its metadata has all of `items`."""
         holders = self.items.holders(map(_spelled, items.items()))
         having: Array = np.bincount(holders, minlength=self.count + 1) == len(items)
         return having
 
 
 def _spelled(value: Any) -> str:
-    """The same for values that are equal, such as 1 and 1.0, or dicts in another order. A tuple equals its list."""
+    """Spell a value as text that is the same for equal values, such as 1 and 1.0, or dicts in another order.
+
+    A tuple equals its list.
+    """
     if isinstance(value, str):
         return str.__repr__(value)
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):

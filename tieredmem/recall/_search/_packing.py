@@ -14,7 +14,10 @@ _STRINGS_AT_ONCE = 4096  # no other thread runs while msgpack does
 
 
 def to_parts(arrays: Mapping[str, Array]) -> Iterator[bytes]:
-    """Zeros at an array's end are left out, so its spare rows take no room."""
+    """Split arrays into parts of bytes, the first of which describes them.
+
+    Zeros at an array's end are left out, so its spare rows take no room.
+    """
     flat = {name: _bytes_of(array) for name, array in arrays.items()}
     used = {name: _used(data) for name, data in flat.items()}
     table = msgpack.packb([[name, array.dtype.str, array.shape, used[name]] for name, array in arrays.items()])
@@ -27,7 +30,7 @@ def to_parts(arrays: Mapping[str, Array]) -> Iterator[bytes]:
 
 
 async def from_parts(parts: AsyncIterator[bytes]) -> dict[str, Array]:
-    """Raises ValueError if the parts end too soon."""
+    """Rebuild the arrays that `to_parts` split. Raises ValueError if the parts end too soon."""
     arrays: dict[str, Array] = {}
     for name, kind, shape, used in msgpack.unpackb(await _next(parts)):
         data = _bytes_of(arrays.setdefault(name, np.zeros(shape, kind)))

@@ -21,7 +21,10 @@ class Passage(Generic[T]):
 
     @staticmethod
     def of(value: T, text: str, language: str, wanted: Collection[str] | None = None) -> "Passage[T]":
-        """With `wanted` it keeps only those terms, and nothing of a text that has none of them."""
+        """Make a passage from the terms of `text`.
+
+        With `wanted` it keeps only those terms, and nothing of a text that has none of them.
+        """
         terms = _terms.of_document(text, language)
         kept = terms if wanted is None else {term: terms[term] for term in wanted if term in terms}
         return Passage(value if kept else None, kept, terms.total())

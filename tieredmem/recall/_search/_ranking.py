@@ -16,7 +16,10 @@ _BELOW_WORST = 0.05  # keeps the worst of a few cosines from counting as no matc
 
 
 def log_values(index: FactIndex, rows: Array, now: float, half_life: float) -> Array:
-    """Importance, times use (from a half towards 1), times decay since it was last used or written."""
+    """Return the logarithm of each row's value.
+
+    That is importance, times use (from a half towards 1), times decay since it was last used or written.
+    """
     age = np.maximum(0.0, now - np.maximum(index["updated"][rows], index["used"][rows]))
     use = 1 - 0.5 / (1 + np.log1p(index["uses"][rows]))
     values: Array = np.log(np.maximum(index["importance"][rows] * use, 1e-30)) - age * (log(2) / half_life)
@@ -43,7 +46,10 @@ class Candidates:
         self.embedded, self.keywords = self.embedded[rows], self.keywords[rows]
 
     def relevance(self) -> Array:
-        """Each kind of score is stretched to 0..1 to be mixed, and the mix is scaled to the best raw match."""
+        """Return each row's relevance, mixed from its keyword and vector scores.
+
+        Each kind of score is stretched to 0..1 to be mixed, and the mix is scaled to the best raw match.
+        """
         best = float(self.keywords.max())
         mix, confidence = self.keywords / (best or 1.0), min(1.0, best)
         if self.cosines is not None:
@@ -63,7 +69,7 @@ class Candidates:
         return relevance
 
     def best(self, relevance: Array, count: int, now: float, half_life: float) -> list[tuple[str, float]]:
-        """Ids and scores. Of equals, the newest comes first."""
+        """Return the ids and scores of the best `count` memories, best first. Of equals, the newest comes first."""
         index = self.index
         is_past = index["until"][slice(len(relevance)) if self.kept is None else self.kept] <= now
         if is_past.any():

@@ -70,7 +70,10 @@ class Snapshots(NamedTuple):
 
     @property
     def _name(self) -> str:
-        """The room decides whether vectors are whole."""
+        """The name of the settings that a snapshot must match.
+
+        It has the room, which decides whether vectors are whole.
+        """
         return f"{_MADE_BY} {self.records.room} {self.language} {self.embedder or ''}"
 
     async def restore(self) -> FactIndex | None:
@@ -85,14 +88,17 @@ class Snapshots(NamedTuple):
         return loaded.facts
 
     def built(self, records: int) -> None:
-        """The index had to be built from that many records."""
+        """Note that the index had to be built from that many records, and plan a snapshot if they are many."""
         if records >= LEAST_RECORDS:
             activity = self._activity()
             activity.outdated = True
             self._plan(activity, at_once=True)
 
     def wrote(self, count: int, urgent: bool) -> None:
-        """Counts of uses are not `urgent`: they wait for the next check, so that recalls start no work."""
+        """Count writes, and start a check for a new snapshot once there are enough.
+
+        Counts of uses are not `urgent`: they wait for the next check, so that recalls start no work.
+        """
         activity = self._activity()
         activity.changes += count
         if urgent and activity.enough:
@@ -109,7 +115,10 @@ class Snapshots(NamedTuple):
         return known[key]
 
     def _plan(self, activity: _Activity, at_once: bool) -> None:
-        """An index that the tiers cannot keep is loaded for every call, so this must not make a check for each."""
+        """Schedule a check of whether a snapshot is due.
+
+        An index that the tiers cannot keep is loaded for every call, so this must not make a check for each.
+        """
         now = self.records.now()
         if now >= activity.checked + CHECK_EVERY:
             if at_once:
@@ -148,7 +157,7 @@ class Snapshots(NamedTuple):
                 self.records.later(_JOB, self._keep, due=self.records.now() + CHECK_EVERY)
 
     async def _save(self, store: SnapshotStore, claim: int) -> int:
-        """Returns how many records the snapshot is of."""
+        """Write a snapshot of the records as they are now, and return how many it is of."""
         head = await store.head()
         loaded = None if head is None else await self._load(store, head)
         if loaded is None or loaded.facts.has_dead(self.records.now()):
@@ -175,7 +184,10 @@ class Snapshots(NamedTuple):
         return len(keys)
 
     async def _load(self, store: SnapshotStore, head: Head) -> _Loaded | None:
-        """None if the snapshot is foreign, damaged, or so old that building is better."""
+        """Load a snapshot, and bring it up to date with the store.
+
+        Returns None if the snapshot is foreign, damaged, or so old that building is better.
+        """
         if head.name != self._name:
             return None
         try:
@@ -195,7 +207,10 @@ class Snapshots(NamedTuple):
 
 
 def _with_companions(keys: list[str]) -> list[str]:
-    """In order. The index drops uses and vectors that do not match their memory, so they are read again with it."""
+    """Return the keys in order, with those of each memory's uses and vector.
+
+    The index drops uses and vectors that do not match their memory, so they are read again with it.
+    """
     return sorted({*keys, *(kind + key[1:] for key in keys if key[0] == MEMORY for kind in (USES, VECTOR))})
 
 

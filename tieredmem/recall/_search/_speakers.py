@@ -41,7 +41,10 @@ class Speakers:
             self._names.append(name)
 
     def of(self, memory: dict[str, Any]) -> int:
-        """The number of its author, or else of its leading `Name:`, or 0."""
+        """Return the number of a memory's author, or else of its leading `Name:`, or 0.
+
+        A new name gets the next number.
+        """
         name = memory.get("author") or _leading_name(memory["text"])
         if not name:
             return 0
@@ -52,7 +55,10 @@ class Speakers:
         return self._numbers[name]
 
     def named_in(self, terms: Mapping[str, float]) -> Array:
-        """For each number. Part of a name will do, unless the query has more of another's."""
+        """Tell for each speaker's number whether a query's terms name them.
+
+        Part of a name will do, unless the query has more of another's.
+        """
         matches = np.bincount(self.names.holders(terms), minlength=len(self._numbers) + 1)
         named: Array = matches >= max(1, matches.max())
         return named

@@ -42,7 +42,7 @@ def _stems(words: list[str], language: str) -> list[str]:
 
 
 def _bare_stems(words: list[str], language: str) -> list[str]:
-    """The other stems that these words have when they are typed without accents."""
+    """Return the other stems that these words have when they are typed without accents."""
     if not (accented := [word for word in words if not word.isascii() and unaccented(word) != word]):
         return []
     pairs = zip(_stems(list(map(unaccented, accented)), language), _stems(accented, language), strict=True)
@@ -65,14 +65,14 @@ def of_document(text: str, language: str) -> Counter[str]:
 
 
 def of_name(name: str, language: str) -> dict[str, int]:
-    """Those that tell it from other words, which one character of several does not."""
+    """Return the terms that tell a name from other words, which one character of several does not."""
     words, runs = pieces(name)
     pairs = [pair for run in runs for pair in (map("".join, pairwise(run)) if len(run) > 1 else run)]
     return dict.fromkeys([*_stems(words, language), *pairs], 1)
 
 
 def of_query(text: str, language: str) -> dict[str, float]:
-    """With their weights."""
+    """Return a query's terms with their weights."""
     words, runs = pieces(text)
     telling = [word for word in words if word not in _STOP_WORDS or language != "english"]
     terms = dict.fromkeys(_bare_stems(telling, language), _BARE) | dict.fromkeys(_stems(telling, language), 1.0)

@@ -8,7 +8,10 @@ STORED = np.dtype("<f4")
 
 
 def grown(rows: Array, length: int) -> Array:
-    """By a quarter at a time, since spare rows count against the budget too."""
+    """Return `rows`, or a larger copy if it has fewer than `length`.
+
+    It grows by a quarter at a time, since spare rows count against the budget too.
+    """
     if length <= len(rows):
         return rows
     larger = np.zeros((length + length // 4, *rows.shape[1:]), rows.dtype)
@@ -42,7 +45,10 @@ class Vectors:
 
 
 def cosines(rows: Array, query: Array) -> Array:
-    """Estimated, if the rows are signs: the share of signs that differ tells the angle."""
+    """Return each row's cosine with the query.
+
+    It is estimated if the rows are signs: the share of signs that differ tells the angle.
+    """
     if rows.dtype == np.float32:
         product: Array = rows @ query
         return product

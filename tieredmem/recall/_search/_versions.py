@@ -12,7 +12,10 @@ class Versions:
     """Compares them with the store's, once. No two writes share a version, and records are never only touched."""
 
     def __init__(self, versions: Array, keys: Array) -> None:
-        """`versions` is sorted, and `keys` has their keys, each ended by a byte that no text has."""
+        """Hold the versions of a snapshot's records.
+
+        `versions` is sorted, and `keys` has their keys, each ended by a byte that no text has.
+        """
         self.versions = versions
         self.keys = keys
         self._seen = np.zeros(len(versions), np.bool_)
@@ -34,7 +37,7 @@ class Versions:
         return [] if known.all() else list(np.fromstring(numbers, np.int64, sep=",")[~known].tolist())
 
     def unseen(self) -> list[str]:
-        """The keys whose version the store no longer has."""
+        """Return the keys whose version the store no longer has."""
         return list(self._keys_at(np.flatnonzero(~self._seen)))
 
     def without(self, changed: Collection[str]) -> tuple[list[str], list[int]]:

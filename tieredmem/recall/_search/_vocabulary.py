@@ -23,7 +23,7 @@ class Vocabulary(dict[bytes, int]):
         return term
 
     def occurrences(self, texts: Sequence[str]) -> tuple[Array, Array]:
-        """For each word of these ASCII texts, in order, its term's hash and the position of its text."""
+        """Return for each word of these ASCII texts, in order, its term's hash and the position of its text."""
         if len(self) > _MOST_WORDS:
             self.clear()
         self[_END] = -1  # which is never a hash
