@@ -14,7 +14,7 @@ import os
 import discord
 from discord.ext import commands
 
-from tieredmem import Job, TieredMemory
+from tieredmem import ClosedError, Job, TieredMemory
 
 KEPT = 10
 LONGEST = 190  # so that all of a user's notes fit in one message of 2,000 characters
@@ -93,6 +93,8 @@ class Reminders(commands.Cog):
             try:
                 async with self.due.take() as job:
                     await self.deliver(job)
+            except ClosedError:
+                return
             except Exception:
                 logging.exception("a reminder failed, and will be tried again")
                 await asyncio.sleep(1)

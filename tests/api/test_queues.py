@@ -140,15 +140,38 @@ async def test_a_job_that_replaces_a_running_one_waits_for_it_and_no_longer(mem)
     assert await one(queue) == "second"
 
 
+async def test_a_job_repeats_afresh_only_after_a_block_that_ends_well(mem, clock):
+    queue = mem.queue("jobs", backoff=0)
+    await queue.put("daily")
+    with suppress(KeyError):
+        async with queue.take(0) as job:
+            job.repeat(delay=10)
+            raise KeyError
+    async with queue.take(0) as job:
+        job.repeat(delay=10)
+    assert job.attempts == 2 and await none_is_due(queue)
+    with pytest.raises(RuntimeError, match="running"):
+        job.repeat()
+    clock.advance(10)
+    async with queue.take(0) as job:
+        assert (job.value, job.attempts, job.error) == ("daily", 1, None)
+        await queue.put("edited", id=job.id)
+        job.repeat()
+    assert await one(queue) == "edited" and await queue.size() == 0
+
+
+@pytest.mark.parametrize("raises", [True, False])
 @pytest.mark.parametrize("how", ["cancel", "clear", "erase"])
-async def test_a_running_job_that_is_removed_does_not_come_back(mem, clock, how):
+async def test_a_running_job_that_is_removed_does_not_come_back(mem, clock, how, raises):
     space = mem.namespace("user", 1)
     queue = space.queue("jobs")
     id = await queue.put("secret")
-    with pytest.raises(KeyError):
-        async with queue.take():
+    with suppress(KeyError):
+        async with queue.take() as job:
             await (queue.cancel(id) if how == "cancel" else queue.clear() if how == "clear" else space.erase())
-            raise KeyError
+            job.repeat()
+            if raises:
+                raise KeyError
     clock.advance(100)
     assert await none_is_due(queue) and await space.export(io.StringIO()) == await queue.size() == 0
 

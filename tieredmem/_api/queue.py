@@ -11,7 +11,7 @@ from .. import _checks as checks
 from .._checks import Duration, Key
 from .._core.atomics import Snapshot
 from .._core.ordered import FAILED, WAITING, Row, name_in
-from .._core.queued import Claim, Jobs, Policy, lock_name
+from .._core.queued import Claim, Due, Jobs, Policy, lock_name
 from .._engine.engine import Engine
 from .._engine.services.locks import Hold
 from .._model import NEVER, Op, Put, versions
@@ -25,10 +25,12 @@ _UNREAD: Any = object()
 class Job:
     """What `Queue.take` gives, and `Queue.failed` lists."""
 
-    __slots__ = ("_data", "_engine", "_value", "attempts", "error", "id")
+    __slots__ = ("_again", "_data", "_engine", "_is_running", "_value", "attempts", "error", "id")
 
-    def __init__(self, engine: Engine, row: Row, data: bytes) -> None:
+    def __init__(self, engine: Engine, row: Row, data: bytes, is_running: bool = False) -> None:
         self._engine, self._data, self._value = engine, data, _UNREAD
+        self._is_running = is_running
+        self._again: Due | None = None
         self.id: Any = row["id"]
         """As `put` returned it."""
         self.attempts: int = row["attempts"]
@@ -43,8 +45,41 @@ class Job:
             self._value = self._engine.cache.decode(self._data)
         return self._value
 
+    def repeat(self, *, delay: Duration | None = None, at: datetime | None = None) -> None:
+        """Have the job fall due again, with all its attempts, if its block ends without an exception.
+
+        A job that has been cancelled, replaced or erased meanwhile stays so.
+
+        Args:
+            delay: Seconds or a `timedelta`, from the end of the block.
+            at: When it is due, with a time zone.
+
+        Raises:
+            ValueError: `delay` is negative or not finite, `at` has no time zone, or both are given.
+            RuntimeError: The job's block is not running.
+        """
+        if not self._is_running:
+            raise RuntimeError("repeat() is for a job whose block is running")
+        self._again = _checked_due(delay, at)
+
     def __repr__(self) -> str:
         return f"Job(id={self.id!r}, attempts={self.attempts}, error={self.error!r})"
+
+
+def _end(job: Job) -> Due | None:
+    """Note that a job's block has ended, and return when it has asked to be repeated."""
+    job._is_running = False  # noqa: SLF001  a public name here would be for good
+    return job._again  # noqa: SLF001
+
+
+def _checked_due(delay: Duration | None, at: datetime | None) -> Due:
+    if delay is not None and at is not None:
+        raise ValueError("give delay or at, not both")
+    if at is not None:
+        moment = checks.timestamp(at, "at")
+        return lambda _now: moment
+    wait = 0.0 if delay is None else _finite(delay, "delay", zero=True)
+    return lambda now: now + wait
 
 
 def checked_policy(max_attempts: int, backoff: Duration, lease: Duration) -> Policy:
@@ -103,17 +138,14 @@ class Queue(Rows):
             LimitError: The value or the id is too large.
         """
         engine, jobs = self._writable(), self._jobs
-        if delay is not None and at is not None:
-            raise ValueError("give delay or at, not both")
-        wait = 0.0 if delay is None else _finite(delay, "delay", zero=True)
-        moment = None if at is None else checks.timestamp(at, "at")
+        due = _checked_due(delay, at)
         id, name = checked_name(uuid4().hex if id is None else id, "job id")
         record = engine.cache.make_record(engine.codec.encode(value), NEVER, 0.5, (), False)
         called, serial, corrected = jobs.now(), versions.next(), engine.cache.time.correction()
 
         def compute(state: Snapshot) -> tuple[Sequence[Op], Any]:
             now = corrected(called)
-            return jobs.put(state, id, name, record, now + wait if moment is None else moment, [now, serial]), id
+            return jobs.put(state, id, name, record, due(now), [now, serial]), id
 
         return await self._atomically("queue.put", compute, durable, jobs.rows.reads([name]), size=len(record.data))
 
@@ -197,7 +229,7 @@ class Taken:
         self._engine = engine
         self._jobs = jobs
         self._timeout = timeout
-        self._running: tuple[Claim, Hold] | None = None
+        self._running: tuple[Claim, Hold, Job] | None = None
 
     async def __aenter__(self) -> Job:
         return await self.enter(None)
@@ -216,7 +248,7 @@ class Taken:
                     hold.release()
                     engine.dispatcher.give_back(jobs, claim)
             if job is not None:
-                self._running = claim, hold
+                self._running = claim, hold, job
                 engine.meter.job_began(max(0.0, jobs.now() - max(claim.row["due"], claim.row["put"][0])))
                 return job
 
@@ -234,17 +266,18 @@ class Taken:
         if value is None:  # it was done while an export was running, and its row alone was imported
             await engine.dispatcher.queue_step(jobs, claim.name, lambda state: jobs.finish(state, claim, None))
             return None
-        return Job(engine, claim.row, value.data)
+        return Job(engine, claim.row, value.data, is_running=True)
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         assert self._running is not None
-        engine, jobs, (claim, hold) = self._engine, self._jobs, self._running
+        engine, jobs, (claim, hold, job) = self._engine, self._jobs, self._running
+        again = _end(job)
         if kind is GeneratorExit and hold.has_lost_its_loop:  # the collector is closing its task
             hold.release()
             return
 
         def finish(state: Snapshot) -> tuple[Sequence[Op], tuple[bool, bool]]:
-            ops, stood = jobs.finish(state, claim, None if kind is None else kind.__name__)
+            ops, stood = jobs.finish(state, claim, again) if kind is None else jobs.fail(state, claim, kind.__name__)
             held = hold.holds(
                 state
             )  # the lease ends in the same commit, so that no worker finds the job due and locked

@@ -5,7 +5,7 @@ a lock in the job's name, whose lease is renewed like any other. The invariant i
 lease is live, and that a worker begins only if its claim still stands once it has the lock.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .._codec import paths
@@ -13,6 +13,8 @@ from .._model import Address, Clear, Op, Put, Record, versions
 from .atomics import Snapshot
 from .cache import Cache
 from .ordered import Ordered, Row
+
+Due = Callable[[float], float]  # from the time now to when a job falls due
 
 _LONGEST_PAUSE = 3600.0  # seconds, unless the first is longer
 _DIED = "its worker died or stalled"
@@ -44,6 +46,10 @@ class Round(NamedTuple):
     failed: int
 
 
+def _new_row(id: Any, due: float, put: list[Any]) -> Row:
+    return {"id": id, "due": due, "next": due, "put": put, "attempts": 0, "claim": None, "error": None, "failed": False}
+
+
 def lock_name(name: str) -> str:
     return "job " + name
 
@@ -64,16 +70,7 @@ class Jobs:
         return paths.lease_address(self.rows.path, "=" + lock_name(name))
 
     def put(self, state: Snapshot, id: Any, name: str, value: Record, due: float, put: list[Any]) -> list[Op]:
-        row = {
-            "id": id,
-            "due": due,
-            "next": due,
-            "put": put,
-            "attempts": 0,
-            "claim": None,
-            "error": None,
-            "failed": False,
-        }
+        row = _new_row(id, due, put)
         return [*self.rows.change(state, [(name, self.rows.get(state, name), row)]), Put(self.values, name, value)]
 
     def remove(self, state: Snapshot, name: str, row: Row) -> list[Op]:
@@ -114,10 +111,15 @@ class Jobs:
         undone = {"next": claim.row["due"], "attempts": claim.row["attempts"] - 1, "claim": None}
         return self._end(state, claim, claim.row | undone)
 
-    def finish(self, state: Snapshot, claim: Claim, error: str | None) -> tuple[list[Op], bool]:
-        """Remove a job that is done, or have one whose block raised come back later or fail."""
-        if error is None:
+    def finish(self, state: Snapshot, claim: Claim, again: Due | None) -> tuple[list[Op], bool]:
+        """Remove a job that is done, or start it afresh."""
+        if again is None:
             return self._end(state, claim, None)
+        now = self.now()
+        return self._end(state, claim, _new_row(claim.row["id"], again(now), [now, versions.next()]))
+
+    def fail(self, state: Snapshot, claim: Claim, error: str) -> tuple[list[Op], bool]:
+        """Have a job whose block has raised come back later, or after its last attempt, wait among the failed."""
         failed = claim.row["attempts"] >= self.policy.max_attempts
         due = self.now() + (0 if failed else self.policy.pause_after(claim.row["attempts"]))
         return self._end(
