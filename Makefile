@@ -58,7 +58,8 @@ newest-servers: $(VENV)/.with-test-all build/conda/valkey/.made build/conda/redi
 
 # Windows' own Python, under Wine. Its output must be a pipe, and its input no terminal.
 WINDOWS := build/conda/windows
-WINDOWS_TESTS := tests/api tests/caching tests/codec tests/core tests/engine tests/admin tests/stores tests/formats
+WINDOWS_TESTS := tests/api tests/caching tests/codec tests/core tests/engine tests/admin tests/stores tests/formats \
+	--ignore tests/caching/test_typing.py
 WINE := WINEPREFIX="$$(cd $(WINDOWS) && pwd -P)/wine" WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml=' \
 	WINEPATH="Z:$$(cd $(WINDOWS) && pwd -P)/Library/bin" PYTHONPATH=. wine
 
@@ -111,12 +112,14 @@ build/conda/python3.14/.ready build/conda/python3.15/.ready: build/conda/%/.read
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action=ignore --group newest --editable '.[$(EXTRAS_$*)]'
 	@touch $@
 
-# pip goes by this machine's markers, so what only Windows needs is named here. Wine lacks a function that newer NumPy calls.
+# pip goes by this machine's markers, so what only Windows needs is named here. Wine 8 lacks functions that newer
+# builds of NumPy, cryptography and pydantic call.
 $(WINDOWS)/.ready: pyproject.toml $(WINDOWS)/.made $(VENV)/.made
 	@command -v wine >/dev/null || { echo 'wine is needed: install it' >&2; exit 1; }
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade --target $(WINDOWS)/Lib/site-packages \
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --upgrade --target $(WINDOWS)/Lib/site-packages \
 		--platform win_amd64 --python-version 3.11 --only-binary=:all: '.[recall,encryption,cli]' \
-		colorama tzdata 'numpy==2.0.*' hypothesis mypy psutil pydantic pytest pytest-asyncio pytest-timeout pytest-xdist
+		colorama tzdata 'numpy==2.0.*' 'cryptography==42.*' 'pydantic==2.6.*' \
+		hypothesis psutil pytest pytest-asyncio pytest-timeout pytest-xdist
 	rm -r $(WINDOWS)/Lib/site-packages/tieredmem
 	$(WINE) winecfg -v win10 </dev/null 2>&1 | cat
 	@touch $@

@@ -1,5 +1,6 @@
 import inspect
 import os
+import sys
 import uuid
 from collections import defaultdict
 from pathlib import Path
@@ -54,6 +55,11 @@ def pytest_itemcollected(item):
     """Every test that `--light` leaves out bears the mark, so `-m heavy` is exactly the rest."""
     if in_heavy_path(item.path) or kind_of(item) in SERVERS or set(SERVERS) & set(getattr(item, "fixturenames", ())):
         item.add_marker("heavy")
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix_only"):
+        pytest.skip("not on Windows")
 
 
 def pytest_generate_tests(metafunc):

@@ -19,7 +19,7 @@ async def test_a_backup_is_a_private_store_with_every_earlier_write(make, path, 
     await mem.set("queued", 1)
     copy.write_text("an older backup")
     await mem.backup(copy)
-    assert stat.S_IMODE(copy.stat().st_mode) == 0o600
+    assert stat.S_IMODE(copy.stat().st_mode) == 0o600 or sys.platform == "win32"
     restored = make(copy)
     everything.register(restored)
     await everything.check(restored)
@@ -39,7 +39,7 @@ async def test_a_store_is_backed_up_and_restored_by_a_path_that_starts_like_a_sh
     assert await make(restored).get("stock") == 5
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it stands in for a part of fcntl")
+@pytest.mark.posix_only
 async def test_on_macos_a_copy_and_its_folder_are_synced_past_the_drives_cache(mem, path, monkeypatch):
     synced = []
     monkeypatch.setattr("tieredmem._stores.syncing.sys", SimpleNamespace(platform="darwin"))

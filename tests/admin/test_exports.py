@@ -4,6 +4,7 @@ import json
 import os
 import re
 import stat
+import sys
 
 import pytest
 from hypothesis import given
@@ -31,7 +32,8 @@ async def test_every_layer_moves_to_another_namespace_store_and_key(make, tmp_pa
     await source.flush()
     file = tmp_path / "export.jsonl"
     count = await stranger.namespace("user", 1, readonly=True).export(file)  # which knows none of the classes
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600 and "someone" not in file.read_text("utf-8")
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600 or sys.platform == "win32"
+    assert "someone" not in file.read_text("utf-8")
     await Conversation(target.namespace("new"), "support").add(user("replaced"))
     assert [await target.namespace("new").import_(file) for _ in range(2)] == [count, count]
     await everything.check(target.namespace("new"))

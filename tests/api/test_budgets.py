@@ -1,6 +1,7 @@
 """What Python really allocates, against the budgets."""
 
 import gc
+import selectors
 import tracemalloc
 
 import pytest
@@ -59,8 +60,9 @@ async def test_memory_stays_within_the_budgets(name):
                 await work(mem, n)
             await mem.flush()
             gc.collect()
-            held = tracemalloc.get_traced_memory()[0]
-            largest = tracemalloc.take_snapshot().statistics("lineno")[:5]
+            waiting = tracemalloc.Filter(False, selectors.__file__)  # on Windows, `select` holds 144 KiB as it waits
+            lines = tracemalloc.take_snapshot().filter_traces([waiting]).statistics("lineno")
+            held, largest = sum(line.size for line in lines), lines[:5]
         finally:
             tracemalloc.stop()
         stats = mem.stats()

@@ -74,6 +74,7 @@ async def test_jobs_that_fall_due_together_come_as_they_were_put_and_each_to_one
     await asyncio.gather(*map(queue.put, range(60)))
     assert [await one(queue) for _ in range(10)] == list(range(10))
     assert sorted(await asyncio.gather(*map(one, [queue, make().queue("jobs")] * 25))) == list(range(10, 60))
+    await mem.catch_up()
     assert await queue.size() == 0
 
 

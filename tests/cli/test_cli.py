@@ -215,7 +215,7 @@ async def test_rankings_and_queues_are_listed_and_survive_a_rekey(mem, run, path
     await mem.close()
     assert run("ls", path) == "queue     mail\nranking   xp\n"
     assert [json.loads(line)["values"] for line in run("ls", path, "-l", "--json").splitlines()] == [2, 1]
-    run("rekey", path, "--yes", key="01" * 32)
+    run("rekey", path, key="01" * 32)
     async with TieredMemory(path, encryption_key=b"\1" * 32) as mem, mem.queue("mail").take(0) as job:
         assert (await mem.ranking("xp").top(), job.value) == ([(1, 1)], "a")
 

@@ -65,8 +65,7 @@ async def test_a_backup_with_an_empty_log_beside_it_is_restored(run, path, backu
 
 
 async def test_a_backup_that_is_open_is_refused_though_its_log_is_empty(run, path, backup):
-    async with TieredMemory(backup, registry=None) as mem:
-        await mem.scrub()
+    async with TieredMemory(backup, registry=None):
         assert not os.path.getsize(f"{backup}-wal")
         assert "in use" in run("restore", path, backup, "-y", status=1)
 

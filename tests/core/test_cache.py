@@ -17,6 +17,7 @@ from tieredmem._core.delta import Delta, op_size, overlay
 from tieredmem._core.erasures import Erasures
 from tieredmem._core.freshness import Role, Watch
 from tieredmem._core.tiers import MISS, Tiers
+from tieredmem._core.timekeeping import Timekeeper
 from tieredmem._model import NEVER, Cause, Change, Clear, Commit, Erase, Invalidate, Put, Touch
 from tieredmem.metrics._stats import Counts
 
@@ -25,8 +26,8 @@ A, BELOW, B = b"a\0", b"a\0x\0", b"b\0"
 
 
 def new_cache(l1=None, l2=None):
-    codec = Codec()
-    return Cache(codec, Tiers(codec, lambda: 0.0, (2**30, l1), (2**30, l2)), Counts(), len, False, lambda: None)
+    codec, time = Codec(), Timekeeper(lambda: 0.0, None)
+    return Cache(codec, Tiers(codec, time.own, (2**30, l1), (2**30, l2)), Counts(), len, False, lambda: None, time)
 
 
 def put(cache, path, key, value, tags=()):

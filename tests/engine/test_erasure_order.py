@@ -144,6 +144,7 @@ async def test_no_name_returns_to_the_files(make, path):
     assert traces(path, "marker") == 0
 
 
+@pytest.mark.posix_only
 async def test_what_a_process_commits_as_it_exits_is_beaten(make, location):
     program = """
         import signal, time

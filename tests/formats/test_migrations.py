@@ -37,13 +37,13 @@ asyncio.run(main())
 """
 
 DIES_BEFORE_A_STATEMENT = """
-import signal, sqlite3
+import sqlite3
 
 def connect(*arguments, connect=sqlite3.connect, **options):
     db = connect(*arguments, **options)
     if isinstance(db, sqlite3.Connection):
         db.execute("PRAGMA cache_size = 1")  # so that what it has done so far reaches the log
-        db.set_trace_callback(lambda sql: sys.argv[2] in sql and os.kill(os.getpid(), signal.SIGKILL))
+        db.set_trace_callback(lambda sql: sys.argv[2] in sql and os._exit(9))
     return db
 
 sqlite3.connect = connect
@@ -56,6 +56,7 @@ async def evictable_bytes(mem):
     return (await mem._engine.store.survey(0)).evictable_bytes
 
 
+@pytest.mark.posix_only
 async def test_several_processes_may_migrate_at_once(request, kind, location, make, tmp_path):
     await fixtures.load_0_2(kind, location, request)
     ready = [tmp_path / f"ready {number}" for number in range(4)]
@@ -109,7 +110,7 @@ async def test_a_process_that_is_killed_while_it_migrates_leaves_the_file_as_it_
     stored = Stored("sqlite", path, request)
     before = await stored.contents()
     with Script(DIES_BEFORE_A_STATEMENT, path, statement) as script:
-        assert script.ends() == (-signal.SIGKILL, "", "")
+        assert script.ends() == (9, "", "")
     assert await stored.contents() == before
     await release_0_2.check_shop(make())
 

@@ -35,7 +35,7 @@ async def test_no_job_is_lost_or_with_two_live_workers(make, location, tmp_path,
         victim = workers.pop(choose.randrange(4))
         await victim.receive()
         await asyncio.sleep(choose.uniform(0.05, 0.5))
-        victim.close()
+        victim.kill()
         killed_at[victim.pid] = time.time()
         workers.append(start(take_jobs, location, next(diaries)))
 

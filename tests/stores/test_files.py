@@ -53,6 +53,7 @@ async def test_a_worker_of_the_store_that_was_swapped_out_leaves_the_new_one_unt
 
 
 @pytest.mark.parametrize("suffix", ["", "-wal", "-shm"])
+@pytest.mark.posix_only
 async def test_a_durable_write_raises_while_a_file_is_away_and_lands_once_it_is_back(mem, make, path, suffix):
     await mem.set("before", 1, durable=True)
     beside(path, suffix).rename(path.with_name("elsewhere"))
@@ -64,6 +65,7 @@ async def test_a_durable_write_raises_while_a_file_is_away_and_lands_once_it_is_
     assert await make().get_many(["before", "during", "n"]) == {"before": 1, "during": 2}
 
 
+@pytest.mark.posix_only
 def test_writes_queued_at_exit_are_reported_lost_if_the_store_was_deleted(path):
     program = """
         import os
@@ -76,6 +78,7 @@ def test_writes_queued_at_exit_are_reported_lost_if_the_store_was_deleted(path):
     assert not path.exists()
 
 
+@pytest.mark.posix_only
 async def test_writers_share_a_new_lock_file_if_theirs_is_deleted(mem, make, path):
     other = make()
     await other.open()
@@ -140,6 +143,7 @@ async def stay_in_a_commit(test, path):
     await test.ask()
 
 
+@pytest.mark.posix_only
 async def test_opening_and_reading_do_not_wait_for_a_writer_that_is_stopped(mem, make, path, start):
     await mem.set("k", 1, durable=True)
     writer = start(stay_in_a_commit, path)

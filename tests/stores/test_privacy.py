@@ -2,9 +2,12 @@ import logging
 import os
 import stat
 
+import pytest
+
 from tests.fakes import listed
 
 
+@pytest.mark.posix_only
 async def test_new_files_are_for_their_owner_only(make, path):
     umask = os.umask(0)
     try:

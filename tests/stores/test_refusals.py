@@ -113,6 +113,7 @@ async def open_without_permission(test, exists, protected):
 
 
 @pytest.mark.parametrize(("exists", "protected"), [(False, "folder"), (True, "folder"), (True, "file")])
+@pytest.mark.posix_only
 async def test_unwritable_folder_or_file_is_refused(start, exists, protected):
     assert await start(open_without_permission, exists, protected).receive() == "refused"
 

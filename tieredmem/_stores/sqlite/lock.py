@@ -20,10 +20,16 @@ from ...errors import StoreError
 _PULSE = 0.02  # seconds between touches: a waiter learns of a scrub before its commit counts as late
 
 if sys.platform == "win32":
+    import errno
     import msvcrt
 
     def _lock(descriptor: int) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except OSError as error:
+            if error.errno in (errno.EACCES, 0):  # Windows' word for a lock that is taken, and Wine's
+                raise BlockingIOError from None
+            raise
 
     def _unlock(descriptor: int) -> None:
         msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
@@ -91,7 +97,7 @@ class WriteLock:
     def _try(self) -> bool:
         try:
             _lock(self._file.fileno())
-        except (BlockingIOError, PermissionError):  # the second is Windows' word for it
+        except BlockingIOError:
             return False
         return True
 
