@@ -57,9 +57,10 @@ newest-servers: $(VENV)/.with-test-all build/conda/valkey/.made build/conda/redi
 	PATH="$$(cd build/conda/pgvector/bin && pwd -P):$$PATH" $(BIN)/python $(CONTRACT) -k postgres $(ARGS)
 
 # Windows' own Python, under Wine. Its output must be a pipe, and its input no terminal.
+# Two files need a newer mypy or pydantic than Wine 8 can load.
 WINDOWS := build/conda/windows
 WINDOWS_TESTS := tests/api tests/caching tests/codec tests/core tests/engine tests/admin tests/stores tests/formats \
-	--ignore tests/caching/test_typing.py
+	--ignore tests/caching/test_typing.py --ignore tests/codec/test_standard.py
 WINE := WINEPREFIX="$$(cd $(WINDOWS) && pwd -P)/wine" WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml=' \
 	WINEPATH="Z:$$(cd $(WINDOWS) && pwd -P)/Library/bin" PYTHONPATH=. wine
 

@@ -68,7 +68,7 @@ def test_reads_follow_writes_through_evictions_commits_and_unfinished_purges(see
             model = applied(model, [op])
         elif luck < 0.97:
             stored = applied(stored, cache.buffers[0].seal(False).head.ops())
-            cache.buffers[0].retire(None)
+            cache.buffers[0].retire(None, False)
             assert stored == model
         else:
             cache.tiers.purge_some()

@@ -194,11 +194,12 @@ def _pydantic_converters(cls: Any) -> tuple[Convert, Convert]:
         given = state.keys() - unset
         values: dict[str, Any] = {}
         for name, field in fields.items():
-            values[name] = (
-                state.pop(name)
-                if name in state
-                else field.get_default(call_default_factory=True, validated_data=values)
-            )
+            if name in state:
+                values[name] = state.pop(name)
+            elif getattr(field, "default_factory_takes_validated_data", False):  # from pydantic 2.10
+                values[name] = field.get_default(call_default_factory=True, validated_data=values)
+            else:
+                values[name] = field.get_default(call_default_factory=True)
         for name, attribute in cls.__private_attributes__.items():
             if name not in private and attribute.default_factory is not None:
                 private[name] = attribute.default_factory()
