@@ -75,7 +75,7 @@ def sources(repository, uv, tmp_path_factory):
 @pytest.mark.parametrize("extra", bounds.EXTRAS)
 def test_every_extra_has_lower_bounds_and_a_smoke_test_for_them(extra):
     assert bounds.of(extra)
-    assert callable(getattr(smoke, extra, None)), "add one to tests/lowest/smoke.py"
+    assert callable(getattr(smoke, extra.replace("-", "_"), None)), "add one to tests/lowest/smoke.py"
 
 
 def test_all_is_every_extra():

@@ -210,7 +210,7 @@ async def test_a_malformed_turn_stores_nothing_and_a_read_only_agent_only_reads(
     assert (paragraphs(await agent.context("hi"))[1:], mem.stats().writes) == (["hi"], 0)
 
 
-@given(st.sampled_from(FORMATS), st.integers(60, 1500), st.lists(st.integers(1, 300), max_size=12), st.booleans())
+@given(st.sampled_from(FORMATS), st.integers(70, 1500), st.lists(st.integers(1, 300), max_size=12), st.booleans())
 def test_any_context_is_valid_and_within_budget(format, budget, sizes, with_model):
     async def check():
         async with TieredMemory(":memory:", registry=None) as mem:

@@ -16,7 +16,7 @@ def test_the_committed_dashboard_is_what_the_generator_makes():
 
 def test_the_dashboard_shows_exactly_the_real_families():
     shown = {name for _, target in TARGETS for name in re.findall(r"tieredmem_\w+", target["expr"])}
-    assert {name.removesuffix("_bucket") for name in shown} == set(families())
+    assert {re.sub("_(bucket|count)$", "", name) for name in shown} == set(families())
 
 
 def test_sampled_latency_is_never_mixed_across_tiers_or_read_as_throughput():
