@@ -115,12 +115,13 @@ build/conda/python3.14/.ready build/conda/python3.15/.ready: build/conda/%/.read
 
 # pip goes by this machine's markers, so what only Windows needs is named here. Wine 8 lacks functions that newer
 # builds of NumPy, cryptography and pydantic call.
-$(WINDOWS)/.ready: pyproject.toml $(WINDOWS)/.made $(VENV)/.made
+$(WINDOWS)/.ready: pyproject.toml tests/wine.py $(WINDOWS)/.made $(VENV)/.made
 	@command -v wine >/dev/null || { echo 'wine is needed: install it' >&2; exit 1; }
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --upgrade --target $(WINDOWS)/Lib/site-packages \
 		--platform win_amd64 --python-version 3.11 --only-binary=:all: '.[recall,encryption,cli]' \
 		colorama tzdata 'numpy==2.0.*' 'cryptography==42.*' 'pydantic==2.6.*' \
 		hypothesis psutil pytest pytest-asyncio pytest-timeout pytest-xdist
 	rm -r $(WINDOWS)/Lib/site-packages/tieredmem
+	cp tests/wine.py $(WINDOWS)/Lib/site-packages/sitecustomize.py
 	$(WINE) winecfg -v win10 </dev/null 2>&1 | cat
 	@touch $@
