@@ -163,6 +163,35 @@ async def test_cache_is_exported_and_erased(mem, path):
     assert await TieredCache(user).alookup("p", "m") == [Generation(text="marker")]
 
 
+@pytest.mark.parametrize("durable", [True, False])
+@pytest.mark.parametrize("elsewhere", [False, True])
+async def test_calls_that_an_erasure_overtakes_store_nothing(mem, make, durable, elsewhere):
+    asked, go_on = asyncio.Barrier(3), asyncio.Event()
+
+    class Slow(FakeListChatModel):
+        async def _agenerate(self, messages, **settings):
+            if not go_on.is_set():
+                await asked.wait()
+                await go_on.wait()
+            return self._generate(messages)
+
+    user = mem.namespace("user", 1)
+    chat = Slow(responses=["old", "old", "new", "newer"], cache=TieredCache(user, durable=durable))
+    calls = asyncio.gather(chat.ainvoke("hi"), chat.ainvoke("hi"))
+    await asked.wait()
+    await (make() if elsewhere else mem).namespace("user", 1).erase()
+    go_on.set()
+
+    assert [answer.content for answer in await calls] == ["old", "old"]
+    assert [(await chat.ainvoke("hi")).content for _ in range(2)] == ["new", "new"]
+
+
+async def test_a_read_only_cache_looks_up(mem):
+    await TieredCache(mem).aupdate("p", "m", ANSWER)
+    cache = TieredCache(mem.namespace(readonly=True))
+    assert [await cache.alookup(prompt, "m") for prompt in ("p", "other")] == [ANSWER, None]
+
+
 async def test_synchronous_calls_work_on_any_thread(mem):
     chat = model(mem)
     assert [(await asyncio.to_thread(chat.invoke, "hi")).content for _ in range(2)] == ["first", "first"]

@@ -2,6 +2,7 @@ import asyncio
 import io
 import operator
 import random
+from functools import partial
 from typing import Annotated, TypedDict
 
 import pytest
@@ -233,6 +234,71 @@ async def test_thread_is_exported_and_erased(mem, make, path):
     assert await say(echo(saver), "t2", "b") == ["stays", "STAYS", "b", "B"]
     await mem.namespace("graph").erase()
     assert await listed(saver.alist(None)) == []
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("elsewhere", [False, True])
+async def test_a_run_that_an_erasure_overtakes_finishes_and_saves_no_more(mem, make, path, durability, elsewhere):
+    saver = TieredSaver(mem.namespace("graph"))
+    await say(echo(TieredSaver(mem.namespace("graph"))), "t", "marker")
+
+    async def erase(state):
+        await (make() if elsewhere else mem).namespace("graph").erase()
+        assert (await graph.aget_state(on("t"))).values == {}
+        return {"messages": [("ai", "late marker")]}
+
+    steps = [("erase", erase), ("subgraph", echo(None)), ("last", lambda state: {"messages": state["messages"][:1]})]
+    graph = StateGraph(MessagesState).add_sequence(steps).add_edge(START, "erase").compile(checkpointer=saver)
+    state = await graph.ainvoke({"messages": [("user", "hi")]}, on("t"), durability=durability)
+
+    assert state["messages"][-1].content == "LATE MARKER"
+    await mem.scrub()
+    assert traces(path, "marker") == traces(path, "MARKER") == traces(path, "thread:t") == 0
+    assert await say(echo(saver), "t", "a") == ["a", "A"]
+    assert await say(echo(saver), "t", "b") == ["a", "A", "b", "B"]
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_the_first_run_after_an_erasure_pauses_in_a_subgraph_and_resumes(mem, durability, blocking):
+    saver = TieredSaver(mem)
+    asking = one_node(MessagesState, lambda state: {"messages": [("ai", interrupt("which?"))]}, None)
+    graph = one_node(MessagesState, asking, saver)
+
+    async def run(given):
+        call = partial(asyncio.to_thread, graph.invoke) if blocking else graph.ainvoke
+        return await call(given, on("t"), durability=durability)
+
+    await say(echo(saver), "t", "a")
+    await saver.adelete_thread("t")
+    await run({"messages": [("user", "b")]})
+    (task,) = (await graph.aget_state(on("t"), subgraphs=True)).tasks
+    assert ([each.value for each in task.interrupts], task.state.next) == (["which?"], ("node",))
+    assert [message.content for message in (await run(Command(resume="c")))["messages"]] == ["b", "c"]
+
+
+async def test_a_deleted_thread_takes_its_checkpoints_back_and_runs_from_one_that_is_gone(mem):
+    saver = TieredSaver(mem)
+    await say(echo(saver), "t", "a")
+    newest_first = await listed(saver.alist(on("t")))
+    await saver.adelete_thread("t")
+    for each in newest_first:
+        config = each.parent_config or on("t")
+        await saver.aput(config, each.checkpoint, each.metadata, each.checkpoint["channel_versions"])
+    assert [each.checkpoint for each in await listed(saver.alist(on("t")))] == [
+        each.checkpoint for each in newest_first
+    ]
+
+    gone = (await saver.aget_tuple(on("t"))).checkpoint["id"]
+    await saver.adelete_thread("t")
+    await say(echo(saver), "t", "b", checkpoint_id=gone)
+    assert await say(echo(saver), "t", "c") == ["b", "B", "c", "C"]
+
+
+async def test_a_read_only_saver_reads(mem):
+    await say(echo(TieredSaver(mem)), "t", "a")
+    state = await echo(TieredSaver(mem.namespace(readonly=True))).aget_state(on("t"))
+    assert state.values["messages"][-1].content == "A"
 
 
 async def test_synchronous_calls_work_on_any_thread(make):

@@ -16,6 +16,12 @@ async def current(engine: Engine, owner: bytes) -> int:
     return await begin(engine, owner) if known is None else known.version
 
 
+async def holds(engine: Engine, owner: bytes, epoch: int) -> bool:
+    """Tell whether `owner` is still in that epoch. Unlike `current`, this stores nothing in an erased namespace."""
+    known = await engine.keys.peek(owner + paths.EPOCH, EPOCH_KEY)
+    return known is not None and known.version == epoch
+
+
 async def begin(engine: Engine, owner: bytes) -> int:
     """Store a new epoch for `owner`, unless another process has just done so, and return the stored one."""
     address = owner + paths.EPOCH, EPOCH_KEY

@@ -2,7 +2,7 @@
 
 from .._core.index import Row
 from .._engine.services.jobs import Erased
-from .bridge import blocking, blocking_on_loop, catch_up, checked, commit, imply_enums
+from .bridge import blocking, blocking_on_loop, catch_up, checked, commit, imply_enums, is_erased_since
 from .members import Link, Members
 from .origins import NO_ORIGIN, PRIVATE, Hit, Origin, Query, Source, Withholding, group_number
 from .record_set import RecordSet
@@ -33,5 +33,6 @@ __all__ = [
     "commit",
     "group_number",
     "imply_enums",
+    "is_erased_since",
     "until_it_lands",
 ]

@@ -5,6 +5,7 @@ from enum import Enum
 from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
+from .._api import epochs
 from .._api.handle import scope_of
 from .._api.namespace import Namespace
 from .._codec import paths
@@ -40,6 +41,11 @@ async def catch_up(namespace: Namespace) -> None:
     """
     engine, path, _ = scope_of(namespace)
     await engine.feed.catch_up(REACHABLE if paths.spans_partitions(path) else path)
+
+
+async def is_erased_since(namespace: Namespace, epoch: int) -> bool:
+    engine, path, _ = scope_of(namespace)
+    return not await epochs.holds(engine, path, epoch)
 
 
 async def commit(namespace: Namespace) -> None:

@@ -2,16 +2,20 @@
 
 import dataclasses
 import secrets
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import Enum
 from hashlib import blake2b
 from typing import Any
 
-from ... import EncodeError, Namespace
+from cachetools import LRUCache
+
+from ... import ConflictError, EncodeError, Namespace, ReadOnlyError
 from ..._checks import Duration, seconds
 from ..._codec.kinds import BUILT_IN
 from ..._extras import needs_extra
-from ..._layers import blocking, catch_up, checked
+from ..._layers import blocking, catch_up, checked, is_erased_since
 
 with needs_extra("langchain"):
     from langchain_core.caches import BaseCache
@@ -25,6 +29,30 @@ with needs_extra("langchain"):
 
 # Keys are not encrypted, and a plain digest would let a reader of the store confirm a guess at a prompt.
 _SALT = "salt"
+_MOST_CALLS = 10_000  # that are noted. One that fails is never answered
+
+
+class _Calls:
+    """The model's calls that are under way, each with the epoch in which its lookup missed."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._by_request: LRUCache[int, tuple[int, int]] = LRUCache(_MOST_CALLS)  # the latest epoch, and how many
+
+    def begin(self, prompt: str, llm_string: str, epoch: int) -> None:
+        request = hash((prompt, llm_string))
+        with self._lock:
+            _, count = self._by_request.get(request, (epoch, 0))
+            self._by_request[request] = epoch, count + 1
+
+    def end(self, prompt: str, llm_string: str) -> int | None:
+        """Return the epoch of the call that has been answered, or None if no lookup came before it."""
+        request = hash((prompt, llm_string))
+        with self._lock:
+            epoch, count = self._by_request.pop(request, (None, 0))
+            if epoch is not None and count > 1:
+                self._by_request[request] = epoch, count - 1
+        return epoch
 
 
 class TieredCache(BaseCache):
@@ -34,12 +62,13 @@ class TieredCache(BaseCache):
     provider's own object in its JSON form, or as its text if it has none. Structured output is stored as the data from
     which its pydantic class builds an equal object, whatever aliases the fields have.
 
-    Another worker sees a new response as soon as it is committed, and a replaced or cleared one a moment later.
+    Another worker sees a new response as soon as it is committed, and a replaced or cleared one a moment later. A call
+    that is under way when the namespace is erased stores nothing.
 
     Args:
         namespace: The memory, or one of its namespaces. The responses lie in its child `"llm-cache"`.
         ttl: How long a response lasts, in seconds or as a `timedelta`. By default it does not expire.
-        durable: Whether a write waits until it is on disk. If false, it is written behind.
+        durable: Whether a write waits until it is on disk. If false, it waits only for its commit.
 
     Raises:
         TypeError: An argument is of the wrong type.
@@ -50,24 +79,32 @@ class TieredCache(BaseCache):
         self._space = checked(namespace).namespace("llm-cache")
         self._ttl = None if ttl is None else seconds(ttl, "ttl")
         self._durable = durable
+        self._calls = _Calls()
 
     async def alookup(self, prompt: str, llm_string: str) -> list[Generation] | None:
         states = await self._find(prompt, llm_string)
         if states is None:  # a miss costs a model's call, which another worker may just have made
             await catch_up(self._space)
             states = await self._find(prompt, llm_string)
-        return None if states is None else [_generation(state) for state in states]
+        if states is not None:
+            return [_generation(state) for state in states]
+        with suppress(ReadOnlyError):
+            self._calls.begin(prompt, llm_string, await self._space.epoch())
+        return None
 
     async def aupdate(self, prompt: str, llm_string: str, return_val: Sequence[Generation]) -> None:
         states = [_state(generation) for generation in return_val]
+        epoch = self._calls.end(prompt, llm_string)
+        if epoch is not None and await is_erased_since(self._space, epoch):
+            return
         salt = await self._space.get(_SALT) or await self._space.update(
             _SALT, lambda salt: salt or secrets.token_bytes(16), durable=False
         )
         key = _key(salt, prompt, llm_string)
         try:
-            await self._keep(key, states)
+            await self._keep(key, states, epoch)
         except EncodeError:  # providers leave their own enums and objects in a response's metadata
-            await self._keep(key, _storable(states))
+            await self._keep(key, _storable(states), epoch)
 
     async def aclear(self, **kwargs: Any) -> None:
         await self._space.clear(durable=self._durable)
@@ -85,8 +122,12 @@ class TieredCache(BaseCache):
         salt = await self._space.get(_SALT)
         return None if salt is None else await self._space.get(_key(salt, prompt, llm_string))
 
-    async def _keep(self, key: str, states: list[dict[str, Any]]) -> None:
-        await self._space.set(key, states, ttl=self._ttl, durable=self._durable, evictable=True)
+    async def _keep(self, key: str, states: list[dict[str, Any]], epoch: int | None) -> None:
+        with suppress(ConflictError):
+            async with self._space.batch(self._durable) as batch:
+                if epoch is not None:
+                    batch.require(epoch=epoch)
+                batch.set(key, states, ttl=self._ttl, evictable=True)
 
 
 def _key(salt: bytes, prompt: str, llm_string: str) -> str:

@@ -2,13 +2,15 @@
 
 import random
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ..._api.namespace import Namespace
+from ... import Namespace, ReadOnlyError
 from ..._extras import needs_extra
 from ..._layers import blocking, catch_up, checked
 from . import _upkeep as upkeep
+from ._epochs import RunEpochs
 from ._layout import child, children
 from ._serializer import ExactSerializer
 from ._thread import Point, Thread, Typed
@@ -52,6 +54,7 @@ class TieredSaver(BaseCheckpointSaver[str]):
         super().__init__(serde=ExactSerializer() if serde is None else serde)
         self._space = checked(namespace)
         self._durable = durable
+        self._epochs = RunEpochs()
 
     def thread_namespace(self, thread_id: object) -> Namespace:
         """Find the namespace that holds a thread, to export it, import into it or take a lock in it.
@@ -74,13 +77,19 @@ class TieredSaver(BaseCheckpointSaver[str]):
             await catch_up(self._space)
             id = str(wanted) if wanted else await thread.latest(ns)
             if id is None or id == absent:
-                return None
+                break
             if (point := await thread.point(ns, id)) is None:
                 if wanted:
-                    return None
+                    break
                 absent = id  # pruned since the head was read, which has then moved
-            elif found := await self._tuple(thread, point, thread_id):
+                continue
+            with suppress(ReadOnlyError):
+                self._epochs.begin(str(thread_id), id, await thread.space.epoch())
+            if found := await self._tuple(thread, point, thread_id):
                 return found
+        if not ns:  # a subgraph starts within a run that has begun
+            self._epochs.begin_empty(str(thread_id), id)
+        return None
 
     async def alist(
         self,
@@ -136,7 +145,13 @@ class TieredSaver(BaseCheckpointSaver[str]):
         )
         changed = {_plain(channel): dumps(value) for channel, value in values.items() if channel in new_versions}
         others = {_plain(channel): partial(dumps, values[channel]) for channel in values if channel not in changed}
-        await self._thread(thread_id).put(point, changed, others)
+        thread, callers = self._thread(thread_id), metadata.get("parents") or {}
+        epoch = self._epochs.inherit(point["thread"], point["id"], point["parent"], callers.values())
+        if epoch is None:
+            await catch_up(self._space)
+            epoch = await thread.space.epoch()
+            self._epochs.begin(point["thread"], point["id"], epoch)
+        await thread.put(point, changed, others, epoch)
         return _config(thread_id, ns, checkpoint["id"])
 
     async def aput_writes(
@@ -147,7 +162,8 @@ class TieredSaver(BaseCheckpointSaver[str]):
             [task_path, task_id, WRITES_IDX_MAP.get(channel, index), _plain(channel), self._dumps(value)]
             for index, (channel, value) in enumerate(writes)
         ]
-        await self._thread(thread_id).put_writes(ns, str(config["configurable"]["checkpoint_id"]), rows)
+        id = str(config["configurable"]["checkpoint_id"])
+        await self._thread(thread_id).put_writes(ns, id, rows, self._epochs.of(str(thread_id), id))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -163,7 +179,7 @@ class TieredSaver(BaseCheckpointSaver[str]):
     async def adelete_thread(self, thread_id: str) -> None:
         """Erase a thread. Its traces stay in the files until a scrub.
 
-        Stop its runs first, because one that is still going saves its state again.
+        A run that has read or saved one of its checkpoints finishes, and saves no more.
 
         Args:
             thread_id: The thread to erase.

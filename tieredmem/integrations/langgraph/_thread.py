@@ -10,10 +10,11 @@ A scope is a digest of a `checkpoint_ns`: the graph itself, or one run of a subg
 
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NotRequired, TypedDict
 
 from ... import ConflictError, DecodeError, Namespace
-from ..._layers import catch_up
+from ..._layers import catch_up, is_erased_since
 from ._layout import DIGESTED, committed_batch, digest, name
 
 # Lists, since a value with a tuple in it takes the codec's slower path.
@@ -59,10 +60,13 @@ class Thread:
         self.space = space
         self.durable = durable
 
-    async def put(self, point: Point, changed: Mapping[str, Typed], others: Mapping[str, Callable[[], Typed]]) -> None:
+    async def put(
+        self, point: Point, changed: Mapping[str, Typed], others: Mapping[str, Callable[[], Typed]], epoch: int
+    ) -> None:
         """Store a checkpoint with its channels' values, and make it the head if it is the newest.
 
-        `others` are serialised only if the parent does not hold them at the same version.
+        `others` are serialised only if the parent does not hold them at the same version. Nothing is stored if the
+        thread has been erased since `epoch`.
         """
         ns, versions = point["ns"], point["versions"]
         head_key, parent_key = head_of(ns), key_of("point", ns, point["parent"] or "")
@@ -83,6 +87,7 @@ class Thread:
                     fresh[channel] = serialise()
             try:
                 async with self.space.batch(self.durable) as batch:
+                    batch.require(epoch=epoch)
                     batch.require(head_key, head.version if head else None)
                     if parent is not None:  # its blobs go when it does
                         batch.require(parent_key, parent.version)
@@ -97,10 +102,15 @@ class Thread:
                 return
             except ConflictError:
                 await catch_up(self.space)
+                if await is_erased_since(self.space, epoch):
+                    return
 
-    async def put_writes(self, ns: str, id: str, writes: list[Write]) -> None:
-        async with committed_batch(self.space, self.durable) as batch:
-            batch.append(key_of("point", ns, id), *writes)
+    async def put_writes(self, ns: str, id: str, writes: list[Write], epoch: int | None) -> None:
+        with suppress(ConflictError):
+            async with committed_batch(self.space, self.durable) as batch:
+                if epoch is not None:
+                    batch.require(epoch=epoch)
+                batch.append(key_of("point", ns, id), *writes)
 
     async def point(self, ns: str, id: str, kind: str = "point") -> Point | None:
         point: Point | None = await self.space.get(key_of(kind, ns, id))
