@@ -278,9 +278,8 @@ class Taken:
 
         def finish(state: Snapshot) -> tuple[Sequence[Op], tuple[bool, bool]]:
             ops, stood = jobs.finish(state, claim, again) if kind is None else jobs.fail(state, claim, kind.__name__)
-            held = hold.holds(
-                state
-            )  # the lease ends in the same commit, so that no worker finds the job due and locked
+            held = hold.holds(state)
+            # The lease ends in the same commit, so that no worker finds the job due and locked.
             return ([*ops, Put(*hold.address, None)] if held else ops), (stood, held)
 
         with suppress(TieredMemError) if kind else nullcontext(), shielded():  # the block's error says more
