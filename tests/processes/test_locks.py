@@ -72,8 +72,14 @@ async def hold_until_told(test, path, ttl):
         await test.ask()
 
 
-async def test_killed_holders_lease_runs_out(location, start, mem):
-    holder = start(hold_until_told, location, 600)
+@pytest.fixture
+def ttl(kind):
+    """On a file, the test's clock can jump past a lease. A server goes by its own, so there the test waits."""
+    return 600 if kind == "sqlite" else 4
+
+
+async def test_killed_holders_lease_runs_out(location, start, mem, ttl):
+    holder = start(hold_until_told, location, ttl)
     await holder.receive()
     holder.kill()
 
@@ -85,10 +91,10 @@ async def test_killed_holders_lease_runs_out(location, start, mem):
         assert not lease.lost
 
 
-async def write_fenced_when_told(test, path):
+async def write_fenced_when_told(test, path, ttl):
     async with TieredMemory(path) as mem:
         with pytest.raises(LockLostError, match="ran out"):
-            async with mem.lock("job", ttl=600) as lease:
+            async with mem.lock("job", ttl=ttl) as lease:
                 await mem.flush()  # nothing is left to commit, so it is not stopped in the middle of a commit
                 await test.ask()
                 with pytest.raises(LockLostError):
@@ -97,12 +103,12 @@ async def write_fenced_when_told(test, path):
                         batch.set("owner", "stalled")
 
 
-async def test_stalled_holders_fenced_batch_is_refused(location, start, mem):
-    holder = start(write_fenced_when_told, location)
+async def test_stalled_holders_fenced_batch_is_refused(location, start, mem, ttl):
+    holder = start(write_fenced_when_told, location, ttl)
     await holder.receive()
     holder.signal(signal.SIGSTOP)
 
-    # The holder's own clock says that its lease is still good, so only the store can refuse it.
+    # On a file, the holder's own clock says that its lease is still good, so only the store can refuse it.
     mem.clock = lambda: time.time() + 601
     async with mem.lock("job", timeout=HANG) as lease:
         async with mem.batch() as batch:
