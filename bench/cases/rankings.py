@@ -36,10 +36,11 @@ async def measure(plan: Plan) -> Report:
             "incr": await each_size(lambda board, size: awaited_cost(board.incr, members(size, calls))),
             "top(10)": await each_size(lambda board, size: awaited_cost(board.top, [10] * calls)),
         }
-        ranks = {
-            f"{rank:,}": 1e6 * await awaited_cost(boards[large].rank, [large - rank], plan.pick(1, 0))
+        finders = {
+            f"{rank:,}": partial(awaited_cost, boards[large].rank, [large - rank], plan.pick(0.5, 0))
             for rank in (1, large // 1000, large // 100, large // 10)
         }
+        ranks = {rank: 1e6 * seconds for rank, seconds in (await interleaved(finders, plan.rounds)).items()}
         rates = await _beside_redis(plan, boards[small], small, partial(members, small, calls * _TASKS // 4))
     *_, lower, lowest = ranks.values()
     return Report(

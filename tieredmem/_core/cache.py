@@ -284,8 +284,12 @@ class Cache:
 
     def _show_effects(self, plan: Plan, queued: tuple[Delta, ...], later: tuple[Delta, ...]) -> None:
         """Bring the tiers up to date with what the atomics wrote. They already show the plain writes in `later`."""
+        deltas = (*plan.deltas, *queued)
         for path, key in {(op.path, op.key) for op in plan.effects if type(op) is Put}:
-            self.show(Put(path, key, overlay((*plan.deltas, *queued), path, key)))
+            if not path.endswith(paths.PLACES):
+                self.show(Put(path, key, overlay(deltas, path, key)))
+            elif path in self.freshness.by_path:
+                self._tell(Change(Cause.WRITTEN, path, (key,)), False)
         for op in plan.effects:
             if isinstance(op, LogOp) and not changes_log(later, op.path, op.key):
                 self.show(op)

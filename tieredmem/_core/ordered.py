@@ -1,6 +1,6 @@
 """Rows that are found by name and also listed in an order: a ranking's members, and a queue's jobs.
 
-A row is an ordinary entry. Beside it, in a hidden namespace, is a key that sorts to its place, and a count of its
+A row is an ordinary entry. Beside it, in hidden namespaces, are a key that sorts to its place, and a count of its
 section. The invariant is that one atomic changes all three. An export has only the rows, which an import places.
 """
 
@@ -22,8 +22,6 @@ LARGEST_INT = 2**63
 
 _DOUBLE = struct.Struct(">d")
 _SIGN, _ALL_BITS = 1 << 63, (1 << 64) - 1
-_COUNT = "#"
-_PLACE_IMPORTANCE = 0.01  # places are listed from the store, so the tiers need not keep them
 
 
 def sortable(number: float) -> str:
@@ -78,7 +76,7 @@ class Ordered:
         self.places = path + paths.PLACES
 
     def count_at(self, section: str) -> Address:
-        return self.places, _COUNT + section
+        return self.path + paths.COUNTS, section
 
     def reads(self, names: Iterable[str]) -> list[Address]:
         """Return what an atomic must declare in order to change these rows."""
@@ -104,8 +102,8 @@ class Ordered:
             else:
                 place, record = self._place_of(new), cache.make_record(cache.codec.encode(new), NEVER, 0.5, (), False)
                 growth[place[0]] += 1
-                copy = record._replace(importance=_PLACE_IMPORTANCE)  # so that a listing needs no second read
-                ops += (Put(self.path, name, record), Put(self.places, f"{place} {name}", copy))
+                # The place holds the row too, so that a listing needs no second read.
+                ops += (Put(self.path, name, record), Put(self.places, f"{place} {name}", record))
         return ops + [self._count(state, section, more) for section, more in growth.items() if more]
 
     def _count(self, state: Snapshot, section: str, more: int) -> Put:
@@ -115,4 +113,4 @@ class Ordered:
         return Put(*address, cache.make_record(cache.codec.encode(count), NEVER, 0.5, (), False) if count else None)
 
     def clear(self) -> list[Op]:
-        return [Clear(self.path), Clear(self.places)]
+        return [Clear(self.path), Clear(self.places), Clear(self.path + paths.COUNTS)]
