@@ -22,7 +22,7 @@ from . import payloads
 from .admission import Admission
 from .curve import FETCHED, HIT, WRITTEN, HitCurve
 from .delta import UNKNOWN
-from .entry import NO_SPACE, NOT_READY, NOWHERE, WINDOW, Entry, Extra, Space, remove_key
+from .entry import ENTRY_BYTES, NO_SPACE, NOT_READY, NOWHERE, WINDOW, Entry, Extra, Space, remove_key
 from .held import ABSENT, CAME, DATA, EXPIRES, IMPORTANCE, MAKER, REF, SIZE, STALE, TAGS, VERSION, Held
 from .interest import Interest
 from .l1 import L1
@@ -272,6 +272,10 @@ class Tiers:
         data, tags = record[DATA], record[TAGS]
         if tags or not space.followed:
             self.spaces.enlist(space, key, tags)
+        l1 = self.l1
+        if l1.count < l1.max_entries and l1.bytes + 2 * (ENTRY_BYTES + len(data)) <= l1.max_bytes:
+            self._add(space, key, record, data, value, outcome)
+            return
         is_asked_for = decoded or (held is not None and not held[VERSION])
         size = payloads.encoded_size(key, data, tags, bool(tags or record[MAKER] or record[STALE]))
         if self._starts_in_l2(space, size, record[IMPORTANCE], value, is_asked_for):
@@ -283,9 +287,7 @@ class Tiers:
             self._add(space, key, record, data, value, outcome)
 
     def _starts_in_l2(self, space: Space, size: int, importance: float, value: Any, is_asked_for: bool) -> bool:
-        l1 = self.l1
-        if l1.count < l1.max_entries and l1.bytes + 2 * size <= l1.max_bytes:
-            return False
+        """Decide for a key that finds L1 full."""
         if importance > _ORDINARY or not self.l2.fits(space, size) or self._codec.is_immutable_object(value):
             return False
         return not (is_asked_for and self._admission.admits(self.l1_hits, self.l2_hits))
