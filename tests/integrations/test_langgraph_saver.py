@@ -277,6 +277,18 @@ async def test_the_first_run_after_an_erasure_pauses_in_a_subgraph_and_resumes(m
     assert [message.content for message in (await run(Command(resume="c")))["messages"]] == ["b", "c"]
 
 
+async def test_a_thread_that_another_threads_node_runs_is_saved_again_after_its_erasure(mem):
+    saver = TieredSaver(mem)
+
+    async def delegate(state, config):
+        await echo(saver).ainvoke(state, {**config, "configurable": config["configurable"] | {"thread_id": "inner"}})
+
+    for outer in ("first", "second"):
+        await say(one_node(MessagesState, delegate, saver), outer, "a")
+        assert len(await listed(saver.alist(on("inner")))) == 3
+        await saver.adelete_thread("inner")
+
+
 async def test_a_deleted_thread_takes_its_checkpoints_back_and_runs_from_one_that_is_gone(mem):
     saver = TieredSaver(mem)
     await say(echo(saver), "t", "a")

@@ -23,10 +23,12 @@ class RunEpochs:
         self._lock = threading.Lock()
         self._epochs: LRUCache[tuple[str, str | None], int] = LRUCache(_NOTES)
 
-    def begin(self, thread: str, id: str, epoch: int) -> None:
+    def begin(self, thread: str, ns: str, id: str, epoch: int) -> None:
         """Note that a run may start from this checkpoint."""
         with self._lock:
-            self._epochs[thread, id] = self._epochs[thread, _LAST_RUN] = epoch
+            self._epochs[thread, id] = epoch
+            if not ns:  # a subgraph may belong to a run on another thread
+                self._epochs[thread, _LAST_RUN] = epoch
 
     def begin_empty(self, thread: str, missing: str | None) -> None:
         """Note that a run may start from nothing, though it may name a checkpoint that is gone."""

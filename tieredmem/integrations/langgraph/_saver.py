@@ -84,7 +84,7 @@ class TieredSaver(BaseCheckpointSaver[str]):
                 absent = id  # pruned since the head was read, which has then moved
                 continue
             with suppress(ReadOnlyError):
-                self._epochs.begin(str(thread_id), id, await thread.space.epoch())
+                self._epochs.begin(str(thread_id), ns, id, await thread.space.epoch())
             if found := await self._tuple(thread, point, thread_id):
                 return found
         if not ns:  # a subgraph starts within a run that has begun
@@ -150,7 +150,7 @@ class TieredSaver(BaseCheckpointSaver[str]):
         if epoch is None:
             await catch_up(self._space)
             epoch = await thread.space.epoch()
-            self._epochs.begin(point["thread"], point["id"], epoch)
+            self._epochs.begin(point["thread"], ns, point["id"], epoch)
         await thread.put(point, changed, others, epoch)
         return _config(thread_id, ns, checkpoint["id"])
 
