@@ -194,3 +194,31 @@ def test_no_connection_can_be_made_while_a_fork_closes_the_others():
     with slots.all_closed():
         assert not any(slot.is_ready for slot in made)
     assert could_connect == []
+
+
+def test_a_fork_waits_while_another_thread_first_uses_anyio(path):
+    main = """
+        import threading, time
+
+        importing = threading.Event()
+
+        def stall(event, arguments):
+            if event == "exec" and getattr(arguments[0], "co_filename", "").endswith("_backends/_asyncio.py"):
+                importing.set()
+                time.sleep(1)
+
+        async def hold(name):
+            async with mem.lock(name):
+                pass
+
+        sys.addaudithook(stall)
+        other = threading.Thread(target=lambda: asyncio.run(hold("parent")))
+        other.start()
+        assert importing.wait(30)
+        if not (pid := os.fork()):
+            asyncio.run(hold("child"))
+            sys.exit()
+        wait_for(pid)
+        other.join()
+    """
+    output_of(FORKS + textwrap.dedent(main), path)

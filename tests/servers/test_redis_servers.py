@@ -263,12 +263,11 @@ async def test_a_store_that_has_lost_a_key_without_leave_is_refused_and_kept(red
 
 
 @pytest.mark.parametrize("kind", ["redis", "cluster"])
-async def test_plain_and_encrypted_values_do_not_mix_after_a_flush(request, kind, location, make):
+async def test_plain_and_encrypted_values_do_not_mix_after_a_flush(request, kind, make):
     server, encrypted = request.getfixturevalue(kind), make(encryption_key=KEY)
     await encrypted.set("before", 1, durable=True)
     for node in getattr(server, "nodes", [server]):
-        for key in node.ask("KEYS", location.rpartition("=")[2] + ":*"):
-            node.ask("DEL", key)
+        node.ask("FLUSHALL")
     await encrypted.set("after", 1, durable=True)
     with pytest.raises(EncryptionKeyError, match="no encryption key"):
         await make().open()

@@ -17,6 +17,7 @@ from math import inf
 from typing import Any, Generic, TypeVar
 
 import anyio
+import anyio.to_thread
 
 from ..errors import ClosedError
 from . import native
@@ -24,6 +25,7 @@ from . import native
 T = TypeVar("T")
 
 _LONGEST_BLOCK = 3600.0  # seconds. gevent knows of no other thread, and takes a wait without a timeout for a deadlock
+_importing = native.make_module_lock()
 
 
 def _make_flag() -> Any:
@@ -242,7 +244,10 @@ async def make_way() -> None:
 
 async def offload(work: Callable[..., T], *args: Any) -> T:
     """Do blocking work without holding up a task's loop."""
-    return work(*args) if _this_thread.blocking else await anyio.to_thread.run_sync(work, *args)
+    if _this_thread.blocking:
+        return work(*args)
+    _load_anyio()
+    return await anyio.to_thread.run_sync(work, *args)
 
 
 async def on_new_thread(work: Callable[[], T], timeout: float = inf) -> T:
@@ -264,4 +269,13 @@ async def on_new_thread(work: Callable[[], T], timeout: float = inf) -> T:
 
 def shielded() -> AbstractContextManager[object]:
     """Keep an anyio scope's cancellation out of a block. Nothing keeps `task.cancel()` out."""
-    return nullcontext() if _this_thread.blocking else anyio.CancelScope(shield=True)
+    if _this_thread.blocking:
+        return nullcontext()
+    _load_anyio()
+    return anyio.CancelScope(shield=True)
+
+
+def _load_anyio() -> None:
+    """Have anyio import its backend, which it does on first use. A fork meanwhile would leave the child half of it."""
+    with _importing:
+        anyio.get_cancelled_exc_class()
