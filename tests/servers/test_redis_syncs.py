@@ -59,8 +59,11 @@ async def test_a_durable_call_fails_if_the_server_is_restarted_before_its_sync()
         async with memory(server.url + "?timeout=60") as mem:
             await mem.incr("n")
             server.ask("CONFIG", "SET", "appendfsync", "no")
+            writes = mem.stats().writes
             durable = asyncio.create_task(mem.set("k", 1, durable=True))
+            await until(lambda: mem.stats().writes > writes and not mem.stats().pending_writes)
             await until(lambda: b"blocked_clients:0" not in server.ask("INFO", "clients"))
+            assert not durable.done()
             server.kill()
             server.start()
             with pytest.raises(OutcomeUnknownError, match="may not be on disk"):
