@@ -2,7 +2,6 @@
 
 import dataclasses
 import secrets
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import Enum
@@ -16,6 +15,7 @@ from ..._checks import Duration, seconds
 from ..._codec.kinds import BUILT_IN
 from ..._extras import needs_extra
 from ..._layers import blocking, catch_up, checked, is_erased_since
+from ..._threads import native
 
 with needs_extra("langchain"):
     from langchain_core.caches import BaseCache
@@ -30,25 +30,25 @@ with needs_extra("langchain"):
 # Keys are not encrypted, and a plain digest would let a reader of the store confirm a guess at a prompt.
 _SALT = "salt"
 _MOST_CALLS = 10_000  # that are noted. One that fails is never answered
+_lock = native.make_module_lock()
 
 
 class _Calls:
     """The model's calls that are under way, each with the epoch in which its lookup missed."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self._by_request: LRUCache[int, tuple[int, int]] = LRUCache(_MOST_CALLS)  # the latest epoch, and how many
 
     def begin(self, prompt: str, llm_string: str, epoch: int) -> None:
         request = hash((prompt, llm_string))
-        with self._lock:
+        with _lock:
             _, count = self._by_request.get(request, (epoch, 0))
             self._by_request[request] = epoch, count + 1
 
     def end(self, prompt: str, llm_string: str) -> int | None:
         """Return the epoch of the call that has been answered, or None if no lookup came before it."""
         request = hash((prompt, llm_string))
-        with self._lock:
+        with _lock:
             epoch, count = self._by_request.pop(request, (None, 0))
             if epoch is not None and count > 1:
                 self._by_request[request] = epoch, count - 1
